@@ -1,0 +1,177 @@
+"""SIMD values for kernels, where leaving vectorisation to the compiler would be a gamble.
+
+A *wide* vector is a whole row of a table with one float32 lane for each bag of a block. A
+*narrow* one is eight columns of a point. LLVM maps both onto whatever registers the CPU has.
+`+`, `-` and `*` work on them, with a number on the right spread over all lanes.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+WIDE = 64
+NARROW = 8
+
+_INT32 = ir.IntType(32)
+
+
+class Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"Vector{lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
+
+
+def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
+    if isinstance(kind, Vector):
+        return value
+    empty = ir.VectorType(ir.FloatType(), lanes)(ir.Undefined)
+    first = builder.insert_element(
+        empty, context.cast(builder, value, kind, types.float32), _INT32(0)
+    )
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INT32, lanes)(None))
+
+
+def _vectors(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
+    """All of `values` as vectors, numbers spread to the width of the vector among them."""
+    lanes = next(kind.lanes for kind in kinds if isinstance(kind, Vector))
+    return [_spread(context, builder, *pair, lanes) for pair in zip(values, kinds, strict=True)]
+
+
+def _address(context: Any, builder: Any, signature: Any, values: Any, target: Any) -> Any:
+    """A pointer to `target` at `matrix[row, column]`, the first of `values`. A vector has rows."""
+    matrix = context.make_array(signature.args[0])(context, builder, values[0])
+    axes = range(1, 1 + signature.args[0].ndim)
+    place = [context.cast(builder, values[i], signature.args[i], types.intp) for i in axes]
+    pointer = cgutils.get_item_pointer(context, builder, signature.args[0], matrix, place)
+    return builder.bitcast(pointer, target.as_pointer())
+
+
+def _call(builder: Any, name: str, returns: Any, values: list[Any], **options: Any) -> Any:
+    declared = ir.FunctionType(returns, [value.type for value in values])
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, declared, name), values, **options
+    )
+
+
+def _define_operator(function: Callable[..., Any], instruction: str) -> None:
+    @type_callable(function)
+    def infer(_: Any) -> Any:
+        return lambda left, right: left if isinstance(left, Vector) else None
+
+    @lower_builtin(function, Vector, Vector)
+    @lower_builtin(function, Vector, types.Number)
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = _vectors(context, builder, signature.args, values)
+        return getattr(builder, instruction)(*operands, flags=("contract",))
+
+
+_define_operator(operator.add, "fadd")
+_define_operator(operator.sub, "fsub")
+_define_operator(operator.mul, "fmul")
+
+
+def _loader(lanes: int) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        vector = ir.VectorType(ir.FloatType(), lanes)
+        return builder.load(_address(context, builder, signature, values, vector), align=4)
+
+    return intrinsic(lambda _, matrix, row, column: (Vector(lanes)(matrix, row, column), lower))
+
+
+def _filler(lanes: int) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _spread(context, builder, values[0], signature.args[0], lanes)
+
+    return intrinsic(lambda _, number: (Vector(lanes)(number), lower))
+
+
+wide, narrow = _loader(WIDE), _loader(NARROW)
+"""`wide(matrix, row, column)` is the vector that starts there."""
+wide_of, narrow_of = _filler(WIDE), _filler(NARROW)
+"""`wide_of(number)` has that number in every lane."""
+
+
+@intrinsic
+def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target = _address(context, builder, signature, values, values[3].type)
+        builder.store(values[3], target, align=4)
+
+    return types.void(matrix, row, column, vector), lower
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        name, zero = f"llvm.vector.reduce.fadd.v{vector.lanes}f32", ir.FloatType()(-0.0)
+        return _call(builder, name, ir.FloatType(), [zero, values[0]], fastmath=("reassoc",))
+
+    return types.float32(vector), lower
+
+
+@intrinsic
+def smallest(_: Any, vector: Any) -> Any:
+    """The least lane. None may be NaN."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        name = f"llvm.vector.reduce.fmin.v{vector.lanes}f32"
+        return _call(builder, name, ir.FloatType(), [values[0]], fastmath=("nnan",))
+
+    return types.float32(vector), lower
+
+
+@intrinsic
+def below(_: Any, left: Any, right: Any) -> Any:
+    """The set of lanes, a bit each, in which the wide vector `left` is less than `right`."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        operands = _vectors(context, builder, signature.args, values)
+        return builder.bitcast(builder.fcmp_ordered("<", *operands), ir.IntType(WIDE))
+
+    return types.int64(left, right), lower
+
+
+@intrinsic
+def choose(_: Any, lanes: Any, inside: Any, outside: Any) -> Any:
+    """`inside` in the set `lanes`, and the wide vector `outside` elsewhere."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        mask = builder.bitcast(values[0], ir.VectorType(ir.IntType(1), WIDE))
+        return builder.select(mask, *_vectors(context, builder, signature.args[1:], values[1:]))
+
+    return outside(types.int64, inside, outside), lower
+
+
+@intrinsic
+def first_lane(_: Any, lanes: Any) -> Any:
+    """The lowest member of a set of lanes, or 64 if it is empty."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.cttz(values[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), lower
+
+
+@intrinsic
+def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """Ask for the cache line of `matrix[row, column]`, without waiting for it."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        target = _address(context, builder, signature, values, ir.IntType(8))
+        read, to_second_level, data = _INT32(0), _INT32(2), _INT32(1)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [target, read, to_second_level, data])
+
+    return types.void(matrix, row, column), lower

@@ -1,0 +1,1 @@
+"""Fitting models to releases, and predicting their error."""

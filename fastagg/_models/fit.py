@@ -1,0 +1,250 @@
+"""`fit`: from a release to a model, with everything that should be said about the result."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import methodcaller
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastagg._bags import GIVEN
+from fastagg._checks import as_choice, as_matrix, as_real, as_threads, require_rows
+from fastagg._errors import InputError, counted, listed, warn
+from fastagg._models.families import FAMILY
+from fastagg._models.model import Model, column_names
+from fastagg._models.passes import Objective, Part, Parts
+from fastagg._models.solver import Solution, Solver
+from fastagg._names import FAMILIES, LOSSES, STRATEGIES, WEIGHTS, sorts_labels
+from fastagg._privacy.guarantee import Privacy
+from fastagg._release import Release, as_release
+from fastagg._threads import serial_blas
+from fastagg._types import FloatArray, IndexArray
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The choices of whoever fits."""
+
+    loss: str = "auto"
+    family: str = "gaussian"
+    alpha: float = 0.0
+    intercept: bool = True
+    weights: str = "equal"
+
+    def __post_init__(self) -> None:
+        as_choice(self.loss, "loss", ("auto", *LOSSES))
+        as_choice(self.family, "family", FAMILIES)
+        as_choice(self.weights, "weights", WEIGHTS)
+        as_real(self.alpha, "alpha", least=0.0)
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What is known of how a release was made."""
+
+    mode: str
+    strategy: str = GIVEN
+    from_labels: bool = False
+    privacy: Privacy | None = None
+
+    @classmethod
+    def of(cls, release: Release) -> "Provenance":
+        bags = release.bags
+        return cls(release.mode, bags.strategy, bags._depend_on_labels, release.privacy)
+
+
+def fit(
+    X: ArrayLike,
+    release: Release,
+    *,
+    loss: str = "auto",
+    family: str = "gaussian",
+    alpha: float = 0.0,
+    intercept: bool = True,
+    weights: str = "equal",
+    threads: int | None = None,
+) -> Model:
+    """Minimise the mean deviance of the bag labels plus `alpha * ‖coef‖²`.
+
+    A linear fit is in closed form and a GLM takes one pass a step, at O(n d²) or less a pass.
+    X is read a chunk at a time and never copied whole.
+
+    Parameters
+    ----------
+    X : the features of the release's rows, in the order of `release.bags.ids`.
+    release : from `release`, `priorboost` or `Release`.
+    loss : what a bag's label is compared with. "instance": each of its rows' predictions.
+        "bag": the mean of those. "aggregate": the prediction at its centroid. "auto" is
+        "instance" for bags sorted on labels and "bag" otherwise.
+    family : "gaussian", "binomial" or "poisson".
+    alpha : the ridge penalty. It spares the intercept.
+    weights : "equal", or "size" to weigh bags by their rows. The instance loss ignores it.
+    threads : how many to use; by default one for each core.
+
+    Warns
+    -----
+    FastaggWarning
+        On a loss that does not suit the bags, rank deficiency, separation or non-convergence.
+
+    Examples
+    --------
+    >>> from fastagg import Bags
+    >>> model = fit([0, 2, 4, 6], Release(Bags.from_ids([0, 0, 1, 1]), [3, 11]))
+    >>> model.predict([10]).round(6).tolist()
+    [21.0]
+    """
+    settings = Settings(loss, family, alpha, intercept, weights)
+    part = whole(X, as_release(release), as_threads(threads))
+    return announced(fit_parts(part.alone, settings, Provenance.of(release), column_names(X)))
+
+
+def whole(X: ArrayLike, release: Release, threads: int) -> Part:
+    features = as_matrix(X)
+    require_rows("X", len(features), "the release", len(release.bags.ids))
+    return Part(features, release.bags, release.labels, threads)
+
+
+def announced(model: Model) -> Model:
+    for caution in model.cautions:
+        warn(caution)
+    return model
+
+
+def fit_parts(
+    parts: Parts,
+    settings: Settings,
+    source: Provenance,
+    names: Sequence[str] | None = None,
+    units: FloatArray | None = None,
+) -> Model:
+    """`fit`, with cautions recorded but not issued. The penalty is on `coef * units`."""
+    loss = settings.loss
+    if loss == "auto":
+        loss = "instance" if sorts_labels(source.strategy) else "bag"
+    with serial_blas():
+        solver, n_rows, n_bags = make_solver(parts, settings, loss, source.privacy, units)
+        solution = solver.solve()
+        root, origin = solver.sandwich(solution), solver.objective.origin
+
+    coef, rank = solution.theta[: len(origin)], solution.basis.shape[1]
+    root = root * (np.sqrt(n_bags / (n_bags - rank)) if n_bags > rank else np.nan)
+    intercept = intercept_stderr = 0.0
+    if settings.intercept:
+        intercept = float(solution.theta[-1] - origin @ coef)
+        intercept_stderr = float(np.hypot.reduce(root[-1] - origin @ root[:-1]))
+    aggregated = n_bags < n_rows
+    return Model(
+        coef=coef,
+        intercept=intercept,
+        stderr=np.hypot.reduce(root[: len(coef)], axis=1),
+        intercept_stderr=intercept_stderr,
+        family=settings.family,
+        loss=loss,
+        mode=source.mode,
+        alpha=float(settings.alpha),
+        n_rows=n_rows,
+        n_bags=n_bags,
+        converged=solution.converged,
+        feature_names=None if names is None else tuple(names),
+        cautions=(
+            *(_pairing_cautions(loss, source.strategy) if aggregated else ()),
+            *_solver_cautions(solution, names, len(coef), n_bags),
+        ),
+        _doubt=_doubt(settings, loss, source, solution, aggregated, n_bags > rank),
+    )
+
+
+def make_solver(
+    parts: Parts,
+    settings: Settings,
+    loss: str,
+    privacy: Privacy | None = None,
+    units: FloatArray | None = None,
+) -> tuple[Solver, int, int]:
+    """The solver for `loss`, and the numbers of rows and of bags."""
+    censuses = list(parts(methodcaller("census")))
+    n_rows, n_bags, by_row, by_bag = (sum(census[i] for census in censuses) for i in range(4))
+    by_size = loss == "instance" or settings.weights == "size"
+    weight, mean_label = (n_rows, by_row / n_rows) if by_size else (n_bags, by_bag / n_bags)
+    low, high = FAMILY[settings.family].limits
+    if privacy is None and not low - 0.5 <= mean_label <= high + 0.5:
+        raise InputError(
+            f"the bag labels average {mean_label:g}, but {settings.family} labels lie between "
+            f'{low} and {high}. Rescale them, or use family="gaussian".'
+        )
+
+    largest = max(censuses, key=lambda census: census.n_rows)
+    origin = largest.typical if settings.intercept else np.zeros_like(largest.typical)
+    objective = Objective(loss, settings.family, by_size, bool(settings.intercept), origin)
+    penalties = np.zeros(objective.n_parameters)
+    if settings.alpha:
+        penalties[: len(origin)] = settings.alpha * weight * (1.0 if units is None else units**2)
+    solver = Solver(parts, objective, penalties, weight, mean_label, largest.deviations)
+    return solver, n_rows, n_bags
+
+
+def _pairing_cautions(loss: str, strategy: str) -> list[str]:
+    if sorts_labels(strategy) and loss != "instance":
+        return [
+            f'the {loss} loss is badly biased on bags sorted on labels (strategy "{strategy}"). '
+            'Use loss="instance", which is what "auto" picks.'
+        ]
+    if strategy in STRATEGIES and not sorts_labels(strategy) and loss == "instance":
+        return [
+            f"the instance loss shrinks the coefficients towards 0 on bags that are not sorted on "
+            f'labels (strategy "{strategy}"). Use loss="bag", which is what "auto" picks.'
+        ]
+    return []
+
+
+def _solver_cautions(
+    solution: Solution, names: Sequence[str] | None, n_coef: int, n_bags: int
+) -> list[str]:
+    def named(parameters: IndexArray) -> str:
+        columns = parameters[parameters < n_coef].tolist()
+        shown = (
+            listed(columns).replace('"', "") if names is None else listed(names[c] for c in columns)
+        )
+        phrases = [f"column{'s' * (len(columns) > 1)} {shown}"] * bool(columns)
+        return " and ".join(phrases + ["the intercept"] * (len(columns) < len(parameters)))
+
+    cautions = []
+    n_parameters, rank = solution.basis.shape
+    if rank < n_parameters:
+        few = f" (there are only {counted(n_bags, 'bag')})" if n_bags < n_parameters else ""
+        cautions.append(
+            f"the fit has rank {rank} for {n_parameters} parameters{few}: the data does not "
+            f"determine {named(solution.undetermined)}. This is the minimum-norm solution. "
+            "Drop redundant columns, use more bags, or set alpha above 0."
+        )
+    if len(solution.runaway):
+        cautions.append(
+            f"separation: the loss keeps falling as the coefficients of {named(solution.runaway)} "
+            "grow, so the fit has not converged and those are arbitrary. Set alpha above 0, and "
+            "check that the labels are not all equal."
+        )
+    elif not solution.converged:
+        cautions.append("the fit did not converge. Raise alpha, use more bags, or drop columns.")
+    return cautions
+
+
+def _doubt(
+    settings: Settings,
+    loss: str,
+    source: Provenance,
+    solution: Solution,
+    aggregated: bool,
+    enough_bags: bool,
+) -> str | None:
+    """Why standard errors would be false precision, if they would."""
+    reasons = {
+        "the fit has not converged": not solution.converged,
+        "there are no more bags than parameters": not enough_bags,
+        "the bags depend on the labels": source.from_labels and aggregated,
+        "the instance loss is biased on bags of several rows": loss == "instance" and aggregated,
+        "the aggregate loss is biased for a GLM; the bag loss is not": (
+            loss == "aggregate" and settings.family != "gaussian" and aggregated
+        ),
+        "alpha makes the fit biased towards 0": settings.alpha > 0,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)

@@ -1,0 +1,177 @@
+"""A fitted model: prediction, summary and its file."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fastagg._checks import as_matrix, float_rows, read_only, require_finite
+from fastagg._errors import InputError, printable
+from fastagg._models.families import FAMILY
+from fastagg._storage import Document, PathLike, read_bytes, replacing
+from fastagg._threads import row_chunks
+from fastagg._types import FloatArray
+
+if TYPE_CHECKING:
+    from fastagg._columns.encoder import Encoder
+
+FORMAT, VERSION = "fastagg model", 1
+_FACTS = {
+    "family": str,
+    "loss": str,
+    "mode": str,
+    "alpha": float,
+    "n_rows": int,
+    "n_bags": int,
+    "converged": bool,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Model:
+    """A linear or generalised linear model of single rows, from `fit`, `fit_table` or `load`.
+
+    Attributes
+    ----------
+    coef, intercept : in the features' own units.
+    stderr, intercept_stderr : sandwich estimates over bags, so they include any privacy noise.
+        They measure spread and not bias; `summary` says when that makes them misleading.
+    feature_names : a name for each of `coef`, if the features had names.
+    converged : false after separation or too many steps.
+    cautions : the warnings that the fit gave.
+    """
+
+    coef: FloatArray
+    intercept: float
+    stderr: FloatArray
+    intercept_stderr: float
+    family: str
+    loss: str
+    mode: str
+    alpha: float
+    n_rows: int
+    n_bags: int
+    converged: bool
+    feature_names: tuple[str, ...] | None
+    cautions: tuple[str, ...]
+    _doubt: str | None
+    _encoder: "Encoder | None" = field(default=None)
+
+    def __post_init__(self) -> None:
+        read_only(self.coef)
+        read_only(self.stderr)
+
+    def predict(self, X: Any) -> FloatArray:
+        """The mean response of each row: a value, a probability or a rate.
+
+        A model from `fit_table` takes a table of raw rows, and finds its columns by name.
+        """
+        if self._encoder is not None:
+            return np.concatenate([np.empty(0), *map(self._respond, self._encoder.batches(X))])
+        names, given = self.feature_names, column_names(X)
+        if names is not None and given is not None and set(names) <= set(given):
+            X = X[list(names)]
+        return self._respond(as_matrix(X))
+
+    def _respond(self, X: Any) -> FloatArray:
+        if X.shape[1] != len(self.coef):
+            raise InputError(
+                f"X has {X.shape[1]} columns but the model has {len(self.coef)}. "
+                "Pass rows of the features that it was fitted on, as a 2-D array."
+            )
+        require_finite(X, "X")
+        predictor = np.empty(len(X))
+        for rows in row_chunks(*X.shape):
+            predictor[rows] = float_rows(X, rows) @ self.coef
+        with np.errstate(over="ignore"):
+            return FAMILY[self.family].mean(predictor + self.intercept)
+
+    def summary(self) -> str:
+        """The coefficients, with standard errors and 95% intervals where those can be trusted."""
+        names = self.feature_names or [f"x{column}" for column in range(len(self.coef))]
+        rows = list(zip(map(printable, names), self.coef, self.stderr, strict=True))
+        if self.intercept or self.intercept_stderr:
+            rows.insert(0, ("(intercept)", self.intercept, self.intercept_stderr))
+        width = max(len(name) for name, _, _ in rows)
+        heads = ["coef"] if self._doubt else ["coef", "stderr", "95% from", "to"]
+        lines = [self._title(), "", " " * width + "".join(f"{head:>13}" for head in heads)]
+        for name, coef, stderr in rows:
+            cells = [coef, stderr, coef - 1.96 * stderr, coef + 1.96 * stderr][: len(heads)]
+            lines.append(name.ljust(width) + "".join(f"{cell:>13.5g}" for cell in cells))
+        notes = [f"No standard errors are shown: {self._doubt}."] if self._doubt else []
+        notes += [f"Caution: {printable(caution)}" for caution in self.cautions]
+        return "\n".join(lines + [""] * bool(notes) + notes)
+
+    def _title(self) -> str:
+        return (
+            f"{self.family} model, {self.loss} loss, {self.mode.upper()}: "
+            f"{self.n_rows:,} rows in {self.n_bags:,} bags"
+        )
+
+    def __repr__(self) -> str:
+        return f"Model({self._title()})"
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as versioned JSON, whole or not at all."""
+        document = {
+            "format": FORMAT,
+            "version": VERSION,
+            **{name: getattr(self, name) for name in _FACTS},
+            "intercept": self.intercept,
+            "intercept_stderr": _finite_or_none(self.intercept_stderr),
+            "coef": self.coef.tolist(),
+            "stderr": [_finite_or_none(value) for value in self.stderr.tolist()],
+            "feature_names": self.feature_names,
+            "cautions": self.cautions,
+            "doubt": self._doubt,
+            "encoder": self._encoder and self._encoder.to_json(),
+        }
+        with replacing(path) as draft:
+            draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Model":
+        """Read a model that this or any earlier version saved."""
+        remedy = "Fit and save the model again."
+        with Document.opened(read_bytes(path), path, FORMAT, VERSION, remedy) as document:
+            coef = np.array(document.items("coef", float), np.float64)
+            stderr = np.array(document.items("stderr", float, nullable=True), np.float64)
+            names = document.get("feature_names", list, nullable=True)
+            encoder = None
+            if document.get("encoder", list, nullable=True) is not None:
+                from fastagg._columns.encoder import Encoder  # Array models need no PyArrow.
+
+                encoder = Encoder.from_json(document.children("encoder"))
+            lengths = {
+                len(coef),
+                len(stderr),
+                len(names or coef),
+                len(encoder.names if encoder else coef),
+            }
+            if len(lengths) > 1 or not len(coef) or document.get("family", str) not in FAMILY:
+                raise ValueError("its parts do not agree")
+            intercept_stderr = document.get("intercept_stderr", float, nullable=True)
+            return cls(
+                coef=coef,
+                intercept=document.get("intercept", float),
+                stderr=stderr,
+                intercept_stderr=math.nan if intercept_stderr is None else intercept_stderr,
+                feature_names=names and tuple(document.items("feature_names", str)),
+                cautions=tuple(document.items("cautions", str)),
+                _doubt=document.get("doubt", str, nullable=True),
+                _encoder=encoder,
+                **{name: document.get(name, kind) for name, kind in _FACTS.items()},
+            )
+
+
+def column_names(X: Any) -> list[str] | None:
+    """The names of a data frame's columns, if it has distinct ones."""
+    names = list(getattr(X, "columns", ()))
+    is_named = names and all(isinstance(name, str) for name in names)
+    return names if is_named and len(set(names)) == len(names) else None
+
+
+def _finite_or_none(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -1,0 +1,1 @@
+"""Label differential privacy: the guarantee, its calibration and its exact noise."""

@@ -1,0 +1,93 @@
+"""The mechanisms: noise on each row's label, on each bag's sum, or on a label drawn in secret."""
+
+import uuid
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastagg._bags import Bags
+from fastagg._checks import as_vector, read_only
+from fastagg._kernels import noise
+from fastagg._privacy.calibration import GRID_STEPS, grid_step, noise_scale, noise_scales
+from fastagg._privacy.entropy import Entropy
+from fastagg._privacy.guarantee import Privacy, as_privacy
+from fastagg._types import FloatArray, IndexArray
+
+
+class PrivateLabels(np.ndarray[Any, np.dtype[np.float64]]):
+    """The read-only result of `privatize`, which carries its guarantee as `privacy`.
+
+    Slices, copies and arithmetic do not carry it: they count as true labels.
+    """
+
+    privacy: Privacy | None = None
+    _noise_id: str | None = None
+
+    def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
+        plain = array.view(np.ndarray)
+        return plain[()] if scalar else plain
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return carrying, (np.asarray(self), self.privacy, self._noise_id)
+
+
+def carrying(labels: FloatArray, privacy: Privacy | None, name: str | None) -> PrivateLabels:
+    """Mark `labels` as the draw of noise called `name`, made under `privacy`."""
+    marked = labels.view(PrivateLabels)
+    marked.privacy, marked._noise_id = privacy, name
+    read_only(marked)
+    return marked
+
+
+def noise_id(y: object) -> str | None:
+    """What names this draw of noise, if `y` came from `privatize`."""
+    return y._noise_id if isinstance(y, PrivateLabels) else None
+
+
+def privatize(y: ArrayLike, privacy: Privacy) -> PrivateLabels:
+    """Clip each label and add noise to it, for strategies that read labels.
+
+    Pass the result to both `make_bags` and `release`. Each call spends ε again. The noise comes
+    from the operating system and cannot be seeded.
+
+    >>> privatize([0, 1, 1], Privacy(1.0, bounds=(0, 1))).privacy.epsilon
+    1.0
+    """
+    return noisy_rows(as_vector(y, "y"), as_privacy(privacy), Entropy())
+
+
+def noisy_rows(y: FloatArray, privacy: Privacy, entropy: Entropy) -> PrivateLabels:
+    steps = _on_grid(y, privacy) + _noise(privacy, np.full(len(y), noise_scale(privacy)), entropy)
+    return carrying(_off_grid(steps, privacy), privacy, uuid.uuid4().hex)
+
+
+def noisy_bag_labels(
+    y: FloatArray, bags: Bags, mode: str, privacy: Privacy, entropy: Entropy
+) -> FloatArray:
+    """Private labels for bags that were made without labels. They are not clipped again."""
+    scales = noise_scales(privacy, bags.sizes, mode)
+    if mode == "mir":
+        steps = _on_grid(y[secret_draw(bags, entropy)], privacy)
+        return _off_grid(steps + _noise(privacy, scales, entropy), privacy)
+    sums = np.zeros(bags.n_bags, np.int64)
+    np.add.at(sums, bags.ids, _on_grid(y, privacy))
+    return _off_grid((sums + _noise(privacy, scales, entropy)) / bags.sizes, privacy)
+
+
+def secret_draw(bags: Bags, entropy: Entropy) -> IndexArray:
+    """One row of each bag, exactly uniform."""
+    return bags._order[bags._bounds[:-1] + entropy.draw(noise.UNIFORM, bags.sizes)]
+
+
+def _noise(privacy: Privacy, scales: IndexArray, entropy: Entropy) -> IndexArray:
+    return entropy.draw(noise.GAUSSIAN if privacy.delta else noise.LAPLACE, scales)
+
+
+def _on_grid(y: FloatArray, privacy: Privacy) -> IndexArray:
+    steps = np.rint((np.clip(y, *privacy.bounds) - privacy.bounds[0]) / grid_step(privacy))
+    return np.clip(steps, 0, GRID_STEPS).astype(np.int64)
+
+
+def _off_grid(steps: FloatArray | IndexArray, privacy: Privacy) -> FloatArray:
+    return privacy.bounds[0] + steps * grid_step(privacy)

@@ -1,0 +1,163 @@
+"""What the owner hands over: bags, and one label for each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastagg._bags import Bags, as_bags
+from fastagg._checks import as_choice, as_generator, as_vector, read_only, require_rows
+from fastagg._errors import InputError, listed
+from fastagg._names import MODES
+from fastagg._privacy.entropy import Entropy
+from fastagg._privacy.guarantee import Privacy, as_privacy
+from fastagg._privacy.labels import PrivateLabels, noise_id, noisy_bag_labels, secret_draw
+from fastagg._types import FloatArray, IndexArray, Seed
+
+
+@dataclass(frozen=True, eq=False)
+class Release:
+    """Bags and one label for each. `release` makes one; this wraps labels from elsewhere.
+
+    Parameters
+    ----------
+    bags : from `make_bags` or `Bags.from_ids`.
+    labels : in the order of `bags.keys`, or a mapping or pandas Series from key to label.
+    mode : "llp" if a label is its bag's mean, "mir" if it is the label of one undisclosed row.
+    privacy : the guarantee that the labels were released under. No noise is added here.
+
+    Examples
+    --------
+    >>> Release(Bags.from_ids(["b", "a", "b"]), {"a": 1.0, "b": 0.5}).labels.tolist()
+    [1.0, 0.5]
+    """
+
+    bags: Bags
+    labels: FloatArray
+    mode: str
+    privacy: Privacy | None
+
+    def __init__(
+        self,
+        bags: Bags,
+        labels: ArrayLike | Mapping[Any, float],
+        mode: str = "llp",
+        privacy: Privacy | None = None,
+    ) -> None:
+        values = as_vector(_in_bag_order(labels, as_bags(bags)), "labels")
+        if len(values) != bags.n_bags:
+            raise InputError(
+                f"there are {len(values):,} labels for {bags.n_bags:,} bags. Give one label a bag, "
+                "or call release(y, bags) to make them from the rows' labels."
+            )
+        self.__dict__.update(
+            bags=bags,
+            labels=read_only(values.copy()),
+            mode=as_choice(mode, "mode", MODES),
+            privacy=None if privacy is None else as_privacy(privacy),
+        )
+
+    def __repr__(self) -> str:
+        return f"Release({self.bags!r}, mode={self.mode!r}, privacy={self.privacy!r})"
+
+
+def _in_bag_order(labels: Any, bags: Bags) -> Any:
+    if not hasattr(labels, "items"):
+        return labels
+    by_key, keys = dict(labels.items()), bags.keys.tolist()
+    lacking = [key for key in keys if key not in by_key]
+    if lacking and not isinstance(labels, Mapping) and list(by_key) == list(range(len(keys))):
+        return labels  # A Series that was never given an index.
+    if lacking:
+        raise InputError(f"labels has no entry for bag {listed(lacking, 3)}. Give each bag one.")
+    return [by_key[key] for key in keys]
+
+
+def as_release(released: object) -> Release:
+    if not isinstance(released, Release):
+        raise InputError(
+            f"release is a {type(released).__name__}. Pass release(y, bags), or "
+            "Release(bags, labels) for bag labels from elsewhere."
+        )
+    return released
+
+
+def release(
+    y: ArrayLike, bags: Bags, *, mode: str = "llp", privacy: Privacy | None = None, rng: Seed = None
+) -> Release:
+    """Replace the rows' labels by one label a bag. The result keeps no row's label.
+
+    Parameters
+    ----------
+    y : true labels, or those from `privatize`, whose guarantee the release then carries.
+    bags : from `make_bags` or `Bags.from_ids`.
+    mode : "llp" releases each bag's mean, "mir" the label of one row drawn uniformly.
+    privacy : adds noise for label differential privacy. Without it there is no guarantee.
+    rng : seeds the MIR draw, but never under privacy: that uses the system's entropy.
+
+    Examples
+    --------
+    >>> release([1, 3, 10, 20], Bags.from_ids([0, 0, 1, 1])).labels.tolist()
+    [2.0, 15.0]
+    """
+    return release_with(y, bags, mode, privacy, as_generator(rng), Entropy())
+
+
+def release_with(
+    y: ArrayLike,
+    bags: Bags,
+    mode: str,
+    privacy: Privacy | None,
+    rng: np.random.Generator,
+    entropy: Entropy,
+) -> Release:
+    as_choice(mode, "mode", MODES)
+    labels = as_vector(y, "y")
+    require_rows("y", len(labels), "bags", len(as_bags(bags).ids))
+    carried = y.privacy if isinstance(y, PrivateLabels) else None
+    if privacy is not None and carried not in (None, as_privacy(privacy)):
+        raise InputError(f"y was privatized with {carried}. Leave privacy out: y carries it.")
+    if privacy is not None or carried is not None:
+        _require_blind(bags, noise_id(y))
+
+    if privacy is not None and carried is None:
+        return Release(bags, noisy_bag_labels(labels, bags, mode, privacy, entropy), mode, privacy)
+    if mode == "llp":
+        return Release(bags, bag_means(labels, bags), mode, carried)
+    if carried is not None:
+        return Release(bags, labels[secret_draw(bags, entropy)], mode, carried)
+    return Release(bags, labels[bags._order[bags._bounds[:-1] + rng.integers(bags.sizes)]], mode)
+
+
+def bag_means(values: FloatArray, bags: Bags) -> FloatArray:
+    """Each bag's mean: its sum over its size, and exactly the value where all values are equal."""
+    means = np.bincount(bags.ids, values) / bags.sizes
+    if not np.isfinite(means).all():
+        return bag_means(values * 2.0**-64, bags) * 2.0**64
+    one, differing = one_label_a_bag(values, bags)
+    mixed = bags.ids[differing]
+    one[mixed] = means[mixed]
+    return one
+
+
+def one_label_a_bag(values: NDArray[Any], bags: Bags) -> tuple[NDArray[Any], IndexArray]:
+    """One row's value for each bag, and the rows whose own value is another."""
+    one = np.empty(bags.n_bags, values.dtype)
+    one[bags.ids] = values
+    return one, np.flatnonzero(values != one[bags.ids])
+
+
+def _require_blind(bags: Bags, noise: str | None) -> None:
+    if bags.saw_labels:
+        raise InputError(
+            "these bags were made from true labels, so they give the labels away whatever noise "
+            "follows. Use a strategy that reads only X, or take noisy = privatize(y, privacy) and "
+            "pass noisy to both make_bags and release."
+        )
+    if bags._noise_id not in (None, noise):
+        raise InputError(
+            "these bags were made from privatized labels, and new noise would spend epsilon twice. "
+            "Pass release the same result of privatize that make_bags was given."
+        )

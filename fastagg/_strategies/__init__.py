@@ -1,0 +1,1 @@
+"""The ways of making bags. `fastagg._names.STRATEGIES` lists them."""

@@ -1,0 +1,136 @@
+"""`make_bags` and `optimal_strategy`."""
+
+from pkgutil import resolve_name
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastagg._bags import Bags
+from fastagg._checks import (
+    as_choice,
+    as_count,
+    as_generator,
+    as_matrix,
+    as_threads,
+    as_vector,
+    require_rows,
+)
+from fastagg._errors import InputError, counted, listed, quoted
+from fastagg._names import EFFORTS, LOSSES, MODES, STRATEGIES
+from fastagg._privacy.labels import noise_id
+from fastagg._strategies.request import Groups, Request
+from fastagg._threads import serial_blas
+from fastagg._types import Progress, Seed
+
+_MOST_ROWS = 2**32 - 1  # Kernels pack a row's number into half a word.
+
+
+def make_bags(
+    X: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+    *,
+    min_size: int,
+    strategy: str = "whitened",
+    within: ArrayLike | None = None,
+    effort: str = "normal",
+    rng: Seed = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+    **strategy_options: Any,
+) -> Bags:
+    """Put every row in one bag of `min_size` to `2 * min_size - 1` rows.
+
+    Time grows as n log n and memory as n, for every strategy.
+
+    Parameters
+    ----------
+    X : features, one row for each record.
+    y : labels, true or from `privatize`. A strategy that does not need them does not read them.
+    min_size : the fewest rows that a bag may have.
+    strategy : what the bags minimise.
+        "whitened" and "kmeans": squared distances within bags, on whitened X or on X as given.
+        "variance": the error of a fit by the bag loss. "condition": the condition number of the
+        centroids' covariance. "joint": distances in X and y together, for MIR.
+        "labels": squared distances in y, exactly. "projection": the same in `X @ direction`.
+        "random" and "superbags" are baselines.
+    within : a group for each row. No bag mixes groups.
+    effort : "fast", "normal" or "thorough".
+    rng : a seed or Generator. With the same one, any number of threads gives the same bags.
+    threads : how many to use; by default one for each core.
+    progress : called now and then with the share of the work done, ending with 1.
+    **strategy_options : `direction` for "projection", `label_weight` for "joint".
+
+    Examples
+    --------
+    >>> make_bags(y=[40, 1, 41, 2, 3], min_size=2, strategy="labels").ids.tolist()
+    [1, 0, 1, 0, 0]
+    """
+    chosen = STRATEGIES[as_choice(strategy, "strategy", STRATEGIES)]
+    for option in strategy_options.keys() - set(chosen.options):
+        known = f"It takes {listed(chosen.options)}." if chosen.options else "Leave it out."
+        raise InputError(f'strategy "{strategy}" has no option {quoted(option)}. {known}')
+    for name, given in ("X", X), ("y", y):
+        if name in chosen.reads and given is None:
+            other = ', or choose strategy="labels"' if name == "X" and y is not None else ""
+            raise InputError(f'strategy "{strategy}" needs {name}. Pass {name}={other}.')
+    if progress is not None and not callable(progress):
+        raise InputError("progress is not callable. Pass a function of one number, or None.")
+
+    features = as_matrix(X) if X is not None and "X" in chosen.reads else np.empty((0, 0))
+    labels = as_vector(y, "y") if y is not None and "y" in chosen.reads else np.empty(0)
+    min_size = as_count(min_size, "min_size")
+    request = Request(
+        features,
+        labels,
+        min_size,
+        Groups.checked(within, _row_count(X, y, min_size), min_size),
+        as_choice(effort, "effort", EFFORTS),
+        as_generator(rng),
+        as_threads(threads),
+        progress or (lambda _: None),
+    )
+    with serial_blas():
+        ids = resolve_name(f"fastagg._strategies.{chosen.function}")(request, **strategy_options)
+    request.progress(1.0)
+    noise = noise_id(y) if "y" in chosen.reads else None
+    return Bags(ids, strategy, "y" in chosen.reads and noise is None, _noise_id=noise)
+
+
+def _row_count(X: Any, y: Any, min_size: int) -> int:
+    try:
+        counts = [len(given) for given in (X, y) if given is not None]
+    except TypeError as error:
+        raise InputError("X and y must be arrays. Pass one row or label a record.") from error
+    if not counts:
+        raise InputError("there are no rows to bag. Pass X or y.")
+    require_rows("y", counts[-1], "X", counts[0])
+    if counts[0] < min_size:
+        raise InputError(
+            f"{counted(counts[0], 'row')} cannot fill a bag of min_size={min_size}. "
+            "Lower min_size or add rows."
+        )
+    if counts[0] > _MOST_ROWS:
+        raise InputError("one call takes fewer than 2³² rows. Use fastagg.dask.release.")
+    return counts[0]
+
+
+def optimal_strategy(mode: str, loss: str, *, use_labels: bool, source: str = "measured") -> str:
+    """The name of the best strategy for a mode and a loss.
+
+    `source="paper"` follows Agarwal et al. (2025). The default differs under LLP with the bag or
+    aggregate loss, where "variance" minimises the error that the condition number only bounds.
+
+    >>> optimal_strategy("mir", "aggregate", use_labels=True)
+    'joint'
+    """
+    as_choice(mode, "mode", MODES)
+    as_choice(loss, "loss", LOSSES)
+    as_choice(source, "source", ("measured", "paper"))
+    if source == "measured" and mode == "llp" and loss != "instance":
+        return "variance"
+    if not use_labels:
+        return "whitened"
+    if loss == "instance":
+        return "labels"
+    return "condition" if mode == "llp" else "joint"

@@ -1,0 +1,51 @@
+"""Features as the clustering kernels take them: float32 rows, padded and aligned."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastagg._checks import float_rows
+from fastagg._kernels.vectors import NARROW
+from fastagg._space import Space
+from fastagg._threads import parallel_map, row_chunks
+from fastagg._types import FloatArray, Matrix, SingleArray
+
+
+def aligned(n_rows: int, n_columns: int) -> SingleArray:
+    """Zeroed float32 rows, padded to whole narrow vectors, that start on a cache line."""
+    width = max(1, -(-n_columns // NARROW)) * NARROW
+    memory = np.zeros(n_rows * width + 16, np.float32)
+    skip = -memory.__array_interface__["data"][0] % 64 // 4
+    return memory[skip : skip + n_rows * width].reshape(n_rows, width)
+
+
+def as_points(
+    X: Matrix,
+    origin: FloatArray,
+    transform: Callable[[FloatArray], FloatArray],
+    n_columns: int,
+    threads: int,
+) -> SingleArray:
+    """`transform(X - origin)`, worked out in float64 a chunk at a time."""
+    points = aligned(len(X), n_columns)
+
+    def fill(rows: slice) -> None:
+        mapped = transform(float_rows(X, rows) - origin)
+        points[rows, : mapped.shape[1]] = mapped
+
+    parallel_map(fill, row_chunks(*X.shape), threads)
+    return points
+
+
+def whitened_points(X: Matrix, space: Space, threads: int, extra: int = 0) -> SingleArray:
+    """Whitened X, followed by `extra` columns of zeros."""
+    return as_points(
+        X, space.origin, lambda rows: rows @ space.whitener, space.rank + extra, threads
+    )
+
+
+def padded(matrix: FloatArray, width: int) -> SingleArray:
+    """A square matrix as one that multiplies points of this width."""
+    result = np.zeros((width, width), np.float32)
+    result[: len(matrix), : len(matrix)] = matrix
+    return result

@@ -1,0 +1,70 @@
+"""What a strategy is given."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastagg._checks import as_codes, require_rows
+from fastagg._errors import InputError, counted, quoted
+from fastagg._orders import bounds_of, order_by
+from fastagg._types import FloatArray, IndexArray, Matrix, Progress
+
+
+@dataclass(frozen=True)
+class Groups:
+    """Sets of rows that no bag may mix. Without `within`, all rows are one group."""
+
+    ids: IndexArray | None
+    bounds: IndexArray
+    """Where each group lies once the rows are sorted by group."""
+
+    @classmethod
+    def checked(cls, within: ArrayLike | None, n_rows: int, min_size: int) -> "Groups":
+        if within is None:
+            return cls(None, np.array([0, n_rows]))
+        keys, ids = as_codes(within, "within")
+        require_rows("within", len(ids), "the data", n_rows)
+        sizes = np.bincount(ids)
+        small = np.flatnonzero(sizes < min_size)
+        if len(small):
+            raise InputError(
+                f"group {quoted(keys[small[0]])} of within has {counted(sizes[small[0]], 'row')}, "
+                f"fewer than min_size={min_size} ({counted(len(small), 'such group')} in all). "
+                "Lower min_size, or merge or drop the small groups."
+            )
+        return cls(ids, bounds_of(sizes))
+
+    def arrange(self, order: IndexArray) -> IndexArray:
+        """`order` with each group's rows brought together, and otherwise as it was."""
+        return order if self.ids is None else order[order_by(self.ids[order], self.bounds)]
+
+    def bag_places(self, min_size: int) -> tuple[IndexArray, IndexArray, IndexArray]:
+        """With all the bags that fit: each group's first bag, each bag's group, its rank there."""
+        counts = np.diff(self.bounds) // min_size
+        firsts, group = bounds_of(counts), np.repeat(np.arange(len(counts)), counts)
+        return firsts, group, np.arange(len(group)) - firsts[group]
+
+    def even_bounds(self, min_size: int) -> IndexArray:
+        """The edges of all the bags that fit, with each group's spare rows spread evenly."""
+        firsts, group, rank = self.bag_places(min_size)
+        offsets = np.diff(self.bounds)[group] * rank // np.diff(firsts)[group]
+        return np.append(self.bounds[group] + offsets, self.bounds[-1])
+
+
+@dataclass(frozen=True)
+class Request:
+    """Checked arguments of `make_bags`. X and y are empty unless the strategy reads them."""
+
+    X: Matrix
+    y: FloatArray
+    min_size: int
+    groups: Groups
+    effort: str
+    rng: np.random.Generator
+    threads: int
+    progress: Progress
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.groups.bounds[-1])
