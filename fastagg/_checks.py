@@ -141,7 +141,7 @@ def as_codes(values: ArrayLike, name: str) -> tuple[NDArray[Any], IndexArray]:
         return keys, present
     codes = np.full(len(array), len(keys))
     codes[~missing] = present
-    return np.append(keys.astype(object), None), codes
+    return np.append(keys.astype(object), np.array([None])), codes
 
 
 def _mixes_text(values: Any) -> bool:

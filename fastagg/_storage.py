@@ -36,7 +36,7 @@ def read_bytes(path: PathLike) -> bytes:
 
 @contextmanager
 def drafting(path: PathLike) -> Iterator[Path]:
-    """A hidden name beside `path` to build a file or folder under. What is left there is removed."""
+    """A hidden name beside `path` for a file or folder in the making, and removed after."""
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
     try:

@@ -1,6 +1,7 @@
 """How kernels are compiled and cached."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from numba.core.caching import FunctionCache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -16,6 +18,9 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # to every slice, which is an atomic write to memory that all threads share.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
+"""A cast for kernels. On a constant it stops Numba compiling a callee again for that value."""
 
 
 def kernel(function: _Function) -> _Function:
@@ -80,11 +85,16 @@ class _ForgivingCache(FunctionCache):
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # The public method first imports all of Numba's library, and with it SciPy: a second
+            # that only compiling needs.
+            compiled = self._load_overload(signature, context)
         except Exception:  # A cut-off pickle can raise nearly anything.
+            compiled = None
             with suppress(OSError):
                 self.flush()
-            return None
+        if compiled is None:
+            logging.getLogger("fastagg").info("compiling kernels, which later runs will reuse")
+        return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(Exception):

@@ -24,11 +24,10 @@ from fastagg._kernels.block import (
     open_block,
     swap_change,
 )
-from fastagg._kernels.compiler import kernel, subkernel
+from fastagg._kernels.compiler import kernel, signed, subkernel
 from fastagg._kernels.points import draw, scramble
 from fastagg._kernels.vectors import (
     NARROW,
-    WIDE,
     below,
     choose,
     first_lane,
@@ -135,7 +134,7 @@ def _transfer(points: SingleArray, block: Block, graph: Graph, member: int, to: 
 
 @subkernel
 def _assign(points: SingleArray, block: Block, graph: Graph, waiting: int, k: int) -> None:
-    """Cancel negative cycles, found by Bellman-Ford from the nodes `waiting`, until none is left."""
+    """Cancel negative cycles, found by Bellman-Ford from the nodes `waiting`, while any last."""
     lanes, edges, path = graph.lanes, graph.edges, graph.path
     store(lanes, _PRICES, 0, wide_of(0.0))
     store(lanes, _PARENTS, 0, wide_of(-1.0))
@@ -155,7 +154,7 @@ def _assign(points: SingleArray, block: Block, graph: Graph, waiting: int, k: in
         length, ancestor = 0, node
         while ancestor >= 0 and not (improved >> ancestor) & 1:
             path[length], length = ancestor, length + 1
-            ancestor = np.int64(lanes[_PARENTS, ancestor])
+            ancestor = signed(lanes[_PARENTS, ancestor])
         if ancestor < 0:
             store(lanes, _PRICES, 0, choose(improved, offers, prices))
             store(lanes, _PARENTS, 0, choose(improved, node, wide(lanes, _PARENTS, 0)))
@@ -172,7 +171,7 @@ def _assign(points: SingleArray, block: Block, graph: Graph, waiting: int, k: in
         for step in range(length + 1):
             source, to = path[step + 1], path[step]
             if source != _SPARE and to != _SPARE:
-                _transfer(points, block, graph, np.int64(graph.movers[source, to]), to)
+                _transfer(points, block, graph, signed(graph.movers[source, to]), to)
         parents = wide(lanes, _PARENTS, 0)
         for step in range(length + 1):
             bag = path[step]
@@ -203,7 +202,7 @@ def _swap(points: SingleArray, block: Block, graph: Graph, n_bags: int, k: int) 
             while candidates:
                 other = first_lane(candidates)
                 candidates &= candidates - 1
-                partner = np.int64(graph.movers[other, bag])
+                partner = signed(graph.movers[other, bag])
                 if (
                     block.sizes[bag] > k
                     and block.sizes[other] < 2 * k - 1
@@ -226,7 +225,7 @@ def _dissolve(points: SingleArray, block: Block, graph: Graph, n_bags: int, k: i
     """Share a bag's members among the others wherever that lowers the cost."""
     room = 0
     for bag in range(n_bags):
-        room |= np.int64(block.sizes[bag] < 2 * k - 1) << bag
+        room |= signed(block.sizes[bag] < 2 * k - 1) << bag
     for bag in range(n_bags):
         hope, member, size = 0.0, graph.heads[bag], block.sizes[bag]
         while member >= 0:
@@ -244,7 +243,7 @@ def _dissolve(points: SingleArray, block: Block, graph: Graph, n_bags: int, k: i
             to = first_lane(left & ~below(wide_of(smallest(there)), there))
             change += move_change(points, block, member, to)
             _transfer(points, block, graph, member, to)
-            left &= ~(np.int64(block.sizes[to] == 2 * k - 1) << to)
+            left &= ~(signed(block.sizes[to] == 2 * k - 1) << to)
             graph.path[moved], moved = member, moved + 1
         if moved == size and change < 0.0:
             room = left

@@ -6,9 +6,7 @@ loop stops; the unfinished draw is then replayed from its first bit on a longer 
 resumes the draw, where starting it afresh would favour values that take few bits.
 """
 
-import numpy as np
-
-from fastagg._kernels.compiler import kernel, subkernel
+from fastagg._kernels.compiler import kernel, signed, subkernel
 from fastagg._types import ByteArray, IndexArray, Out
 
 UNIFORM, LAPLACE, GAUSSIAN = range(3)
@@ -26,7 +24,7 @@ def _dry(entropy: ByteArray, cursor: IndexArray) -> bool:
 def _bit(entropy: ByteArray, cursor: IndexArray) -> int:
     place = cursor[0]
     cursor[0] = place + 1
-    return np.int64(entropy[place >> 3] >> (place & 7)) & 1 if place < 8 * len(entropy) else 0
+    return signed(entropy[place >> 3] >> (place & 7)) & 1 if place < 8 * len(entropy) else 0
 
 
 @subkernel
@@ -44,7 +42,7 @@ def _uniform(entropy: ByteArray, cursor: IndexArray, count: int) -> int:
 def _chance(entropy: ByteArray, cursor: IndexArray, top: int, bottom: int) -> bool:
     """True with probability top / bottom: is a random binary fraction below that one?"""
     while 0 < top < bottom and not _dry(entropy, cursor):
-        digit = np.int64(2 * top >= bottom)
+        digit = signed(2 * top >= bottom)
         if _bit(entropy, cursor) != digit:
             return digit == 1
         top = 2 * top - digit * bottom
@@ -60,7 +58,7 @@ def _survives(
     while (
         _chance(entropy, cursor, top, bottom)
         and _chance(entropy, cursor, other, other_bottom)
-        and _chance(entropy, cursor, np.int64(1), term)
+        and _chance(entropy, cursor, signed(1), term)
     ):
         term += 1
     return term % 2 == 1
@@ -69,7 +67,7 @@ def _survives(
 @subkernel
 def _laplace(entropy: ByteArray, cursor: IndexArray, scale: int) -> int:
     """An integer x with probability in proportion to exp(−|x| / scale)."""
-    one = np.int64(1)
+    one = signed(1)
     while not _dry(entropy, cursor):
         size = _uniform(entropy, cursor, scale)
         if not _survives(entropy, cursor, size, scale, one, one):
@@ -90,7 +88,7 @@ def _gaussian(entropy: ByteArray, cursor: IndexArray, sigma: int) -> int:
     A Laplace draw is kept with probability exp(−(|x| − σ)² / 2σ²). With ||x| − σ| = qσ + r that
     exponent is q²/2 + qr/σ + r²/2σ², so no large product is ever formed.
     """
-    one = np.int64(1)
+    one = signed(1)
     while not _dry(entropy, cursor):
         value = _laplace(entropy, cursor, sigma)
         whole, rest = divmod(abs(abs(value) - sigma), sigma)

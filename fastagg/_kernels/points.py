@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastagg._kernels.compiler import subkernel
+from fastagg._kernels.compiler import signed, subkernel
 from fastagg._kernels.vectors import NARROW, narrow, narrow_of, prefetch, store, total
 from fastagg._types import SingleArray
 
@@ -57,4 +57,4 @@ def scramble(state: int) -> int:
 def draw(state: int, count: int) -> int:
     """A number in `range(count)`, for `count` up to 2³²."""
     high = np.uint64(state) >> np.uint64(32)
-    return np.int64((high * np.uint64(count)) >> np.uint64(32))
+    return signed((high * np.uint64(count)) >> np.uint64(32))

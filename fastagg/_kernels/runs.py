@@ -11,7 +11,7 @@ Within a block, `end` counts from b and `start` from b - 2k.
 import numpy as np
 from numpy.typing import NDArray
 
-from fastagg._kernels.compiler import kernel, subkernel
+from fastagg._kernels.compiler import kernel, signed, subkernel
 from fastagg._types import FloatArray, IndexArray, Out, Strided
 
 SizeArray = NDArray[np.uint32]
@@ -44,7 +44,7 @@ def _solve_block(
     sizes = last_sizes[block:]
 
     # No run is longer than one past the run that ends just before it.
-    lowest = k if block == k else max(1, 2 * k - 1 - np.int64(last_sizes[_at(block - 1)]))
+    lowest = k if block == k else max(1, 2 * k - 1 - signed(last_sizes[_at(block - 1)]))
     total = squares = 0.0
     for start in range(2 * k - 1, lowest - 1, -1):
         offset = values[_at(block - 2 * k + start)] * scale - pivot
@@ -71,9 +71,9 @@ def _solve_block(
         while end < n_ends:
             low, high = lowest, end + k
             if end >= stride:
-                low = end - stride + 2 * k - np.int64(sizes[_at(end - stride)])
+                low = end - stride + 2 * k - signed(sizes[_at(end - stride)])
             if end + stride < n_ends:
-                high = min(high, end + stride + 2 * k - np.int64(sizes[_at(end + stride)]))
+                high = min(high, end + stride + 2 * k - signed(sizes[_at(end + stride)]))
             best, chosen = np.inf, high
             for start in range(max(low, end + 1), high + 1):
                 total = left[_at(start)] + right[_at(end)]
@@ -96,7 +96,7 @@ def _solve_block(
 @subkernel
 def _mark_runs(last_sizes: SizeArray, end: int, begins: NDArray[np.bool_]) -> None:
     while end > 0:
-        end -= np.int64(last_sizes[_at(end)])
+        end -= signed(last_sizes[_at(end)])
         begins[_at(end)] = True
 
 

@@ -5,9 +5,7 @@ In the matrix's eigenbasis the diagonal of the change is, to first order, the ch
 eigenvalues, so ranking a candidate takes O(d) and applying it O(d²).
 """
 
-import numpy as np
-
-from fastagg._kernels.compiler import kernel, subkernel
+from fastagg._kernels.compiler import kernel, signed, subkernel
 from fastagg._kernels.vectors import NARROW, narrow, narrow_of, store, total
 from fastagg._types import IndexArray, Out, SingleArray
 
@@ -90,4 +88,4 @@ def choose_trades(
             store(work, 1, column, step * -1.0)
             store(work, 2, column, step)
         for sign in range(2):
-            _add_square(change, 0.5 - sign, work, np.int64(0), 1 + sign)
+            _add_square(change, 0.5 - sign, work, signed(0), 1 + sign)

@@ -7,7 +7,7 @@ distinct, so ties cost nothing and every CPU breaks them alike.
 
 import numpy as np
 
-from fastagg._kernels.compiler import kernel, subkernel
+from fastagg._kernels.compiler import kernel, signed, subkernel
 from fastagg._kernels.points import AHEAD, add_difference, copy_point, draw, fetch, scramble
 from fastagg._kernels.vectors import NARROW, narrow, narrow_of, store, total
 from fastagg._types import IndexArray, Out, SingleArray
@@ -32,7 +32,7 @@ def _find_direction(
 ) -> None:
     """Take a few power steps on a random sample of up to `most` points, moved to the front."""
     n_samples = min(len(words), most, 8 + len(words) // 12)
-    mean, direction, following = np.int64(_MEAN), np.int64(_DIRECTION), np.int64(_NEXT)
+    mean, direction, following = signed(_MEAN), signed(_DIRECTION), signed(_NEXT)
     for sample in range(n_samples):
         state = scramble(state)
         other = sample + draw(state, len(words) - sample)
@@ -78,10 +78,10 @@ def _select(words: IndexArray, cut: int, state: int) -> None:
             part[place] = part[lesser]
             part[lesser] = word
             lesser += np.uint64(word < pivot)
-        if low + np.int64(lesser) <= cut:
-            low += np.int64(lesser)
+        if low + signed(lesser) <= cut:
+            low += signed(lesser)
         else:
-            high = low + np.int64(lesser)
+            high = low + signed(lesser)
 
 
 @kernel
@@ -116,7 +116,7 @@ def grow(
                 if place + AHEAD < len(part):
                     fetch(points, part[place + AHEAD] & ROW_MASK)
                 row = part[place] & ROW_MASK
-                bits = np.int64(np.float32(_projection(points, row, work)).view(np.int32))
+                bits = signed(np.float32(_projection(points, row, work)).view(np.int32))
                 part[place] = ((bits ^ ((bits >> 31) & 0x7FFFFFFF)) << 32) | row
             _select(part, bounds[middle] - bounds[first], state)
             if whole:

@@ -4,6 +4,7 @@ The first pass finds a basis in which the Hessian is the identity and which leav
 data cannot determine. That pass solves a linear model. A GLM takes its steps in the same basis.
 """
 
+import math
 from dataclasses import dataclass
 from operator import methodcaller
 
@@ -149,7 +150,7 @@ class Solver:
         for _ in range(_MOST_STEPS):
             if descent @ step <= tolerance:
                 return theta + self.basis @ step, hessian, True
-            step = step * min(1.0, _LONGEST_STEP * np.sqrt(self.curvature / (step @ step)))
+            step = step * min(1.0, _LONGEST_STEP * math.sqrt(self.curvature / (step @ step)))
             for _ in range(40):
                 trial = self._quadratic(theta + self.basis @ step)
                 # Near the minimum the loss is all rounding, but its slope still shows overshoot.

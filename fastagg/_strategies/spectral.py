@@ -58,7 +58,7 @@ def _minimise(goal: Goal, request: Request) -> IndexArray:
         return projection_bags(request)
     points = whitened_points(request.X, space, request.threads)
     clustering = cluster(points, request, lambda share: request.progress(0.3 * share))
-    if not spans(np.count_nonzero(clustering.bags.sizes), space.rank, goal.name):
+    if not spans(int(np.count_nonzero(clustering.bags.sizes)), space.rank, goal.name):
         return clustering.ids()
 
     budget = _BUDGETS[request.effort]
@@ -93,13 +93,13 @@ class _Metric:
 
     def __init__(self, clustering: Clustering, spreads: FloatArray) -> None:
         self.clustering, self.spreads = clustering, spreads
-        self.to_whitened = np.eye(len(spreads))
+        self.to_whitened: FloatArray = np.eye(len(spreads))
 
     def set(self, logarithm: FloatArray) -> None:
         clustering = self.clustering
         root = symmetric(logarithm, lambda values: np.exp(values / 2))
         change = padded(self.to_whitened @ root, clustering.points.shape[1])
-        self.to_whitened = np.linalg.inv(root)
+        self.to_whitened = symmetric(logarithm, lambda values: np.exp(-values / 2))
         for rows in clustering.points, clustering.bags.centroids:
             tiles = [rows[tile] for tile in row_chunks(*rows.shape)]
             parallel_map(

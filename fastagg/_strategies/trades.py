@@ -95,7 +95,7 @@ class Trades:
         trades = np.empty_like(pairs)
         choose = partial(self._choose, pairs, seats, rotation, weights, ceiling, trades)
         changes = parallel_map(choose, chunks(len(pairs), _TASK_PAIRS), self.request.threads)
-        change = np.sum(changes, axis=0, dtype=np.float64)[:rank, :rank] / len(self.points)
+        change = np.array(changes, np.float64).sum(axis=0)[:rank, :rank] / len(self.points)
         back = spectrum.whitened @ to_eigenbasis  # Its inverse, since it makes C the identity.
         return trades, spectrum.whitened + back @ change @ back.T
 
@@ -113,7 +113,7 @@ class Trades:
         rows = self.members[bags[..., None], seats[task]].reshape(len(bags), -1)
         candidates = np.concatenate([self.points.take(rows, 0), self.centroids[bags]], axis=1)
         candidates = (candidates.reshape(-1, width) @ rotation).reshape(candidates.shape)
-        change, work = aligned(width, width), aligned(candidates.shape[1], width)
+        change, work = aligned(width, width), aligned(len(candidates[0]), width)
         sizes, k = self.sizes[bags], self.request.min_size
         choose_trades(candidates, sizes, k, weights, ceiling, trades[task], change, work)
         return change

@@ -84,7 +84,8 @@ def audit(X: ArrayLike | None, y: ArrayLike, release: Release) -> Audit:
 
     >>> import fastagg as fa
     >>> y = np.arange(100.0) % 2
-    >>> audit(None, y, fa.release(y, fa.make_bags(y=y, min_size=5, strategy="labels"))).guess_accuracy
+    >>> bags = fa.make_bags(y=y, min_size=5, strategy="labels")
+    >>> audit(None, y, fa.release(y, bags)).guess_accuracy
     1.0
     """
     labels = as_vector(y, "y")

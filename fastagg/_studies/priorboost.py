@@ -96,7 +96,8 @@ def boost(
     dealt = make_bags(X, y, min_size=min_size, strategy="random", within=within, rng=rng)
     slices = dealt.ids % as_count(rounds, "rounds")
     edges = bounds_of(np.bincount(slices))
-    ids, released, coef = np.empty(len(y), np.int64), [], None
+    released: list[FloatArray] = []
+    ids, coef = np.empty(len(y), np.int64), None
     for rows in np.split(order_by(slices, edges), edges[1:-1]):
         features = X[rows]
         if coef is None:

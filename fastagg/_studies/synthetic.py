@@ -78,6 +78,7 @@ def generate(
 
     means = FAMILY[as_choice(family, "family", FAMILIES)].mean(X @ coef)
     if family == "gaussian":
-        return Synthetic(X, generator.normal(means, as_real(sigma, "sigma", least=0.0)), coef)
+        noise = generator.normal(0.0, as_real(sigma, "sigma", least=0.0), len(X))
+        return Synthetic(X, means + noise, coef)
     draws = generator.binomial(1, means) if family == "binomial" else generator.poisson(means)
     return Synthetic(X, np.asarray(draws, np.float64), coef)

@@ -1,0 +1,88 @@
+"""`fastagg pick` and `fastagg join`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fastagg._cli import options as shared
+from fastagg._cli.console import progress_bar
+from fastagg._cli.options import reads_text
+from fastagg._files.options import ReadOptions
+
+
+@reads_text
+def pick(
+    reading: ReadOptions,
+    source: shared.Input,
+    min_size: shared.MinSize,
+    output: Annotated[str, Option("-o", "--output", metavar="ASK.csv", help="The rows to label.")],
+    plan: Annotated[str, Option(metavar="PLAN.parquet", help="Keep this for fastagg join.")],
+    id: Annotated[
+        str | None, Option(metavar="COL", help="The id column. By default row_id is added.")
+    ] = None,
+    strategy: Annotated[str, Option(metavar="S", help="Any that reads no labels.")] = "whitened",
+    effort: shared.Effort = "normal",
+    seed: shared.Seed = None,
+    features: shared.Features = None,
+    ignore: shared.Ignore = None,
+    drop: shared.Drop = None,
+    categorical: shared.Categorical = None,
+    dates: shared.Dates = None,
+    within: shared.Within = None,
+    threads: shared.Threads = None,
+) -> None:
+    """Bag unlabelled rows, and draw one row a bag to be labelled."""
+    from fastagg._files.read import opened
+    from fastagg._files.write import kind_of, require_separate, write_tables
+    from fastagg._storage import replacing, shown
+    from fastagg._tables import annotation
+
+    require_separate([output, plan], [source])
+    kind_of(output), kind_of(plan)
+    with opened(source, reading) as table, progress_bar("Bagging") as progress:
+        picked = annotation.pick(
+            table.whole(),
+            min_size=min_size,
+            id=id,
+            strategy=strategy,
+            effort=effort,
+            rng=seed,
+            features=features,
+            ignore=ignore,
+            drop=drop,
+            categorical=categorical,
+            dates=dates,
+            within=within,
+            threads=threads,
+            progress=progress,
+        )
+    with replacing(output) as draft:  # Questions appear only once their plan is safe.
+        write_tables([picked.ask], draft, output, reading.escape)
+        picked.save(plan)
+    print(f"Wrote {shown(output)}: {len(picked.ask):,} of {len(picked.table):,} rows to label.")
+
+
+@reads_text
+def join(
+    reading: ReadOptions,
+    plan: Annotated[str, Argument(metavar="PLAN.parquet", help="From fastagg pick.")],
+    answers: Annotated[str, Argument(metavar="ANSWERS.csv", help="The ids and their labels.")],
+    label: shared.Label,
+    output: shared.Output,
+    positive: shared.Positive = None,
+) -> None:
+    """Check the answers to a pick, and write an MIR release of the answered bags."""
+    from fastagg._files.manifest import manifest_path
+    from fastagg._files.read import opened
+    from fastagg._files.write import require_separate
+    from fastagg._storage import shown
+    from fastagg._tables import annotation
+    from fastagg._tables.released import summary
+
+    require_separate([output, manifest_path(output)], [plan, answers])
+    picked = annotation.Plan.load(plan)
+    with opened(answers, reading) as table:
+        released = annotation.join(picked, table.whole(), label=label, positive=positive)
+    released.save(output, escape=reading.escape)
+    unanswered = released.manifest["unanswered_bags"]
+    print(f"Wrote {shown(output)}: {summary(released.manifest)}. Unanswered bags: {unanswered:,}.")

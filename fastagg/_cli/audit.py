@@ -1,0 +1,40 @@
+"""`fastagg audit`."""
+
+from typing import Annotated
+
+from typer import Argument, Exit, Option
+
+from fastagg._cli.options import reads_text
+from fastagg._files.options import ReadOptions
+
+
+@reads_text
+def audit(
+    reading: ReadOptions,
+    source: Annotated[str, Argument(metavar="RELEASE", help="With its manifest beside it.")],
+    original: Annotated[
+        str | None, Option(metavar="IN", help="The labelled input, to measure what is given away.")
+    ] = None,
+) -> None:
+    """Check a release against its manifest. Exit 1 on a violation."""
+    from fastagg._files.manifest import MismatchError
+    from fastagg._files.read import opened
+    from fastagg._tables.audit import audit_rows
+    from fastagg._tables.released import no_manifest, opened_release
+
+    try:
+        with opened_release(source) as (released, manifest):
+            table = released.whole().table
+    except MismatchError as error:
+        print(f"Violation: {error}")
+        raise Exit(1) from None
+    if manifest is None:
+        raise no_manifest(source)
+    if original is None:
+        result = audit_rows(table, manifest, None)
+    else:
+        with opened(original, reading) as labelled:
+            result = audit_rows(table, manifest, labelled.whole())
+    print(result)
+    if result.violations:
+        raise Exit(1)

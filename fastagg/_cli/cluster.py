@@ -1,0 +1,34 @@
+"""Connecting a command to a Dask cluster."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fastagg._errors import InputError, needs_extra, quoted
+
+
+@contextmanager
+def connected(address: str, source: str) -> Iterator[None]:
+    from fastagg._files.read import opened
+    from fastagg._files.text import head_of
+
+    with opened(source):  # Bad input is named before any connection is tried.
+        if not Path(source).is_dir() and (source == "-" or head_of(Path(source), 4) != b"PAR1"):
+            raise InputError("--scheduler reads Parquet. Convert the input, or use --memory-limit.")
+    with needs_extra("dask", "--scheduler"):
+        from distributed import Client, KilledWorker
+
+    try:
+        client = Client(address, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"no Dask scheduler answers at {quoted(address)}. Start one with: dask scheduler"
+        ) from error
+    with client:
+        try:
+            yield
+        except KilledWorker as error:
+            raise InputError(
+                "a task kept killing its workers, and nothing was written. Give them more memory, "
+                "or set a lower --memory-limit."
+            ) from error

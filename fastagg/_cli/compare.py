@@ -1,0 +1,142 @@
+"""`fastagg compare`, and `fastagg demo`, which is a short run of it."""
+
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fastagg._cli import options as shared
+from fastagg._cli.console import progress_bar, say
+from fastagg._cli.options import choices, reads_text
+from fastagg._errors import InputError, quoted
+from fastagg._files.options import ReadOptions
+from fastagg._names import GENERATORS
+
+
+@reads_text
+def compare(
+    reading: ReadOptions,
+    source: Annotated[
+        str | None, Argument(metavar="[IN]", help="By default, synthetic data.")
+    ] = None,
+    label: Annotated[str | None, Option(metavar="COL", help="The label column of IN.")] = None,
+    min_sizes: Annotated[
+        str, Option("-k", "--min-sizes", metavar="K,K", help="Bag sizes.")
+    ] = "10,50",
+    strategies: Annotated[
+        str | None, Option(metavar="A,B", help="By default the main ones.")
+    ] = None,
+    modes: Annotated[
+        str, Option("--modes", "--mode", metavar="llp,mir", help="Kinds of bag label.")
+    ] = "llp",
+    losses: Annotated[
+        str | None, Option("--losses", "--loss", metavar="A,B", help="By default all that differ.")
+    ] = None,
+    epsilons: Annotated[
+        str | None,
+        Option("--epsilons", "--epsilon", metavar="E,E", help="Budgets to try beside no noise."),
+    ] = None,
+    bounds: shared.Bounds = None,
+    family: shared.Family = None,
+    alpha: shared.Alpha = 0.0,
+    repeats: Annotated[int, Option(metavar="N", help="Random splits to average over.")] = 5,
+    effort: shared.Effort = "normal",
+    seed: shared.Seed = None,
+    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
+    output: Annotated[
+        str | None,
+        Option("-o", "--output", metavar="REPORT.html", help="Also write a report with plots."),
+    ] = None,
+    generator: Annotated[
+        str, Option(metavar=choices(GENERATORS), help="Without IN: the data.")
+    ] = "correlated",
+    rows: Annotated[int, Option(metavar="N", help="Without IN: how many rows.")] = 20_000,
+    features: shared.Features = None,
+    ignore: shared.Ignore = None,
+    drop: shared.Drop = None,
+    categorical: shared.Categorical = None,
+    dates: shared.Dates = None,
+    positive: shared.Positive = None,
+    missing_labels: shared.MissingLabels = "error",
+) -> None:
+    """Measure strategies, bag sizes and privacy budgets on held-out rows, and recommend one."""
+    from fastagg._files.read import opened
+    from fastagg._files.write import require_separate
+    from fastagg._storage import shown
+    from fastagg._studies.compare import compare_synthetic
+    from fastagg._tables.compare import compare_table
+
+    if (source is None) != (label is None):
+        raise InputError("give a file together with --label, or neither to use synthetic data.")
+    if output is not None:
+        require_separate([output], [source or "-"])
+        import_module("fastagg._studies.plots")  # Fail now if Matplotlib is missing.
+    grid = {
+        "min_sizes": _split(min_sizes, int, "-k"),
+        "strategies": strategies and _split(strategies, str, "--strategies"),
+        "modes": _split(modes, str, "--modes"),
+        "losses": losses and _split(losses, str, "--losses"),
+        "epsilons": epsilons
+        and [None, *_split(epsilons.replace("none", "inf"), float, "--epsilons")],
+        "bounds": bounds,
+        "family": family,
+        "alpha": alpha,
+        "repeats": repeats,
+        "effort": effort,
+        "rng": seed,
+    }
+    with progress_bar("Comparing") as progress:
+        if source is None or label is None:
+            result = compare_synthetic(generator, rows, 32, signal=1.0, progress=progress, **grid)
+        else:
+            with opened(source, reading) as table:
+                result = compare_table(
+                    table.whole(),
+                    label=label,
+                    features=features,
+                    ignore=[*(ignore or ()), *(drop or ())],
+                    categorical=categorical,
+                    dates=dates,
+                    positive=positive,
+                    missing_labels=missing_labels,
+                    progress=progress,
+                    title=f"{Path(source).name}, label {quoted(label)}",
+                    **grid,
+                )
+    if output is not None:
+        result.save(output)
+        say(f"Wrote {shown(output)}.")
+    print(result.to_json() if as_json else result)
+
+
+def demo() -> None:
+    """Compare a few strategies on made-up data."""
+    from fastagg._studies.compare import compare_synthetic
+
+    strategies = ["random", "labels", "whitened"]
+    with progress_bar("Comparing") as progress:
+        result = compare_synthetic(
+            "isotropic",
+            10_000,
+            8,
+            signal=8.0,
+            min_sizes=10,
+            strategies=strategies,
+            repeats=3,
+            rng=0,
+            progress=progress,
+        )
+    print("Each model below saw one label for every 10 rows, and predicts single rows.\n")
+    print(result)
+    print("\nOn your own file: fastagg compare FILE --label COLUMN -k 10,50")
+
+
+def _split(text: str, convert: Callable[[str], Any], flag: str) -> list[Any]:
+    try:
+        return [convert(item.strip()) for item in text.split(",")]
+    except ValueError:
+        raise InputError(
+            f"{flag} is {quoted(text)}. Give numbers with commas between, as in 10,50."
+        ) from None

@@ -1,0 +1,79 @@
+"""`fastagg fit`."""
+
+from dataclasses import replace
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fastagg._cli import options as shared
+from fastagg._cli.cluster import connected
+from fastagg._cli.options import choices, reads_text
+from fastagg._files.options import ReadOptions
+from fastagg._names import LOSSES, MODES, WEIGHTS
+
+
+@reads_text
+def fit(
+    reading: ReadOptions,
+    source: Annotated[
+        str, Argument(metavar="RELEASE", help="A release, or any file of bag labels.")
+    ],
+    output: Annotated[
+        str, Option("-o", "--output", metavar="MODEL.json", help="Where to save the model.")
+    ],
+    loss: Annotated[
+        str, Option(metavar=choices(LOSSES), help="By default the one that suits the bags.")
+    ] = "auto",
+    family: shared.Family = None,
+    alpha: shared.Alpha = 0.0,
+    intercept: Annotated[bool, Option(help="Fit an intercept.")] = True,
+    weights: Annotated[
+        str, Option(metavar=choices(WEIGHTS), help="How much each bag counts.")
+    ] = "equal",
+    bag: Annotated[
+        str | None, Option(metavar="COL", help="For a file made elsewhere: its bag ids.")
+    ] = None,
+    label: Annotated[str | None, Option(metavar="COL", help="And each row's bag label.")] = None,
+    mode: Annotated[str | None, Option(metavar=choices(MODES), help="And what those are.")] = None,
+    features: shared.Features = None,
+    ignore: shared.Ignore = None,
+    categorical: shared.Categorical = None,
+    dates: shared.Dates = None,
+    memory_limit: shared.MemoryLimit = None,
+    scheduler: shared.Scheduler = None,
+    threads: shared.Threads = None,
+) -> None:
+    """Fit a model of single rows to a release, and print its summary."""
+    from fastagg._files.manifest import manifest_path
+    from fastagg._files.write import require_separate
+    from fastagg._tables.fit import FitOptions, fit_file
+    from fastagg._tables.memory import Budget
+    from fastagg._tables.released import opened_release
+
+    options = FitOptions(
+        loss=loss,
+        family=family,
+        alpha=alpha,
+        intercept=intercept,
+        weights=weights,
+        bag=bag,
+        label=label,
+        mode=mode,
+        features=features,
+        ignore=ignore,
+        categorical=categorical,
+        dates=dates,
+        threads=threads or (1 if scheduler else threads),
+    )
+    require_separate([output], [source, manifest_path(source)])
+    if scheduler is None:
+        budget = Budget.of(memory_limit)
+        with opened_release(source, reading, budget.cache) as (table, manifest):
+            model = fit_file(table, manifest, options, budget)
+    else:
+        with connected(scheduler, source):
+            from fastagg import dask
+
+            model = dask.fit(source, **vars(options))
+    model.save(output)
+    print(replace(model, cautions=()).summary())  # The cautions have been given as notices.

@@ -1,0 +1,38 @@
+"""`fastagg predict`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fastagg._cli import options as shared
+from fastagg._cli.options import reads_text
+from fastagg._files.options import ReadOptions
+
+
+@reads_text
+def predict(
+    reading: ReadOptions,
+    model: Annotated[str, Argument(metavar="MODEL.json", help="From fastagg fit.")],
+    source: shared.Input,
+    output: shared.Output,
+    column: Annotated[
+        str, Option(metavar="NAME", help="What to call the new column.")
+    ] = "prediction",
+    dates: shared.Dates = None,
+    memory_limit: shared.MemoryLimit = None,
+) -> None:
+    """Write a table with a prediction for each row. With -o - it goes to standard output."""
+    from fastagg._files.read import opened
+    from fastagg._files.write import kind_of, require_separate, save_tables
+    from fastagg._models.model import Model
+    from fastagg._storage import shown
+    from fastagg._tables.memory import Budget
+    from fastagg._tables.predict import with_predictions
+
+    require_separate([output], [source, model])
+    kind_of(output)
+    fitted, budget = Model.load(model), Budget.of(memory_limit)
+    with opened(source, reading, budget.cache) as table:
+        save_tables(with_predictions(fitted, table, column, dates, budget), output, reading.escape)
+    if output != "-":
+        print(f"Wrote {shown(output)}.")

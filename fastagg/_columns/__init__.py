@@ -1,0 +1,1 @@
+"""From the columns of tables, as people have them, to matrices."""

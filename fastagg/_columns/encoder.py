@@ -1,0 +1,178 @@
+"""The one map from columns to features, which is saved with a model."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastagg._columns import cells
+from fastagg._columns.dates import ORDERS, spelt_days, typed_days
+from fastagg._columns.frames import Batch, find_column, to_arrow
+from fastagg._errors import InputError, listed, quoted, warn
+from fastagg._storage import Document
+from fastagg._threads import chunks, row_chunks
+from fastagg._types import FloatArray
+
+Unseen = dict[str, set[str]]
+"""For each column, some of the categories met that the encoder does not know."""
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A number, or a date in days. A gap takes the mean, and sets a flag if training had gaps."""
+
+    column: str
+    kind: str
+    """Either "number", or for a date the one of `ORDERS` that text is read in."""
+    mean: float
+    scale: float
+    missing_share: float
+
+    @property
+    def names(self) -> list[str]:
+        name = self.column if self.kind == "number" else f"{self.column} (days)"
+        return [name] * (self.scale > 0) + [f"{self.column} is missing"] * (self.missing_share > 0)
+
+    @property
+    def units(self) -> list[float]:
+        return [self.scale] * (self.scale > 0) + [1.0] * (self.missing_share > 0)
+
+    def encode(self, batch: Batch, name: str, features: FloatArray, _: Unseen) -> None:
+        values = cells.numbers(batch, name) if self.kind == "number" else self._days(batch, name)
+        gaps = np.isnan(values)
+        if self.scale > 0:
+            features[0] = np.where(gaps, self.mean, values) if gaps.any() else values
+        if self.missing_share > 0:
+            features[-1] = gaps
+
+    def _days(self, batch: Batch, name: str) -> FloatArray:
+        if pa.types.is_temporal(batch.table.field(name).type):
+            return typed_days(batch.table[name])
+        text = cells.without_missing(cells.texts(batch.table, name))
+        encoded = text.dictionary_encode(null_encoding="encode")
+        days = spelt_days(encoded.dictionary)[self.kind][encoded.indices.to_numpy()]
+        stray = np.isnan(days) & cells.flags(text.is_valid())
+        if stray.any():
+            row = int(stray.argmax())
+            raise InputError(
+                f"column {quoted(name)} holds dates in {self.kind} order, but "
+                f"{quoted(text[row].as_py())} {batch.where(row)}. "
+                "Write it as YYYY-MM-DD, or set --dates."
+            )
+        return days
+
+
+@dataclass(frozen=True)
+class Category:
+    """A flag for each level but the first, the commonest. An unknown level takes their shares."""
+
+    column: str
+    levels: list[str]
+    shares: list[float]
+    kind: str = "category"
+
+    @property
+    def names(self) -> list[str]:
+        return [
+            f"{self.column} = {level}" if level else f"{self.column} is missing"
+            for level in self.levels[1:]
+        ]
+
+    @property
+    def units(self) -> list[float]:
+        return [1.0] * (len(self.levels) - 1)
+
+    def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen) -> None:
+        encoded = cells.categories(batch.table, name)
+        places = pc.index_in(encoded.dictionary, pa.array(self.levels, pa.large_string()))
+        codes = places.fill_null(-1).to_numpy()[encoded.indices.to_numpy()]
+        flagged = np.flatnonzero(codes > 0)
+        features[codes[flagged] - 1, flagged] = 1.0
+        if places.null_count:
+            features[:, codes < 0] = np.array(self.shares)[1:, None]
+            new = encoded.dictionary.filter(places.is_null())[:3].to_pylist()
+            unseen.setdefault(name, set()).update(new)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Features are in the columns' own units. Dividing by `units` standardises the numbers."""
+
+    columns: tuple[Quantity | Category, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [name for column in self.columns for name in column.names]
+
+    @property
+    def units(self) -> FloatArray:
+        return np.array([unit for column in self.columns for unit in column.units])
+
+    @property
+    def kinds(self) -> dict[str, str]:
+        return {column.column: column.kind for column in self.columns}
+
+    def reading_dates(self, order: str) -> "Encoder":
+        return Encoder(
+            tuple(
+                replace(each, kind=order) if each.kind in ORDERS else each for each in self.columns
+            )
+        )
+
+    def matrix(self, batch: Batch, unseen: Unseen | None = None) -> FloatArray:
+        table, widths = batch.table, [len(column.names) for column in self.columns]
+        names = [find_column(name, table.column_names, "the model") for name in self.kinds]
+        table, X = table.select(names), np.empty((len(table), sum(widths)))
+        for rows in chunks(len(table), max(4096, 2**21 // max(1, sum(widths)))):
+            part = Batch(table[rows], batch.first + rows.start, batch.locate)
+            features = np.zeros((sum(widths), len(part.table)))
+            blocks = np.split(features, np.cumsum(widths)[:-1])
+            for column, name, block in zip(self.columns, names, blocks, strict=False):
+                column.encode(part, name, block, {} if unseen is None else unseen)
+            for tile in row_chunks(len(part.table), len(features)):  # Transposed within the cache.
+                X[rows][tile] = features[:, tile].T
+        return X
+
+    def standardised(self, table: pa.Table) -> FloatArray:
+        """Features for distances. A table with none gets one constant column."""
+        if not self.columns:
+            return np.zeros((len(table), 1))
+        X = self.matrix(Batch(table))
+        X /= self.units
+        return X
+
+    def batches(self, table: Any) -> Iterator[FloatArray]:
+        """The features of a user's table, in batches, with one notice of new categories."""
+        arrow, unseen = to_arrow(table), Unseen()
+        for rows in chunks(len(arrow), max(1, 2**22 // len(self.names))):
+            yield self.matrix(Batch(arrow[rows], rows.start), unseen)
+        report_unseen(unseen)
+
+    def to_json(self) -> list[dict[str, Any]]:
+        return [asdict(column) for column in self.columns]
+
+    @classmethod
+    def from_json(cls, documents: list[Document]) -> "Encoder":
+        return cls(tuple(map(_column_from_json, documents)))
+
+
+def _column_from_json(document: Document) -> Quantity | Category:
+    name, kind = document.get("column", str), document.get("kind", str)
+    if kind in ("number", *ORDERS):
+        facts = (document.get(fact, float) for fact in ("mean", "scale", "missing_share"))
+        return Quantity(name, kind, *facts)
+    category = Category(name, document.items("levels", str), document.items("shares", float))
+    if kind != category.kind or len(category.levels) != len(category.shares):
+        raise ValueError(f"column {quoted(name)} is badly described")
+    return category
+
+
+def report_unseen(unseen: Unseen) -> None:
+    if unseen:
+        found = "; ".join(
+            f"{quoted(name)}: {listed(sorted(new), 3)}" for name, new in unseen.items()
+        )
+        warn(f"some categories were not in training, and count as average ones ({found}).")

@@ -1,0 +1,119 @@
+"""pandas, Polars and Arrow tables in, and the same kind out."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, SupportsInt
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+
+from fastagg._errors import InputError, choose_from, printable, quoted
+from fastagg._types import IndexArray
+
+
+def _row(row: int) -> str:
+    return f"in row {row}"
+
+
+class Batch(NamedTuple):
+    """Some rows of an input, and how to tell a user where one of them is."""
+
+    table: pa.Table
+    first: int = 0
+    locate: Callable[[int], str] = _row
+
+    def where(self, row: SupportsInt) -> str:
+        return self.locate(self.first + int(row))
+
+
+def as_batch(table: Any) -> Batch:
+    """A user's table as a batch. The command line passes one, which knows its file's lines."""
+    return table if isinstance(table, Batch) else Batch(to_arrow(table))
+
+
+def to_arrow(table: Any, named_index: bool = False) -> pa.Table:
+    """Any supported table as an Arrow table. A pandas index counts only if named and asked for."""
+    if isinstance(table, pa.RecordBatch):
+        table = pa.Table.from_batches([table])
+    if isinstance(table, pa.Table):
+        require_distinct(table.column_names)
+        return table
+    try:
+        if nw.dependencies.is_pandas_dataframe(table):
+            require_distinct([str(name) for name in table.columns])
+            kept = named_index and any(name is not None for name in table.index.names)
+            return pa.Table.from_pandas(table.rename(columns=str), preserve_index=kept)
+        return nw.from_native(table, eager_only=True).to_arrow()
+    except pa.ArrowException as error:
+        detail = printable("; ".join(map(str, error.args)))
+        raise InputError(f"a column mixes types ({detail}). Give it one type.") from error
+    except TypeError as error:
+        raise InputError(
+            f"the table is a {type(table).__name__}. Pass a pandas or Polars DataFrame or an Arrow "
+            "table with named columns; collect a lazy frame first."
+        ) from error
+
+
+def rebuilt(
+    table: Any, rows: IndexArray, columns: Sequence[str], added: dict[str, Any], shuffled: bool
+) -> Any:
+    """These rows and columns of `table`, and the `added` ones, in its own kind and types."""
+    if nw.dependencies.is_pandas_dataframe(table):
+        kept = set(columns)
+        result = table.iloc[rows, [str(name) in kept for name in table.columns]]
+        if shuffled and table.index.names == [None] and table.index.dtype.kind in "iu":
+            result = result.reset_index(drop=True)  # It would give the old order away.
+        return result.assign(**added)
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return appended(take(to_arrow(table).select(columns), rows), added)
+    frame = nw.from_native(table, eager_only=True)
+    series = [nw.new_series(name, added[name], backend=frame.implementation) for name in added]
+    frame = frame[rows].with_columns(series)
+    return frame[:, [*columns, *added]].to_native()
+
+
+def take(table: pa.Table, rows: IndexArray) -> pa.Table:
+    """`table.take(rows)`, for view types too, which Arrow cannot take from."""
+    wide = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    columns = [
+        column.cast(wide[column.type]).take(rows).cast(column.type)
+        if column.type in wide
+        else column.take(rows)
+        for column in table.columns
+    ]
+    return pa.Table.from_arrays(columns, schema=table.schema)
+
+
+def appended(table: pa.Table, added: dict[str, Any]) -> pa.Table:
+    for name, values in added.items():
+        table = table.append_column(name, pa.array(np.asarray(values)))
+    return table
+
+
+def require_distinct(names: Iterable[str]) -> None:
+    seen = set()
+    for name in names:
+        if name in seen:
+            raise InputError(f"two columns are called {quoted(name)}. Rename one of them.")
+        seen.add(name)
+
+
+def find_column(name: object, columns: Sequence[str], role: str) -> str:
+    """The column called `name`, or else the one that differs only in case or outer spaces."""
+    if str(name) in columns:
+        return str(name)
+    alike = [each for each in columns if each.strip().casefold() == str(name).strip().casefold()]
+    if len(alike) != 1:
+        raise InputError(
+            f"there is no column {quoted(name)} for {role}. {choose_from(name, columns)}"
+        )
+    return alike[0]
+
+
+def find_columns(names: str | Iterable[str] | None, columns: Sequence[str], role: str) -> list[str]:
+    """Like `find_column` for one name, several, or several in one string with commas between."""
+    found = []
+    for name in [names] if isinstance(names, str) else () if names is None else names:
+        for each in [name] if str(name) in columns else str(name).split(","):
+            found.append(find_column(each, columns, role))
+    return list(dict.fromkeys(found))

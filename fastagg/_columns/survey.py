@@ -1,0 +1,214 @@
+"""Learning an encoder from batches of rows. Tallies of batches add up, in any route."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastagg._columns import cells
+from fastagg._columns.dates import ORDERS, spelt_days, typed_days
+from fastagg._columns.encoder import Category, Encoder, Quantity
+from fastagg._columns.frames import Batch
+from fastagg._errors import InputError, listed, quoted, warn
+from fastagg._types import FloatArray
+
+MOST_CATEGORIES = 1000
+MOST_FEATURES = 4000
+
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|key|index|row)|^__index_level_\d+__)$|[a-z]I[dD]$"
+)
+_SAMPLE = 2**16
+
+
+@dataclass
+class Moments:
+    count: int = 0
+    mean: float = 0.0
+    deviation: float = 0.0
+    low: float = np.inf
+    high: float = -np.inf
+
+    @classmethod
+    def of(cls, values: FloatArray) -> "Moments":
+        values = values[~np.isnan(values)]
+        if not len(values):
+            return cls()
+        low, high = float(values.min()), float(values.max())
+        unit = max(high - low, 1e-300)
+        shares = (values - low) / unit
+        return cls(len(values), low + unit * shares.mean(), unit * shares.std(), low, high)
+
+    def add(self, other: "Moments") -> None:
+        if other.count:
+            self.count += other.count
+            share, gap = other.count / self.count, other.mean - self.mean
+            weights = np.sqrt([1 - share, share, share * (1 - share)])
+            self.deviation = np.hypot.reduce(weights * [self.deviation, other.deviation, gap])
+            self.mean += share * gap
+            self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+
+
+@dataclass
+class Tally:
+    """What is known of one column: its moments under each way of reading it, and its levels."""
+
+    n_rows: int = 0
+    n_filled: int = 0
+    moments: dict[str, Moments] = field(default_factory=dict)
+    levels: Counter[str] = field(default_factory=Counter)
+    """Cut short once there are too many."""
+    all_distinct: bool = True
+    """Whether a sample of each batch held integers or text, nearly all different."""
+    ambiguity: str | None = None
+    """A date that reads differently in each order, and where it is."""
+    strays: dict[str, str] = field(default_factory=dict)
+    """For each order, the first cell that is no date in it, and where that is."""
+
+    @classmethod
+    def of(cls, batch: Batch, name: str, kind: str | None) -> "Tally":
+        """`kind` is "number", "category" or a date order if that is settled, and else None."""
+        table, column = batch.table, batch.table.field(name)
+        tally = cls(len(table))
+        if not cells.is_readable(column):
+            return tally
+        if kind != "category" and pa.types.is_temporal(column.type):
+            tally.moments[ORDERS[0]] = Moments.of(typed_days(table[name]))
+            tally.all_distinct = False
+        elif kind == "number" or (kind is None and cells.is_numeric(column)):
+            values = cells.numbers(batch, name)
+            tally.moments["number"] = Moments.of(values)
+            sample = table[name][:_SAMPLE].filter(~np.isnan(values[:_SAMPLE]))
+            whole = not np.nan_to_num(values[:_SAMPLE] % 1).any()
+            tally.all_distinct = whole and len(pc.unique(sample)) == len(sample)
+        else:
+            tally._count_text(batch, name, kind)
+            return tally
+        tally.n_filled = sum(moments.count for moments in tally.moments.values())
+        return tally
+
+    def _count_text(self, batch: Batch, name: str, kind: str | None) -> None:
+        encoded = cells.categories(batch.table, name)
+        values, codes = encoded.dictionary, encoded.indices.to_numpy()
+        counts = np.bincount(codes, minlength=len(values))
+        for level, count in zip(values[: MOST_CATEGORIES + 3].to_pylist(), counts, strict=False):
+            self.levels[level] += int(count)
+        filled = cells.flags(cells.without_missing(values).is_valid())
+        self.n_filled = int(counts[filled].sum())
+        self.all_distinct = filled.sum() >= 0.9 * self.n_filled
+        if kind == "category" or np.isnan(list(spelt_days(values[:50]).values())).all():
+            return
+        days = spelt_days(values)
+
+        def first(among: np.typing.NDArray[np.bool_]) -> str:
+            row = among[codes].argmax()
+            return f"{quoted(values[codes[row]].as_py())} {batch.where(row)}"
+
+        for order in ORDERS if kind is None else [kind]:
+            self.moments[order] = Moments.of(days[order][codes])
+            if (stray := filled & np.isnan(days[order])).any() and self.moments[order].count:
+                self.strays[order] = first(stray)
+        if (differing := np.abs(days[ORDERS[0]] - days[ORDERS[1]]) > 0).any():
+            self.ambiguity = first(differing)
+
+    def add(self, other: Self) -> None:
+        self.n_rows += other.n_rows
+        self.n_filled += other.n_filled
+        for kind, moments in other.moments.items():
+            self.moments.setdefault(kind, Moments()).add(moments)
+        if len(self.levels) <= MOST_CATEGORIES:
+            self.levels.update(other.levels)
+        self.all_distinct &= other.all_distinct
+        self.ambiguity = self.ambiguity or other.ambiguity
+        self.strays = other.strays | self.strays
+
+    def is_id_like(self, name: str) -> bool:
+        """Distinct text, or distinct integers that count the rows or are named as an id."""
+        named = _ID_NAME.search(name) is not None
+        if "number" in self.moments:
+            span = self.moments["number"].high - self.moments["number"].low
+            counts_rows = self.n_filled >= 20 and self.n_filled <= span + 1 <= 1.5 * self.n_rows
+            return self.all_distinct and self.n_filled > 1 and (named or counts_rows)
+        if self._date_orders():
+            return False
+        many = len(self.levels) > min(MOST_CATEGORIES, self.n_rows / 2)
+        return (named and many) or (self.all_distinct and many and self.n_filled >= 20)
+
+    def _date_orders(self) -> list[str]:
+        """The orders that read the most cells, if that is nearly all of them."""
+        most = max((moments.count for moments in self.moments.values()), default=0)
+        best = [kind for kind, moments in self.moments.items() if moments.count == most]
+        return best if most > 0.8 * self.n_filled else []
+
+    def column(self, name: str, dates: str | None) -> Quantity | Category:
+        kinds = ["number"] if "number" in self.moments else self._date_orders()
+        if not kinds:
+            if len(self.levels) > MOST_CATEGORIES:
+                raise InputError(
+                    f"column {quoted(name)} has more than {MOST_CATEGORIES:,} categories, the "
+                    "limit. Carry it unused with --ignore, or merge its rare values."
+                )
+            ranked = sorted(self.levels.items(), key=lambda item: (-item[1], item[0]))
+            shares = [count / self.n_rows for _, count in ranked]
+            return Category(name, [level for level, _ in ranked], shares)
+        if len(kinds) > 1 and self.ambiguity and dates is None:
+            raise InputError(
+                f"column {quoted(name)} has the date {self.ambiguity}, which could have its day or "
+                "its month first. Say which with --dates dmy or --dates mdy."
+            )
+        kind = dates if dates is not None and dates in self.moments else kinds[0]
+        if kind in self.strays:
+            raise InputError(
+                f"column {quoted(name)} holds dates in {kind} order, but {self.strays[kind]}. "
+                "Correct that cell, set --dates, or name the column with --categorical."
+            )
+        moments = self.moments[kind]
+        missing = 1 - moments.count / self.n_rows if moments.count else 0.0
+        return Quantity(name, kind, float(moments.mean), float(moments.deviation), missing)
+
+
+@dataclass
+class Survey:
+    """A tally for each candidate feature column."""
+
+    tallies: dict[str, Tally]
+
+    @classmethod
+    def of(cls, batch: Batch, kinds: Mapping[str, str | None]) -> "Survey":
+        return cls({name: Tally.of(batch, name, kind) for name, kind in kinds.items()})
+
+    def add(self, other: Self) -> None:
+        for name, tally in other.tallies.items():
+            self.tallies[name].add(tally)
+
+    def encoder(
+        self, insisted: Sequence[str], dates: str | None, groups: Sequence[str] = ()
+    ) -> Encoder:
+        """Leave out constant columns and, unless `insisted` on, ids and too many `groups`."""
+        ids = [
+            name
+            for name, tally in self.tallies.items()
+            if name not in insisted
+            and (tally.is_id_like(name) or (name in groups and len(tally.levels) > MOST_CATEGORIES))
+        ]
+        if len(ids) == len(self.tallies):  # A lone counter is more likely a feature than an id.
+            ids = [name for name in ids if _ID_NAME.search(name) or self.tallies[name].levels]
+        columns = [
+            tally.column(name, dates) for name, tally in self.tallies.items() if name not in ids
+        ]
+        if ids:
+            warn(f"carried but not used, as id-like: {listed(ids)}. --features overrides this.")
+        if unused := [column.column for column in columns if not column.names]:
+            warn(f"carried but not used, as constant or not single values: {listed(unused)}.")
+        encoder = Encoder(tuple(column for column in columns if column.names))
+        if len(encoder.names) > MOST_FEATURES:
+            raise InputError(
+                f"the columns encode to {len(encoder.names):,} features, and the limit is "
+                f"{MOST_FEATURES:,}. Choose fewer with --features or --ignore."
+            )
+        return encoder

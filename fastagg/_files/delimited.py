@@ -1,0 +1,112 @@
+"""Reading CSV and its kin, with every cell kept as text."""
+
+import csv
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import reduce
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from fastagg._errors import InputError, printable
+from fastagg._files.dialect import LONGEST_LINE, Dialect
+from fastagg._files.formulas import unescaped
+from fastagg._files.notation import NumberReader
+from fastagg._files.options import ReadOptions
+from fastagg._files.source import Replay, Source
+
+
+def text_source(
+    dialect: Dialect, options: ReadOptions, room: float, scratch: Callable[[], Path]
+) -> Source:
+    parsed = _requoted(dialect, scratch()) if dialect.padded_quotes else dialect
+    raw = Replay(lambda: _text_tables(parsed, dialect, options.escape), room)
+    reader, n_rows, has_breaks = NumberReader(dialect.columns, dialect.delimiter, options), 0, False
+    for table in raw:
+        reader.see(table, n_rows)
+        n_rows += len(table)
+        has_breaks = has_breaks or any(map(_has_line_break, table.columns))
+    # PyArrow lets an unclosed quote swallow the rows after it, or end a cut-off file.
+    if has_breaks or _last_line(dialect.path).count(b'"') % 2:
+        dialect.check_rows()
+    reader.settle(dialect.locate)
+
+    columns = list(dialect.columns)
+    while (
+        len(columns) > 1
+        and columns[-1] == f"column{len(columns)}"
+        and n_rows
+        and not reader.evidence[columns[-1]].filled
+    ):
+        columns.pop()  # Every line ends in a delimiter.
+    empty = pa.schema([(name, pa.large_string()) for name in columns]).empty_table()
+    tables = Replay(lambda: (reader.rewrite(table.select(columns)) for table in raw), room)
+    return Source(reader.rewrite(empty).schema, tables, dialect.locate)
+
+
+def _text_tables(dialect: Dialect, original: Dialect, unescape: bool) -> Iterator[pa.Table]:
+    """Trimmed text with null for empty cells, and without blank rows."""
+
+    def blank_or_error(row: pyarrow.csv.InvalidRow) -> str:
+        return (
+            "error" if row.text.replace(dialect.delimiter, "").replace('"', "").strip() else "skip"
+        )
+
+    if next(dialect.rows(), None) is None:
+        return
+    try:
+        for batch in pyarrow.csv.open_csv(
+            pa.OSFile(str(dialect.path)),
+            pyarrow.csv.ReadOptions(
+                column_names=dialect.columns,
+                skip_rows=dialect.skipped,
+                block_size=LONGEST_LINE,
+                use_threads=False,
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=blank_or_error,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(dialect.columns, pa.large_string())
+            ),
+        ):
+            columns = [pc.utf8_trim_whitespace(column) for column in batch.columns]
+            empties = [pc.equal(column, "") for column in columns]
+            columns = [
+                pc.if_else(empty, None, column)
+                for empty, column in zip(empties, columns, strict=True)
+            ]
+            table = pa.table(
+                list(map(unescaped, columns)) if unescape else columns, dialect.columns
+            )
+            blank = reduce(pc.and_, empties)
+            yield table.filter(pc.invert(blank)) if blank.true_count else table
+    except pa.ArrowInvalid as error:
+        original.check_rows()
+        raise InputError(
+            f"cannot read {dialect.name} as a table ({printable(str(error))[:200]}). "
+            f"Check its quotes, and that no row is over {LONGEST_LINE >> 20} MiB."
+        ) from error
+
+
+def _requoted(dialect: Dialect, copy: Path) -> Dialect:
+    with copy.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=dialect.delimiter).writerows(row.cells for row in dialect.rows())
+    return replace(dialect, path=copy, skipped=0)
+
+
+def _has_line_break(column: pa.ChunkedArray) -> bool:
+    buffers = (chunk.buffers()[2] for chunk in column.chunks)
+    return any(
+        b"\n" in text or b"\r" in text for text in (each.to_pybytes() for each in buffers if each)
+    )
+
+
+def _last_line(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 2**16))
+        return file.read().rstrip().rpartition(b"\n")[2]

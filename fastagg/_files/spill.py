@@ -1,0 +1,61 @@
+"""Rows parked on disk by partition."""
+
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO
+
+import numpy as np
+import pyarrow as pa
+
+from fastagg._columns.frames import take
+from fastagg._errors import InputError
+from fastagg._storage import reason
+from fastagg._types import IndexArray
+
+
+class Spill:
+    def __init__(self, file: IO[bytes], n_parts: int) -> None:
+        self._file = file
+        self._pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self.counts = np.zeros(n_parts, np.int64)
+
+    def add(self, table: pa.Table, parts: IndexArray) -> None:
+        """Append each row to its partition."""
+        counts = np.bincount(parts, minlength=len(self.counts))
+        narrow = parts.astype(np.min_scalar_type(len(counts)))  # NumPy sorts these by radix.
+        table, ends = (
+            take(table.combine_chunks(), np.argsort(narrow, kind="stable")),
+            counts.cumsum(),
+        )
+        self.counts += counts
+        for part in np.flatnonzero(counts).tolist():
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, table.schema) as writer:
+                writer.write_table(table[ends[part] - counts[part] : ends[part]])
+            try:
+                self._pieces[part].append(
+                    (self._file.seek(0, 2), self._file.write(sink.getvalue()))
+                )
+                self._file.flush()
+            except OSError as error:
+                raise InputError(
+                    f"cannot write working data to {tempfile.gettempdir()}: {reason(error)}. "
+                    "Set TMPDIR to a folder with room for the table, uncompressed."
+                ) from error
+
+    def read(self, parts: Iterable[int]) -> pa.Table:
+        """The rows of these partitions, of which some must have rows."""
+        tables = []
+        for start, size in (piece for part in parts for piece in self._pieces[part]):
+            self._file.seek(start)
+            tables.append(pa.ipc.open_stream(self._file.read(size)).read_all())
+        return pa.concat_tables(tables)
+
+
+@contextmanager
+def spilling(n_parts: int) -> Iterator[Spill]:
+    """The file has no name, so the true labels in it vanish even if the process is killed."""
+    with tempfile.TemporaryFile() as file:
+        yield Spill(file, n_parts)

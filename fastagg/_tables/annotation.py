@@ -1,0 +1,247 @@
+"""The annotation workflow: ask for one label a bag, then make an MIR release of the answers."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastagg._checks import as_choice, as_generator
+from fastagg._columns import cells
+from fastagg._columns.frames import Batch, as_batch, find_column, find_columns, rebuilt, to_arrow
+from fastagg._columns.survey import Survey
+from fastagg._errors import InputError, counted, quoted, warn
+from fastagg._files.manifest import check_kinds, new_manifest
+from fastagg._files.read import opened
+from fastagg._files.write import kind_of, write_tables
+from fastagg._names import STRATEGIES
+from fastagg._orders import shuffled
+from fastagg._storage import Document, PathLike, replacing, shown
+from fastagg._strategies.make import make_bags
+from fastagg._tables.fit import bags_of
+from fastagg._tables.groups import group_keys
+from fastagg._tables.labels import LabelReader
+from fastagg._tables.options import BAG, BAG_LABEL, ColumnOptions, Names, require_free
+from fastagg._tables.released import TableRelease
+from fastagg._types import FloatArray, IndexArray, Progress, Seed
+
+PLAN_FORMAT, PLAN_VERSION = "fastagg plan", 1
+ASKED, ROW_ID = "bag_asked", "row_id"
+_KEY = b"fastagg.plan"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """Which row stands for each bag. It undoes MIR's secret, so it stays with the owner.
+
+    Attributes
+    ----------
+    table : every row, with its `bag` and whether it is the one asked about, `bag_asked`.
+    details : the id column, the features and how the bags were made.
+    """
+
+    table: Any
+    details: dict[str, Any]
+
+    @property
+    def ask(self) -> Any:
+        """The rows to be labelled, one for each bag."""
+        table = to_arrow(self.table)
+        rows = np.flatnonzero(cells.flags(table[ASKED]))
+        return rebuilt(
+            self.table, rows, [n for n in table.column_names if n not in (BAG, ASKED)], {}, False
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write the plan as Parquet, whole or not at all."""
+        if kind_of(path) != "parquet":
+            raise InputError(f"a plan is a Parquet file. End {shown(path)} in .parquet.")
+        table = to_arrow(self.table)
+        # Ids must come back letter for letter, so a text file's stay text.
+        place = table.column_names.index(self.details["id"])
+        table = table.set_column(place, self.details["id"], table[place])
+        metadata = {**(table.schema.metadata or {}), _KEY: json.dumps(self.details).encode()}
+        with replacing(path) as draft:
+            write_tables([table.replace_schema_metadata(metadata)], draft, path)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Plan":
+        """Read a plan that this or any earlier version wrote. Its table is an Arrow table."""
+        with opened(path) as source:
+            table = source.whole().table
+        text, remedy = (
+            (table.schema.metadata or {}).get(_KEY, b"{}"),
+            "Give the --plan of fastagg pick.",
+        )
+        with Document.opened(text, path, PLAN_FORMAT, PLAN_VERSION, remedy) as document:
+            check_kinds(document)
+            (
+                document.get("strategy", str),
+                document.get("min_size", int),
+                document.items("within", str),
+            )
+            if not {document.get("id", str), BAG, ASKED} <= set(table.column_names):
+                raise ValueError("a column is missing")
+            return cls(table.replace_schema_metadata(), document.fields)
+
+    def __repr__(self) -> str:
+        return f"Plan({counted(len(self.table), 'row')}, {len(self.ask):,} to label)"
+
+
+def pick(
+    table: Any,
+    *,
+    min_size: int,
+    id: str | None = None,
+    strategy: str = "whitened",
+    effort: str = "normal",
+    rng: Seed = None,
+    features: Names = None,
+    ignore: Names = None,
+    drop: Names = None,
+    categorical: Names = None,
+    dates: str | None = None,
+    within: Names = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Plan:
+    """Bag unlabelled rows, and draw one row of each bag to be labelled.
+
+    `id` names a column with a different value in each row; without it a `row_id` is added. The
+    other arguments are those of `release_table`.
+
+    >>> import pyarrow as pa
+    >>> plan = pick(pa.table({"x": [0.1, 0.2, 0.8, 0.9]}), min_size=2, rng=0)
+    >>> answers = plan.ask.append_column("y", pa.array([5.0, 7.5]))
+    >>> join(plan, answers, label="y").manifest["n_rows"]
+    4
+    """
+    options = ColumnOptions(
+        features=features, ignore=ignore, drop=drop, categorical=categorical, dates=dates
+    )
+    batch = as_batch(table)
+    table, columns = batch.table if table is batch else table, batch.table.column_names
+    as_choice(
+        strategy,
+        "strategy for unlabelled rows",
+        [n for n, s in STRATEGIES.items() if "y" not in s.reads],
+    )
+    named = [] if id is None else [find_column(id, columns, "--id")]
+    carried = [name for name in columns if name in named or name not in options.dropped(columns)]
+    require_free(carried, (BAG, BAG_LABEL, ASKED) if named else (BAG, BAG_LABEL, ASKED, ROW_ID))
+    if named:
+        _require_ids(batch, named[0])
+
+    groups, generator = find_columns(within, columns, "--within"), as_generator(rng)
+    survey = Survey.of(batch, options.candidates(columns, named))
+    encoder = survey.encoder(options.chosen(columns), dates, groups)
+    rows = shuffled(len(batch.table), generator.random)
+    keys = group_keys(batch.table, groups).to_numpy(zero_copy_only=False)[rows] if groups else None
+    bags = make_bags(
+        encoder.standardised(batch.table)[rows],
+        min_size=min_size,
+        strategy=strategy,
+        within=keys,
+        effort=effort,
+        rng=generator,
+        threads=threads,
+        progress=progress,
+    )
+    asked = np.zeros(len(rows), np.bool_)
+    asked[bags._order[bags._bounds[:-1] + generator.integers(bags.sizes)]] = True
+    added = ({} if named else {ROW_ID: rows + 1}) | {BAG: bags.ids, ASKED: asked}
+    details = {
+        "format": PLAN_FORMAT,
+        "version": PLAN_VERSION,
+        "id": named[0] if named else ROW_ID,
+        "strategy": strategy,
+        "min_size": int(min_size),
+        "features": list(encoder.kinds),
+        "feature_kinds": encoder.kinds,
+        "within": groups,
+    }
+    return Plan(rebuilt(table, rows, carried, added, True), details)
+
+
+def join(plan: Plan, answers: Any, *, label: str, positive: Any = None) -> TableRelease:
+    """An MIR release of the bags whose asked row has a label in `answers`.
+
+    `answers` needs the plan's id column and `label`. Conflicting answers, and ids that were not
+    asked about, are errors. Unanswered bags are left out and counted in the manifest.
+    """
+    if not isinstance(plan, Plan):
+        raise InputError("plan must come from pick or Plan.load.")
+    batch = as_batch(answers)
+    table, details = to_arrow(plan.table), plan.details
+    name = find_column(label, batch.table.column_names, "--label")
+    reader = LabelReader.checked(name, positive, "drop", False)
+    reader = reader.settled(reader.tally(batch)[0], False)
+    bags = bags_of(table, BAG)
+    labels = _answers_by_bag(batch, reader.read(batch), table, bags.ids, details["id"])
+
+    rows = np.flatnonzero(~np.isnan(labels[bags.ids]))
+    if not len(rows):
+        raise InputError(f"no row of {quoted(name)} has an answer. Fill in that column first.")
+    kinds = {column: kind for column, kind in details["feature_kinds"].items() if column != name}
+    saw_labels = kinds != details["feature_kinds"]
+    if saw_labels:
+        warn(f"the label {quoted(name)} was a feature when the bags were made. Pick with --drop.")
+    carried = [column for column in table.column_names if column not in (BAG, ASKED, name)]
+    added = {BAG: table[BAG].to_numpy()[rows], BAG_LABEL: labels[bags.ids[rows]]}
+    n_bags = int(np.count_nonzero(~np.isnan(labels)))
+    manifest = new_manifest(
+        mode="mir",
+        strategy=details["strategy"],
+        saw_labels=saw_labels,
+        min_size=details["min_size"],
+        n_rows=len(rows),
+        n_bags=n_bags,
+        left_out={"unanswered bag": len(table) - len(rows)},
+        columns=[*carried, *added],
+        kinds=kinds,
+        label=reader.to_json(),
+        within=details["within"],
+    )
+    manifest["unanswered_bags"] = bags.n_bags - n_bags
+    return TableRelease(rebuilt(plan.table, rows, carried, added, True), manifest)
+
+
+def _require_ids(batch: Batch, name: str) -> None:
+    ids = cells.texts(batch.table, name)
+    codes = ids.dictionary_encode().indices.to_numpy()
+    faulty = cells.flags(pc.equal(ids, "")) | (codes != np.arange(len(codes)))
+    if faulty.any():
+        row = int(faulty.argmax())
+        raise InputError(
+            f"id column {quoted(name)} is empty or repeats a value {batch.where(row)}. "
+            "Give each row its own id, or leave --id out."
+        )
+
+
+def _answers_by_bag(
+    batch: Batch, values: FloatArray, table: pa.Table, ids: IndexArray, column: str
+) -> FloatArray:
+    """Each bag's answer, or NaN."""
+    given = cells.texts(
+        batch.table, find_column(column, batch.table.column_names, "the plan's ids")
+    )
+    asked = np.flatnonzero(cells.flags(table[ASKED]))
+    places = pc.index_in(given, cells.texts(table, column).take(asked)).fill_null(-1).to_numpy()
+    if (places < 0).any():
+        row = int(places.argmin())
+        raise InputError(
+            f"the id {quoted(given[row].as_py())} {batch.where(row)} of the answers was not asked "
+            f"about ({counted(int((places < 0).sum()), 'such row')} in all). "
+            "Check that the plan is the right one, and that no program has rewritten the ids."
+        )
+    answered = np.flatnonzero(~np.isnan(values))
+    labels, bags = np.full(ids.max() + 1, np.nan), ids[asked[places[answered]]]
+    labels[bags] = values[answered]
+    if len(conflicts := answered[labels[bags] != values[answered]]):
+        raise InputError(
+            f"the id {quoted(given[conflicts[0]].as_py())} has different answers, one of them "
+            f"{batch.where(conflicts[0])}. Keep one."
+        )
+    return labels

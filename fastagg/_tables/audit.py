@@ -1,0 +1,179 @@
+"""Auditing a released table: does it keep its manifest's word, and what does it give away?"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastagg._bags import Bags
+from fastagg._columns import cells
+from fastagg._columns.frames import Batch, as_batch, find_column, to_arrow
+from fastagg._columns.survey import Survey
+from fastagg._errors import InputError, counted, listed, quoted, warn
+from fastagg._files.manifest import Manifest, privacy_of
+from fastagg._privacy.guarantee import Privacy
+from fastagg._release import Release, one_label_a_bag
+from fastagg._studies.audit import Audit, audit
+from fastagg._tables.fit import bag_labels, bags_of
+from fastagg._tables.groups import group_keys
+from fastagg._tables.labels import LabelReader
+from fastagg._tables.options import BAG, BAG_LABEL
+from fastagg._tables.released import TableRelease
+from fastagg._types import FloatArray, IndexArray
+
+
+@dataclass(frozen=True)
+class TableAudit:
+    """`violations` is empty if the release is sound. `disclosure` needs the original table."""
+
+    description: str
+    privacy: Privacy | None
+    violations: tuple[str, ...]
+    disclosure: Audit | None
+
+    def __str__(self) -> str:
+        lines = [self.description, str(self.disclosure or f"Guarantee: {self.privacy or 'none'}.")]
+        lines += [f"Violation: {violation}." for violation in self.violations]
+        sound = "Passed: bag sizes, one label a bag, groups and counts agree with the manifest."
+        return "\n".join(lines if self.violations else [*lines, sound])
+
+
+def audit_table(released: TableRelease, original: Any = None) -> TableAudit:
+    """Check a release against its manifest and, given the `original` table, measure disclosure.
+
+    >>> import pyarrow as pa, fastagg as fa
+    >>> table = pa.table({"x": [0.1, 0.2, 0.8, 0.9], "y": [1, 2, 3, 4]})
+    >>> audit_table(fa.release_table(table, label="y", min_size=2)).violations
+    ()
+    """
+    if not isinstance(released, TableRelease):
+        raise InputError("an audit needs the manifest. Pass a TableRelease.")
+    source = None if original is None else as_batch(original)
+    return audit_rows(to_arrow(released.table), released.manifest, source)
+
+
+def audit_rows(table: pa.Table, manifest: Manifest, original: Batch | None) -> TableAudit:
+    privacy, description = privacy_of(manifest), f"{counted(len(table), 'row')}"
+    violations = _column_violations(table, manifest)
+    if {BAG, BAG_LABEL} <= set(table.column_names) and len(table):
+        bags = bags_of(table, BAG)
+        description += (
+            f" in {counted(bags.n_bags, 'bag')} of {bags.sizes.min():,} to "
+            f"{bags.sizes.max():,} rows, {manifest['mode'].upper()}, "
+            f"strategy {quoted(manifest['strategy'])}."
+        )
+        violations += _bag_violations(table, bags, manifest)
+    disclosure = None if original is None or violations else _disclosure(table, manifest, original)
+    return TableAudit(description, privacy, tuple(violations), disclosure)
+
+
+def _column_violations(table: pa.Table, manifest: Manifest) -> list[str]:
+    found, promised, violations = set(table.column_names), set(manifest["columns"]), []
+    if found != promised:
+        violations.append(
+            f"the columns differ from the manifest's in {listed(sorted(found ^ promised))}"
+        )
+    if len(table) != manifest["n_rows"]:
+        violations.append(f"the manifest says {counted(manifest['n_rows'], 'row')}")
+    if manifest["privacy"] and manifest["saw_labels"]:
+        violations.append("a guarantee is claimed for bags that saw true labels")
+    return violations
+
+
+def _bag_violations(table: pa.Table, bags: Bags, manifest: Manifest) -> list[str]:
+    def among(rows: Any) -> str:
+        count, example = len(np.unique(bags.ids[rows])), table[BAG][rows[0]].as_py()
+        return f"{counted(count, 'bag')}, such as {quoted(example)}"
+
+    k, sizes = manifest["min_size"], bags.sizes[bags.ids]
+    faults = {
+        f"fewer than {k} rows": np.flatnonzero(sizes < k),
+        f"more than {2 * k - 1} rows": np.flatnonzero(
+            (sizes >= 2 * k) & (not manifest["bags_from"])
+        ),
+        "no single label": one_label_a_bag(cells.numbers(Batch(table), BAG_LABEL), bags)[1],
+    }
+    violations = []
+    columns = [
+        name for name in [*manifest["within"], manifest["bags_from"]] if name in table.column_names
+    ]
+    if columns:
+        groups = group_keys(table, columns).dictionary_encode().indices.to_numpy()
+        pooled = np.bincount(groups)[groups] < k
+        if pooled.sum() > manifest["pooled_rows"]:
+            violations.append(
+                f"more rows are in groups below {k} than the manifest says were pooled"
+            )
+        faults["mixed groups"] = one_label_a_bag(np.where(pooled, -1, groups), bags)[1]
+        if manifest["pooled_rows"] and len(columns) < len(manifest["within"]):
+            del faults["mixed groups"]  # The pool cannot be told without the dropped columns.
+    if bags.n_bags != manifest["n_bags"]:
+        violations.append(f"the manifest says {counted(manifest['n_bags'], 'bag')}")
+    return [f"{fault} in {among(rows)}" for fault, rows in faults.items() if len(rows)] + violations
+
+
+def _disclosure(table: pa.Table, manifest: Manifest, original: Batch) -> Audit:
+    label, columns = manifest["label"], original.table.column_names
+    missing = "drop" if label["missing"] == "error" else label["missing"]
+    reader = LabelReader.checked(
+        find_column(label["name"], columns, "the label"), label["positive"], missing, False
+    )
+    truth = reader.settled(reader.tally(original)[0], False).read(original)
+    bags, labels = bag_labels(table, BAG, BAG_LABEL)
+    y = truth[_original_rows(table, labels[bags.ids], original.table, truth)]
+    kinds = manifest["feature_kinds"]
+    X = Survey.of(Batch(table), kinds).encoder(list(kinds), None).standardised(table)
+    return audit(X, y, Release(bags, labels, manifest["mode"], privacy_of(manifest)))
+
+
+def _original_rows(
+    table: pa.Table, released: FloatArray, original: pa.Table, truth: FloatArray
+) -> IndexArray:
+    """The original row of each released one, by the values of their shared columns.
+
+    Rows that are alike in all of those are paired in the order of their labels, which is the
+    pairing that discloses most.
+    """
+    classes = np.zeros(len(table) + len(original), np.int64)
+    for name in (name for name in table.column_names if name not in (BAG, BAG_LABEL)):
+        pair = (table, name), (original, find_column(name, original.column_names, "the release"))
+        if not cells.is_readable(table.field(name)):
+            continue
+        if all(
+            cells.is_numeric(each.field(column))
+            and cells.mark(each.field(column)) != cells.MOSTLY_NUMBERS
+            for each, column in pair
+        ):
+            parts = [
+                each[column].cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy()
+                for each, column in pair
+            ]
+            codes = np.unique(np.concatenate(parts), return_inverse=True)[1]
+        else:
+            text = pa.concat_arrays([cells.texts(each, column) for each, column in pair])
+            codes = text.dictionary_encode().indices.to_numpy()
+        classes = np.unique(classes * (int(codes.max()) + 1) + codes, return_inverse=True)[1]
+
+    ours, theirs = classes[: len(table)], classes[len(table) :]
+    needed, present = (
+        np.bincount(each, minlength=classes.max() + 1) for each in (ours, theirs[~np.isnan(truth)])
+    )
+    if lacking := np.maximum(needed - present, 0).sum():
+        raise InputError(
+            f"the original has no match for {counted(lacking, 'row')} of the release. "
+            "Give the file that the release was made from, with the same reading options."
+        )
+    order, their_order = np.lexsort((released, ours)), np.lexsort((truth, theirs))
+    shift = np.searchsorted(theirs[their_order], ours[order]) - np.searchsorted(
+        ours[order], ours[order]
+    )
+    rows = np.empty(len(table), np.int64)
+    rows[order] = their_order[np.arange(len(table)) + shift]
+    uncertain = np.isin(ours, ours[one_label_a_bag(truth[rows], Bags.from_ids(ours))[1]]).mean()
+    if uncertain > 0.01:
+        warn(
+            f"{uncertain:.0%} of rows have twins with other labels, and were matched in the way "
+            "that discloses most. Carry an id column for exact figures."
+        )
+    return rows

@@ -1,0 +1,64 @@
+"""`compare` on a raw table, with the encoder learned from training rows alone."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from fastagg._columns.frames import Batch, as_batch, find_column, take
+from fastagg._columns.survey import Survey
+from fastagg._errors import FastaggWarning, InputError, counted, warn
+from fastagg._studies.compare import compare_splits
+from fastagg._studies.comparison import Comparison
+from fastagg._tables.labels import LabelReader
+from fastagg._tables.options import ColumnOptions, Names
+from fastagg._types import FloatArray, IndexArray
+
+
+def compare_table(
+    table: Any,
+    *,
+    label: str,
+    features: Names = None,
+    ignore: Names = None,
+    categorical: Names = None,
+    dates: str | None = None,
+    positive: Any = None,
+    missing_labels: str | float = "error",
+    **options: Any,
+) -> Comparison:
+    """`compare` for a table of raw rows. Its columns are chosen as in `release_table`.
+
+    `options` are those of `compare`, of which `min_sizes` is required. Parameter errors are in
+    standardised units.
+
+    >>> import pyarrow as pa
+    >>> table = pa.table({"x": np.arange(400) / 7 % 1, "y": np.arange(400) / 7 % 1 * 3})
+    >>> len(compare_table(table, label="y", min_sizes=[5], strategies=["random"]).rows)
+    2
+    """
+    batch = as_batch(table)
+    columns = batch.table.column_names
+    reader = LabelReader.checked(
+        find_column(label, columns, "--label"), positive, missing_labels, False
+    )
+    y = reader.settled(reader.tally(batch)[0], False).read(batch)
+    kept = np.flatnonzero(~np.isnan(y))
+    if len(kept) < len(y):
+        warn(f"left out {counted(len(y) - len(kept), 'row')} with no label.")
+
+    chosen = ColumnOptions(features=features, ignore=ignore, categorical=categorical, dates=dates)
+    survey = Survey.of(batch, chosen.candidates(columns, [reader.name]))
+    # The whole table settles only which columns are features and how their cells are spelt.
+    kinds = survey.encoder(chosen.chosen(columns), dates).kinds
+    if not kinds:
+        raise InputError("no column is usable as a feature. Name some with --features.")
+    used = batch.table.select(list(kinds))
+
+    def encode(train: IndexArray, held: IndexArray) -> tuple[FloatArray, FloatArray]:
+        training = take(used, kept[train])
+        with warnings.catch_warnings(action="ignore", category=FastaggWarning):
+            encoder = Survey.of(Batch(training), kinds).encoder(list(kinds), None)
+        return encoder.standardised(training), encoder.standardised(take(used, kept[held]))
+
+    return compare_splits(encode, y[kept], **options)

@@ -1,0 +1,55 @@
+"""How many rows fit under a memory limit."""
+
+import os
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from fastagg._errors import InputError, quoted, warn
+
+_PROGRAM = 480e6  # Python, Numba's compiler, Arrow, and the batches on their way in and out.
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The bytes left for data."""
+
+    room: float
+
+    @classmethod
+    def of(cls, limit: str | None) -> "Budget":
+        """From text such as "2GB". By default the limit is half of what the machine allows."""
+        total = _machine_memory() / 2 if limit is None else _parsed(limit)
+        if limit is not None and total < 4 / 3 * _PROGRAM:
+            warn(
+                f"the program itself needs up to {_PROGRAM / 1e6:.0f} MB, so it may pass a limit "
+                f"of {limit}. Its data is held to a quarter of that limit."
+            )
+        return cls(max(total - _PROGRAM, total / 4))
+
+    @property
+    def cache(self) -> float:
+        """An input of up to this many bytes is kept after its first pass."""
+        return self.room / 8
+
+    def rows(self, row_bytes: float, n_features: int) -> int:
+        """How many rows can be worked on at once: three copies, their features, and indices."""
+        return max(1, int(0.85 * self.room / (3 * row_bytes + 14 * n_features + 160)))
+
+
+def _parsed(limit: str) -> float:
+    found = re.fullmatch(r"(\d+\.?\d*) *([kmgt])(i?)b?", limit.strip().lower())
+    if found is None or not float(found[1]):
+        raise InputError(f"the memory limit is {quoted(limit)}. Give a size such as 800MB or 2GB.")
+    return float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1)
+
+
+def _machine_memory() -> float:
+    sizes = []
+    with suppress(AttributeError, ValueError, OSError):
+        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for container in "memory.max", "memory/memory.limit_in_bytes":
+        with suppress(ValueError, OSError):
+            sizes.append(int(Path("/sys/fs/cgroup", container).read_text()))
+    return min(sizes, default=8e9)

@@ -1,0 +1,259 @@
+"""Releases and fits of Dask data frames, on whichever scheduler is current.
+
+The input's partitions must hold the same rows in the same order each time that they are
+computed, as those read from files do. `persist` anything that comes out of a shuffle.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fastagg._columns.frames import Batch, to_arrow
+from fastagg._errors import InputError, needs_extra, warn
+from fastagg._files.manifest import KEY, Manifest, encoded, manifest_path, publish_with_manifest
+from fastagg._files.write import typed
+from fastagg._models.model import Model
+from fastagg._models.passes import Part
+from fastagg._orders import bounds_of
+from fastagg._storage import PathLike, drafting, replacing, shown
+from fastagg._studies.audit import Audit
+from fastagg._tables.digest import audit_sample, audit_samples
+from fastagg._tables.fit import FitOptions, Fitting, Layout
+from fastagg._tables.job import GROUP, LABEL, ROW, TRUTH, Census, Job, prepare
+from fastagg._tables.labels import LabelReader
+from fastagg._tables.memory import Budget
+from fastagg._tables.options import BAG, BAG_LABEL, Roles
+from fastagg._tables.release import release_options
+from fastagg._tables.released import opened_release, summary
+from fastagg._tables.routing import Router
+from fastagg._types import IndexArray
+
+with needs_extra("dask", "fastagg.dask"):
+    import dask
+    import dask.dataframe as dd
+
+__all__ = ["DaskRelease", "fit", "release"]
+
+_Result = TypeVar("_Result")
+_PART = "__fastagg_part"
+_ROW_BITS = 40  # A row's key is its partition's number, above its place there.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DaskRelease:
+    """A released Dask data frame, `table`, and its `manifest`.
+
+    `audit` is of a sample of the bags. It comes from true labels, and is never saved.
+    """
+
+    table: Any
+    manifest: Manifest
+    audit: Audit
+
+    def save(self, path: PathLike) -> None:
+        """Write a folder of Parquet files and its manifest, whole or not at all.
+
+        Workers and client must see `path` at the same place. It may replace an earlier release.
+        """
+        _require_replaceable(path)
+        target = Path(os.path.realpath(path))
+        with drafting(path) as draft, drafting(path) as old:
+            draft.mkdir()
+            parts = enumerate(self.table.to_delayed())
+            write = dask.delayed(_write_part)
+            dask.compute(
+                [write(part, draft / f"part-{i:05}.parquet", self.manifest) for i, part in parts]
+            )
+
+            def put() -> None:
+                if target.exists():
+                    target.replace(old)
+                try:
+                    draft.replace(target)
+                except OSError:
+                    old.replace(target)
+                    raise
+
+            publish_with_manifest(put, self.manifest, path)
+
+    def __repr__(self) -> str:
+        return f"DaskRelease({summary(self.manifest)})"
+
+
+def release(
+    frame: Any,
+    *,
+    label: str,
+    min_size: int,
+    partition_rows: int | None = None,
+    memory_limit: str = "2GB",
+    **options: Any,
+) -> DaskRelease:
+    """`fastagg.release_table` for a Dask data frame. It is computed now, and kept on the cluster.
+
+    Parameters
+    ----------
+    partition_rows : about how many rows are bagged together. By default as many as fit in
+        `memory_limit`, which is for each task.
+    **options : those of `release_table`, but for `keep_order` and `progress`.
+    """
+    settings = release_options(label=label, min_size=min_size, **{"threads": 1, **options})
+    if settings.keep_order:
+        raise InputError(
+            "a cluster shuffles the rows. Leave keep_order out, and sort by an id later."
+        )
+    frame = _checked(frame)
+    roles, reader = prepare(settings, list(frame.columns))
+    job = Job.of(settings, roles, reader, _gather(frame, partial(_census, roles, reader)))
+    capacity = partition_rows or Budget.of(memory_limit).rows(job.row_bytes, len(job.encoder.names))
+    router = Router(job, capacity)
+    if caveat := router.caveat():
+        warn(caveat)
+    if router.needs_sample:
+        router.learn(_gather(frame, partial(_sample, router)))
+
+    counts = np.sum(_gather(frame, partial(_count, router)), axis=0)
+    merged, homes = router.merged(counts), np.zeros(len(counts), np.int64)
+    for home, parts in enumerate(merged):
+        homes[parts] = home
+    # A partition has at most one bag for every `min_size` rows, so these ids cannot collide.
+    first_bags = bounds_of(np.array([counts[parts].sum() // min_size for parts in merged]))
+    routed = _mapped(frame, partial(_route, router, homes), _route(router, homes, frame._meta, 0))
+    shuffled = routed.set_index(_PART, divisions=[*range(len(merged)), len(merged) - 1])
+    meta = frame._meta[roles.carried].assign(**{TRUTH: 0.0, BAG: np.int64(0), BAG_LABEL: 0.0})
+    table = _mapped(shuffled, partial(_bag, job, first_bags), meta.reset_index(drop=True)).persist()
+
+    sizes = _gather(table, lambda part, _: (len(part), part[BAG].nunique()))
+    n_rows, n_bags = (int(total) for total in np.sum(sizes, axis=0))
+    if n_rows != job.n_rows:
+        raise InputError("the data frame changed between passes. Call persist() on it first.")
+    audit = audit_samples(job, _gather(table, lambda part, _: audit_sample(job, to_arrow(part))))
+    return DaskRelease(
+        table.drop(columns=TRUTH).persist(), job.manifest(n_bags, len(merged)), audit
+    )
+
+
+def fit(released: Any, **options: Any) -> Model:
+    """`fastagg.fit_table`, with the same options, for a `DaskRelease`, a saved one's path, or a
+    bare Dask data frame. Each pass adds up small matrices from the partitions."""
+    manifest, frame = None, released
+    if isinstance(released, DaskRelease):
+        manifest, frame = released.manifest, released.table
+    elif isinstance(released, str | os.PathLike):
+        with opened_release(released) as (_, manifest):
+            frame = read_parquet(released)
+    frame = _checked(frame)
+    layout = Layout.of(FitOptions(**{"threads": 1, **options}), list(frame.columns), manifest)
+    fitting = Fitting.of(
+        layout, _gather(frame, lambda part, index: layout.census(_batch(part, index)))
+    )
+    frame = frame[fitting.columns]
+    if not isinstance(released, DaskRelease):  # Only then are bags known to lie in one partition.
+        frame = frame.shuffle(layout.bag)
+    pieces = dask.persist(*(dask.delayed(_part)(fitting, part) for part in frame.to_delayed()))
+
+    def parts(task: Callable[[Part], _Result], /) -> Iterable[_Result]:
+        results = dask.compute(*(dask.delayed(_apply)(task, piece) for piece in pieces))
+        return [result for found in results for result in found]
+
+    return fitting.model(parts)
+
+
+def read_parquet(path: PathLike) -> Any:
+    """A Parquet file or folder as a Dask data frame, with Arrow's types kept."""
+    return dd.read_parquet(os.path.abspath(path), dtype_backend="pyarrow", index=False)
+
+
+def _checked(frame: Any) -> Any:
+    if not isinstance(frame, dd.DataFrame) or not all(
+        isinstance(name, str) for name in frame.columns
+    ):
+        raise InputError("pass a Dask DataFrame with string column names, or use release_table.")
+    return frame if frame.index.name is None else frame.reset_index()
+
+
+def _gather(frame: Any, task: Callable[[Any, int], _Result]) -> list[_Result]:
+    """`task(partition, index)` for each partition."""
+    run = dask.delayed(task, pure=False)
+    return list(dask.compute(*(run(part, index) for index, part in enumerate(frame.to_delayed()))))
+
+
+def _mapped(frame: Any, task: Callable[[Any, int], Any], meta: Any) -> Any:
+    run = dask.delayed(task, pure=False)
+    parts = [run(part, index) for index, part in enumerate(frame.to_delayed())]
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed(parts, meta=meta, verify_meta=False)
+
+
+def _where(key: int) -> str:
+    return f"in row {key & (2**_ROW_BITS - 1)} of partition {key >> _ROW_BITS}"
+
+
+def _batch(part: Any, index: int) -> Batch:
+    return Batch(to_arrow(part), index << _ROW_BITS, _where)
+
+
+def _census(roles: Roles, reader: LabelReader, part: Any, index: int) -> Census:
+    return Census.of(_batch(part, index), roles, reader)
+
+
+def _sample(router: Router, part: Any, index: int) -> pa.Table:
+    return router.sample(
+        router.job.marked(_batch(part, index), list(router.job.encoder.kinds)), index
+    )
+
+
+def _count(router: Router, part: Any, index: int) -> IndexArray:
+    table = router.job.marked(_batch(part, index), list(router.job.encoder.kinds))
+    return np.bincount(router.parts(table, index), minlength=router.n_parts)
+
+
+def _route(router: Router, homes: IndexArray, part: Any, index: int) -> Any:
+    job, batch = router.job, _batch(part, index)
+    table = job.marked(batch, list(job.encoder.kinds))
+    marks = {
+        name: table[name].to_numpy()
+        for name in (ROW, TRUTH, LABEL, GROUP)
+        if name in table.column_names
+    }
+    kept = part[job.roles.carried].iloc[marks[ROW] - batch.first].reset_index(drop=True)
+    return kept.assign(**marks, **{_PART: homes[router.parts(table, index)]})
+
+
+def _bag(job: Job, first_bags: IndexArray, part: Any, index: int) -> Any:
+    bagged = job.bag(to_arrow(part), index, first_bags[index])
+    rows = part[[*job.roles.carried, TRUTH]].iloc[bagged.rows]
+    return rows.reset_index(drop=True).assign(**bagged.columns)
+
+
+def _part(fitting: Fitting, part: Any) -> list[Part]:
+    return [fitting.part(to_arrow(part))] if len(part) else []
+
+
+def _apply(task: Callable[[Part], _Result], pieces: list[Part]) -> list[_Result]:
+    return [task(piece) for piece in pieces]
+
+
+def _write_part(part: Any, path: Path, manifest: Manifest) -> None:
+    table = typed(to_arrow(part))
+    metadata = {**(table.schema.metadata or {}), KEY: encoded(manifest)}
+    with replacing(path) as draft:
+        pq.write_table(table.replace_schema_metadata(metadata), draft)
+
+
+def _require_replaceable(path: PathLike) -> None:
+    target = Path(path)
+    ours = target.is_dir() and all(each.match("part-*.parquet") for each in target.iterdir())
+    if target.exists() and not (
+        ours and (manifest_path(path).exists() or not any(target.iterdir()))
+    ):
+        raise InputError(
+            f"{shown(path)} exists and is not a folder that fastagg released. Choose another name."
+        )

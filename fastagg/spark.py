@@ -1,0 +1,91 @@
+"""A release for Spark's `mapInArrow`. Each Spark partition is bagged alone."""
+
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+
+from fastagg._checks import as_generator
+from fastagg._columns import cells
+from fastagg._columns.frames import Batch, appended, find_column, take
+from fastagg._errors import InputError, quoted
+from fastagg._tables.job import Census, Job, prepare
+from fastagg._tables.release import release_options
+
+__all__ = ["release_batches"]
+
+_BAG_BITS = 32  # A bag's id is its partition's number, above its own.
+
+
+def release_batches(
+    *,
+    label: str,
+    min_size: int,
+    row_key: str,
+    partition_id: Callable[[], int] | None = None,
+    **options: Any,
+) -> Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]:
+    """A function from one partition's batches to its release: its columns less the label and
+    those dropped, then `bag` (long) and `bag_label` (double).
+
+    One secret key is drawn here and travels with the function, so a task that is run again gives
+    the same bytes. Make a new function for each release.
+
+    Parameters
+    ----------
+    row_key : a column that is different in every row. Rows are sorted by it first, because Spark
+        does not keep their order. Repartition by it, or by the `within` columns.
+    partition_id : gives the current partition's number; by default Spark's own.
+    **options : those of `fastagg.release_table`. A text label needs `positive`.
+
+    Examples
+    --------
+    >>> batch = pa.record_batch({"id": [1, 2, 3, 4], "x": [0.1, 0.9, 0.2, 0.8], "y": [1, 5, 3, 7]})
+    >>> function = release_batches(
+    ...     label="y", min_size=2, row_key="id", keep_order=True, partition_id=lambda: 0
+    ... )
+    >>> next(function([batch]))["bag_label"].to_pylist()
+    [2.0, 6.0, 2.0, 6.0]
+    """
+    settings = release_options(label=label, min_size=min_size, **{"threads": 1, **options})
+    seed, key = int(as_generator(settings.rng).integers(2**63)), secrets.token_bytes(32)
+
+    def release(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        index, filled = (
+            (partition_id or _spark_partition)(),
+            [each for each in batches if len(each)],
+        )
+        if not filled:
+            return
+        table = pa.Table.from_batches(filled)
+        name = find_column(row_key, table.column_names, "row_key")
+        roles, reader = prepare(settings, table.column_names)
+        if name == roles.label or len(table[name].unique()) < len(table):
+            raise InputError(
+                f"row_key {quoted(name)} repeats, or is the label. Give each row an id."
+            )
+        if settings.positive is None and cells.is_text(cells.value_type(table.field(roles.label))):
+            raise InputError("partitions must agree on which label counts as 1. Pass positive=.")
+        if len(table) < min_size:
+            raise InputError(f"partition {index} has too few rows for a bag. Use fewer partitions.")
+
+        batch = Batch(table.sort_by(name), index << 40, lambda _: f"in partition {index}")
+        roles.candidates.pop(name, None)
+        census = Census.of(batch, roles, reader)
+        census.labels.n_positive += 1  # Another partition may hold all the positives.
+        job = replace(Job.of(settings, roles, reader, [census]), seed=seed, key=key)
+        marked = job.marked(batch, roles.carried)
+        bagged = job.bag(marked, index, index << _BAG_BITS)
+        yield from appended(
+            take(marked.select(roles.carried), bagged.rows), bagged.columns
+        ).to_batches(2**16)
+
+    return release
+
+
+def _spark_partition() -> int:
+    from pyspark import TaskContext
+
+    return int(TaskContext.get().partitionId())
