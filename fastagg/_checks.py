@@ -45,7 +45,7 @@ def as_vector(values: ArrayLike, name: str) -> FloatArray:
         array = array[:, 0]
     if array.ndim != 1:
         raise InputError(f"{name} has shape {array.shape}. Pass one value for each row.")
-    vector = np.require(array, np.float64, "CA")
+    vector = np.require(array, np.float64, ("C", "A"))
     require_finite(vector, name)
     return vector
 
@@ -62,7 +62,7 @@ def as_matrix(values: ArrayLike, name: str = "X") -> Matrix:
 
 def float_rows(X: Matrix, rows: slice | IndexArray) -> FloatArray:
     """Some rows of `X` as kernels take them."""
-    return np.require(X[rows], np.float64, "CA")
+    return np.require(X[rows], np.float64, ("C", "A"))
 
 
 def typical_row(X: Matrix) -> FloatArray:

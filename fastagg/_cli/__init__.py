@@ -43,12 +43,20 @@ def _top(
     """Learning from aggregate labels: release one label a bag, and fit models of single rows."""
 
 
+class _WithoutPandas:
+    """Makes this process behave as if pandas were not installed."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("the command line does without pandas", name=name)
+
+
 def main() -> None:
     # Start-up is most of a small job's time. The collector would walk every imported module
     # several times, and PyArrow imports pandas if it can, though only Dask needs it here.
     gc.set_threshold(200_000)
     if not any(argument.startswith("--scheduler") for argument in sys.argv):
-        sys.modules.setdefault("pandas", None)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _WithoutPandas())
     try:
         app(prog_name="fastagg")
     finally:

@@ -174,4 +174,7 @@ def anneal_blocks(
             for heat in heats:
                 state = _sweep(points, block, roster, n_rows, n_near, k, heat, state)
         ceiling = before if trial else np.inf
-        costs[index] = close_block(points, block, source, bags, place, n_rows, ceiling, k, target)
+        costs[index, 0] = before
+        costs[index, 1] = close_block(
+            points, block, source, bags, place, n_rows, ceiling, k, target
+        )

@@ -90,7 +90,7 @@ def close_block(
 ) -> float:
     """Write the block's bags to `target` from `place` on, and return their cost.
 
-    If that cost is not below `ceiling`, write the bags that the block began with instead.
+    If that cost is above `ceiling`, write the bags that the block began with instead.
     """
     for attempt in range(0 if ceiling > 0.0 else 1, 2):
         start = place
@@ -115,7 +115,7 @@ def close_block(
                 rows = target.order[start : start + size]
                 cost += measure_bag(points, rows, target.centroids, slot)
                 start += size
-        if cost < ceiling:
+        if cost <= ceiling:
             break
     return cost
 

@@ -270,7 +270,7 @@ def improve_blocks(
 ) -> None:
     """Improve each block `slots[cuts[b] : cuts[b + 1]]`, and write it to `target` at `places[b]`.
 
-    `costs[b]` becomes the block's cost, which is never above what it was. A row's distance from
+    `costs[b]` gets the block's cost before, and after, which is no higher. A row's distance from
     its own centroid counts `push` times: at 1 the assignment is Lloyd's, and above 1 it offsets
     the pull of each row on that centroid, which holds small bags in poor local minima.
     """
@@ -312,6 +312,7 @@ def improve_blocks(
             if dissolve and n_slices == 1:
                 _dissolve(points, part, graph, len(bags), k)
         ceiling = before if stop else -1.0
-        costs[index] = close_block(
+        costs[index, 0] = before
+        costs[index, 1] = close_block(
             points, block, source, bags, place, len(rows), ceiling, k, target
         )

@@ -10,7 +10,9 @@ import numpy as np
 from fastagg._bags import Bags
 from fastagg._checks import float_rows, require_finite, typical_row
 from fastagg._kernels import losses
+from fastagg._models.families import FAMILY
 from fastagg._names import FAMILIES
+from fastagg._space import extent
 from fastagg._threads import parallel_map, parallel_sum, row_chunks
 from fastagg._types import FloatArray, Matrix
 
@@ -90,6 +92,38 @@ class Part:
 
         with np.errstate(all="ignore"):
             return parallel_sum(np.errstate(all="ignore")(task), tiles, self.threads)
+
+    def gram_and_bend(
+        self, objective: Objective, theta: FloatArray, basis: FloatArray | None
+    ) -> FloatArray:
+        """`gram` for the bag loss of a GLM, and what its Hessian has beyond Fisher's matrix."""
+        family, is_binomial = FAMILY[objective.family], objective.family == "binomial"
+        bounds, size = self.bags._bounds, len(theta) if basis is None else basis.shape[1]
+
+        def task(tile: slice) -> FloatArray:
+            slopes, means = self.bag_sums(objective, theta, losses.SLOPE, tile)
+            (mean, rest), sizes = means.T, self.bags.sizes[tile]
+            pulls = (self.labels[tile] - mean) / (mean * rest) * (sizes if objective.by_size else 1)
+            rows = float_rows(self.X, self.bags._order[bounds[tile.start] : bounds[tile.stop]])
+            rows = np.column_stack([rows - objective.origin, np.ones(len(rows))])[:, : len(theta)]
+            fitted = family.mean(rows @ theta)
+            by_row = family.variance(fitted) * (1 - 2 * fitted * is_binomial)
+            by_row *= np.repeat(pulls / sizes, sizes)
+            slopes /= np.sqrt(mean * rest)[:, None]
+            if basis is not None:
+                rows, slopes = rows @ basis, slopes @ basis
+            bend = np.zeros((size + 1, size + 1))
+            by_bag = pulls * (1 - 2 * mean * is_binomial)
+            bend[:-1, :-1] = (slopes.T * by_bag) @ slopes - (rows.T * by_row) @ rows
+            return bend
+
+        bend = parallel_sum(np.errstate(all="ignore")(task), self.bag_tiles(), self.threads)
+        return np.stack([self.gram(objective, theta, basis), bend])
+
+    def reach(self, origin: FloatArray) -> FloatArray:
+        """Each column's greatest distance from `origin`, or a little more."""
+        centre, half = extent(self.X, self.threads)
+        return 2 * half + np.abs(centre - origin)
 
     def triangle(self, objective: Objective, theta: FloatArray) -> FloatArray:
         """The R of the tiles' QR factorisation, which has twice the digits of their Gram matrix."""

@@ -1,23 +1,21 @@
-"""Least squares, and Fisher scoring with a line search, over the parts of a release.
+"""Least squares, and GLMs, over the parts of a release.
 
 The first pass finds a basis in which the Hessian is the identity and which leaves out whatever the
 data cannot determine. That pass solves a linear model. A GLM takes its steps in the same basis.
 """
 
-import math
 from dataclasses import dataclass
 from operator import methodcaller
 
 import numpy as np
 
+from fastagg._models.descent import Quadratic, descend
 from fastagg._models.families import FAMILY
 from fastagg._models.passes import Objective, Parts, stacked
 from fastagg._types import FloatArray, IndexArray
 
 _GRAM_CONDITION = 1e6  # Up to here the normal equations keep ten digits.
 _RANK_TOLERANCE = 3e-13
-_MOST_STEPS = 300
-_LONGEST_STEP = 8.0  # In the root mean square change of the linear predictor.
 _FLAT = 1e-6  # Curvature that has fallen to this share of the start's means separation.
 
 
@@ -48,6 +46,7 @@ class Solver:
         weight: float,
         mean_label: float,
         deviations: FloatArray,
+        bag_size: float,
     ) -> None:
         self.parts, self.objective, self.penalties = parts, objective, penalties
         family, self.start = FAMILY[objective.family], np.zeros(objective.n_parameters)
@@ -57,6 +56,7 @@ class Solver:
             inside = mean_label if self.bounded else np.clip(mean_label, low + 1e-3, high - 1e-3)
             self.start[-1] = family.link(inside)
         self.curvature = weight * float(family.variance(family.mean(self.start[-1])))
+        self.bag_size, self.leverage = bag_size, bag_size * (weight / self.curvature) ** 0.5
         # A column of centroids that is all rounding error must not be scaled up to look real.
         self.floors = np.append(deviations, 1.0)[: len(self.start)] * np.sqrt(self.curvature)
 
@@ -70,7 +70,12 @@ class Solver:
             theta = self.start + self.basis @ step
             return Solution(theta, self.basis, hessian, self.careful, undetermined, none, True)
 
-        theta, hessian, converged = self._descend(gram[-1, -1], step)
+        first_model = Quadratic(gram[-1, -1], step, hessian, hessian)
+        convex = not self.objective.averages_predictions or self.bag_size == 1
+        point, hessian, converged = descend(
+            self._quadratic, first_model, self._trust_whitener(), self.curvature, convex
+        )
+        theta = self.start + self.basis @ point
         values, vectors = np.linalg.eigh(hessian)
         flat = vectors[:, values < _FLAT]
         runaway = none
@@ -130,56 +135,31 @@ class Solver:
             basis -= null @ np.linalg.lstsq(null[:n_coef], basis[:n_coef])[0]
         return basis, left[:, :rank].T @ system[:, -1], np.flatnonzero(involved)
 
-    def _quadratic(self, theta: FloatArray) -> tuple[float, FloatArray, FloatArray]:
-        """The penalised loss at `theta`, and in the basis half its descent and its Hessian."""
-        basis, pull = self.basis, self.penalties * theta
+    def _quadratic(self, point: FloatArray, exact: bool) -> Quadratic:
+        """The penalised loss about a point, which like the result is in the basis."""
+        basis, theta = self.basis, self.start + self.basis @ point
+        method, pull = "gram_and_bend" if exact else "gram", self.penalties * theta
         with np.errstate(all="ignore"):
-            gram = self._sum("gram", theta, basis if self.careful else None)
-            descent, hessian = gram[:-1, -1], gram[:-1, :-1]
+            sums = self._sum(method, theta, basis if self.careful else None)
+            gram, bend = sums if exact else (sums, np.zeros_like(sums))
+            descent, fisher, bend = gram[:-1, -1], gram[:-1, :-1], bend[:-1, :-1]
             if not self.careful:
-                descent, hessian = basis.T @ descent, basis.T @ hessian @ basis
-        value = gram[-1, -1] + pull @ theta if np.isfinite(gram).all() else np.inf
-        return value, descent - basis.T @ pull, hessian + (basis.T * self.penalties) @ basis
+                descent, fisher, bend = (
+                    basis.T @ descent,
+                    basis.T @ fisher @ basis,
+                    basis.T @ bend @ basis,
+                )
+            fisher = fisher + (basis.T * self.penalties) @ basis
+            value = gram[-1, -1] + pull @ theta if np.isfinite(sums).all() else np.inf
+            return Quadratic(value, descent - basis.T @ pull, fisher + bend, fisher)
 
-    def _descend(self, value: float, step: FloatArray) -> tuple[FloatArray, FloatArray, bool]:
-        """The last parameters, the Hessian there, and whether they are a minimum."""
-        theta, descent, hessian = self.start, step, np.eye(len(step))
-        # Newton's last step squares the error; Fisher scoring only divides it.
-        linear = self.objective.averages_predictions
-        tolerance = self.curvature * (1e-16 if linear else 1e-13)
-        for _ in range(_MOST_STEPS):
-            if descent @ step <= tolerance:
-                return theta + self.basis @ step, hessian, True
-            step = step * min(1.0, _LONGEST_STEP * math.sqrt(self.curvature / (step @ step)))
-            for _ in range(40):
-                trial = self._quadratic(theta + self.basis @ step)
-                # Near the minimum the loss is all rounding, but its slope still shows overshoot.
-                close = trial[0] <= value + 1e-12 * (abs(value) + self.curvature)
-                if close and trial[1] @ step > -0.8 * (descent @ step):
-                    break
-                step = step / 2
-            else:
-                break
-            theta, moved, last_descent = theta + self.basis @ step, step, descent
-            value, descent, hessian = trial
-            if np.linalg.eigvalsh(hessian)[0] < 1e-14 and not self.penalties.any():
-                break
-            model = _corrected(hessian, moved, last_descent - descent) if linear else hessian
-            values, vectors = np.linalg.eigh(model)
-            step = vectors @ (vectors.T @ descent / np.maximum(values, 1e-14))
-        return theta, hessian, False
-
-
-def _corrected(fisher: FloatArray, step: FloatArray, change: FloatArray) -> FloatArray:
-    """Fisher's matrix with the curvature that the last step met (one BFGS update).
-
-    Plain scoring crawls where bag labels lie far from their predictions, as under MIR.
-    """
-    expected = fisher @ step
-    if not 0.05 * (step @ expected) < step @ change:
-        return fisher
-    met = np.outer(change, change) / (step @ change)
-    return fisher + met - np.outer(expected, expected) / (step @ expected)
+    def _trust_whitener(self) -> FloatArray:
+        """Maps a unit ball onto steps that move no row's predictor by much more than 1."""
+        reaches = self.parts(methodcaller("reach", self.objective.origin))
+        reach = np.append(np.max(list(reaches), axis=0), 1.0)[: len(self.basis)]
+        _, lengths, axes = np.linalg.svd(self.basis * reach[:, None], full_matrices=False)
+        # Columns that nearly cancel look long, but no row can outweigh its whole bag.
+        return axes.T / np.minimum(lengths, self.leverage)
 
 
 def _separated(null: FloatArray) -> FloatArray:

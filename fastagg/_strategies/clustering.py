@@ -67,8 +67,8 @@ class Clustering:
     def ids(self) -> IndexArray:
         return ids_of_runs(self.bags.order, self._bounds())
 
-    def lloyd_round(self, boldness: float, dissolve: bool = False) -> None:
-        """Assign, update and search locally in every block. The cost cannot rise.
+    def lloyd_round(self, boldness: float, dissolve: bool = False) -> float:
+        """Assign, update and search locally in every block, and return the gain, never below 0.
 
         At `boldness` 0 the assignment is Lloyd's. At 1 each row is as far from its own centroid
         as it would be from the mean of its bag's other rows.
@@ -90,10 +90,12 @@ class Clustering:
             )
 
         push = ((k + 1) / (k - 1)) ** boldness
-        self._round(lloyd.improve_blocks, (push, dissolve), graph, MOST_BAGS, self._task_rows())
+        return self._round(
+            lloyd.improve_blocks, (push, dissolve), graph, MOST_BAGS, self._task_rows()
+        )
 
-    def annealing_round(self, heats: FloatArray, block_bags: int, trial: bool) -> None:
-        """Anneal every block. The cost can rise unless this is a `trial`."""
+    def annealing_round(self, heats: FloatArray, block_bags: int, trial: bool) -> float:
+        """Anneal every block, and return the gain. The cost can rise unless this is a `trial`."""
 
         def roster(n_rows: int) -> anneal.Roster:
             return anneal.Roster(
@@ -105,7 +107,7 @@ class Clustering:
             )
 
         task_rows = 1 + self._task_rows() * 20 // max(20, len(heats))
-        self._round(anneal.anneal_blocks, (heats, trial), roster, block_bags, task_rows)
+        return self._round(anneal.anneal_blocks, (heats, trial), roster, block_bags, task_rows)
 
     def _round(
         self,
@@ -114,11 +116,12 @@ class Clustering:
         work_space: Callable[[int], Any],
         block_bags: int,
         task_rows: int,
-    ) -> None:
+    ) -> float:
+        """Return the blocks' mean relative gain, which unlike the total no outlier can drown."""
         request, source, target = self.request, self.bags, self._next
         slots, cuts = self._blocks(block_bags)
         places = bounds_of(np.add.reduceat(source.sizes[slots], cuts[:-1]))
-        most_rows, costs = int(np.diff(places).max()), np.empty(len(cuts) - 1)
+        most_rows, costs = int(np.diff(places).max()), np.empty((len(cuts) - 1, 2))
         settings = (request.min_size, int(request.rng.integers(2**62)), *settings, target)
         mine = threading.local()
 
@@ -133,7 +136,10 @@ class Clustering:
             improve(self.points, source, *blocks, *settings, *mine.work, costs[task])
 
         parallel_map(run, batches(places[1:], task_rows), request.threads)
-        self.bags, self._next, self.cost = target, source, float(costs.sum())
+        before, after = costs.T
+        self.bags, self._next, self.cost = target, source, float(after.sum())
+        gains, weights = 1 - after[before > 0] / before[before > 0], np.diff(places)[before > 0]
+        return float(gains @ weights / max(1, weights.sum()))
 
     def _blocks(self, block_bags: int) -> tuple[IndexArray, IndexArray]:
         """The slots of all bags, and where to cut them into blocks of neighbours of one group."""

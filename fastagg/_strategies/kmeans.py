@@ -43,7 +43,7 @@ def kmeans_bags(request: Request) -> IndexArray:
     # The farthest point goes to 2³⁰, which leaves float32 room for squares above and below.
     factor = 2.0**30 / max(reach.max(), 1e-290)
     points = as_points(X, origin, lambda rows: rows * factor, X.shape[1], request.threads)
-    return cluster(points, request, request.progress).ids()
+    return cluster(points, request, request.progress, dissolve=True).ids()
 
 
 def whitened_bags(request: Request) -> IndexArray:
@@ -54,31 +54,35 @@ def whitened_bags(request: Request) -> IndexArray:
     return cluster(points, request, request.progress).ids()
 
 
-def cluster(points: SingleArray, request: Request, progress: Progress) -> Clustering:
-    """Size-constrained k-means at the request's effort. Needs a minimum size above 1."""
+def cluster(
+    points: SingleArray, request: Request, progress: Progress, dissolve: bool = False
+) -> Clustering:
+    """Size-constrained k-means at the request's effort. Needs a minimum size above 1.
+
+    Letting bags `dissolve` lowers the cost, but leaves fewer and less even bags, which fit models
+    worse. So short of "thorough" it is only for the strategy whose aim is the cost itself.
+    """
     clustering = Clustering(points, request)
     if request.effort != "thorough":
-        _descend(clustering, progress)
+        _descend(clustering, progress, dissolve)
         return clustering
-    _descend(clustering, lambda share: progress(share / 3))
+    _descend(clustering, lambda share: progress(share / 3), dissolve=True)
     if clustering.cost > 0:
         _anneal(clustering, lambda share: progress((1 + share) / 3))
         _try_reshaping(clustering, lambda share: progress((2 + share) / 3))
     return clustering
 
 
-def _descend(clustering: Clustering, progress: Progress) -> None:
+def _descend(clustering: Clustering, progress: Progress, dissolve: bool) -> None:
     """Lloyd rounds, less bold each time that one gains little, until a plain one gains little."""
     schedule = _SCHEDULES[clustering.request.effort]
     rounds = schedule.rounds(len(clustering.points))
     boldness = [0.0, 0.5, 1.0] if rounds > 8 else [0.0, 0.75]
     for done in range(rounds):
         progress((done + 1) / (rounds + 1))
-        before = clustering.cost
-        if before == 0 or not boldness:
+        if clustering.cost == 0 or not boldness:
             return
-        clustering.lloyd_round(boldness[-1], dissolve=done % 2 == 1)
-        if clustering.cost > before * (1 - schedule.least_gain):
+        if clustering.lloyd_round(boldness[-1], dissolve and done % 2 == 1) < schedule.least_gain:
             boldness.pop()
 
 
@@ -108,8 +112,7 @@ def _try_reshaping(clustering: Clustering, progress: Progress) -> None:
     rounds, idle = _sweeps(clustering) // len(_TRIAL_HEATS), 0
     for done in range(rounds):
         progress(done / rounds)
-        before = clustering.cost
-        clustering.annealing_round(_TRIAL_HEATS, block_bags=4 + done % 8, trial=True)
-        idle = idle + 1 if clustering.cost >= before * (1 - 1e-6) else 0
+        gain = clustering.annealing_round(_TRIAL_HEATS, block_bags=4 + done % 8, trial=True)
+        idle = idle + 1 if gain < 1e-6 else 0
         if idle == 100:
             return

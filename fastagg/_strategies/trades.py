@@ -53,6 +53,8 @@ class Trades:
             blind = batch == 1 and failures % 2 == 1
             seats = self._seats(pairs, 1 if blind else min(_CANDIDATES, self.request.min_size))
             slopes = goal.slopes(best.values, rng.uniform(0.2, 1.0))
+            if goal.guards_least:  # The floor may be what failed, so mind the weak end more.
+                slopes[slopes < 0] *= 3 ** (failures % 4)
             trades, whitened = self._propose(pairs, seats, best, slopes, np.inf if blind else 0.0)
             proposed = Spectrum.of(whitened, self.spreads)
             if goal.prefers(proposed, best, start):

@@ -1,0 +1,31 @@
+"""`python -m bench [pytest options]` runs the timed benchmarks and prints their table."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from bench.common import markdown
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        results = Path(folder, "results.json")
+        options = [f"--benchmark-json={results}", "--benchmark-quiet", *sys.argv[1:]]
+        command = [sys.executable, "-m", "pytest", str(Path(__file__).parent), *options]
+        status = subprocess.run(command, stdout=sys.stderr).returncode
+        cases = json.loads(results.read_text())["benchmarks"]
+
+    rows, firsts = [], {}
+    for case in cases:
+        seconds, group, facts = case["stats"]["median"], case["group"], case["extra_info"]
+        title = "" if group in firsts else group
+        ratio = seconds / firsts.setdefault(group, seconds)
+        rows.append([title, facts["entrant"], f"{seconds:.3g}", f"{ratio:.3g}", facts["remark"]])
+    print(markdown(["Case", "Entrant", "Seconds", "× first", "Remarks"], rows))
+    sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,83 @@
+"""Newton's method in a trust region, for GLMs.
+
+The region limits how far a step can move any one row's linear predictor. A plain line search
+would not do: a rare column's coefficient barely shows in the loss, so a full step throws it onto
+a plateau that the bag loss never leaves, and a shortened step holds back all the other columns.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from fastagg._types import FloatArray
+
+_MOST_STEPS = 200
+_SCORING_STEPS = 8  # Fisher scoring's passes are cheap, and mostly it needs no more than these.
+_STEPS_WHILE_FLAT = 30
+
+
+class Quadratic(NamedTuple):
+    """Near a point, the loss is about `value - 2 * descent @ step + step @ hessian @ step`."""
+
+    value: float
+    descent: FloatArray
+    hessian: FloatArray
+    fisher: FloatArray
+
+
+def descend(
+    evaluate: Callable[[FloatArray, bool], Quadratic],
+    here: Quadratic,
+    whitener: FloatArray,
+    scale: float,
+    convex: bool,
+) -> tuple[FloatArray, FloatArray, bool]:
+    """From 0, where Fisher's matrix is the identity: the last point, its matrix, and convergence.
+
+    `evaluate(point, exact)` gives the true Hessian if `exact`, and may otherwise give Fisher's.
+    Steps `whitener @ u` with |u| = 1 move a predictor by about 1 at most. `scale` is the loss's.
+    """
+    point, radius, flat_steps = np.zeros(len(whitener)), 32.0 if convex else 4.0, 0
+    # Newton's last step squares the error, but Fisher scoring's only divides it.
+    tolerance = scale * (1e-13 if convex else 1e-18)
+    for count in range(_MOST_STEPS):
+        step, gain, length = _step_within(here, whitener, radius)
+        if gain <= tolerance:
+            return point + step, here.fisher, radius > 1e-6
+        there = evaluate(point + step, not convex and count >= _SCORING_STEPS)
+        achieved = here.value - there.value
+        if gain < 1e-11 * (abs(here.value) + scale) and np.isfinite(achieved):
+            # Values this close differ only by rounding, but their slopes still tell.
+            achieved = float((here.descent + there.descent) @ step)
+        if achieved > 0:
+            point, here = point + step, there
+        if achieved < 0.25 * gain:
+            radius = length / 4
+        elif achieved > 0.75 * gain:
+            radius = max(radius, 2 * length)
+        # Where the loss falls for ever, let the other directions settle and then stop.
+        if np.linalg.eigvalsh(here.fisher)[0] < 1e-12:
+            radius, flat_steps = min(radius, 8.0), flat_steps + 1
+            if flat_steps == _STEPS_WHILE_FLAT:
+                break
+    return point, here.fisher, False
+
+
+def _step_within(
+    here: Quadratic, whitener: FloatArray, radius: float
+) -> tuple[FloatArray, float, float]:
+    """The best step of at most `radius`, the fall in the loss that it promises, and its length."""
+    values, vectors = np.linalg.eigh(whitener.T @ here.hessian @ whitener)
+    # Downward curvature is treated as upward, which still leads downhill.
+    values, slopes = np.maximum(np.abs(values), 1e-150), vectors.T @ (whitener.T @ here.descent)
+    too_little, damping = 0.0, 0.0
+    if np.hypot.reduce(slopes / values) > radius:
+        damping = float(np.hypot.reduce(slopes)) / radius
+        for _ in range(40):
+            middle = (too_little + damping) / 2
+            too_long = np.hypot.reduce(slopes / (values + middle)) > radius
+            too_little, damping = (middle, damping) if too_long else (too_little, middle)
+    moves = slopes / (values + damping)
+    gain = float(moves @ (2 * slopes - values * moves))
+    return whitener @ (vectors @ moves), gain, float(np.linalg.norm(moves))

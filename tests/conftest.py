@@ -1,0 +1,83 @@
+import os
+import warnings
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
+
+from fastagg import FastaggWarning
+from fastagg._cli import app
+
+settings.register_profile(
+    "seeded",
+    deadline=None,
+    derandomize=True,
+    database=None,
+    max_examples=100,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real data sets."""
+    if "FASTAGG_DATA" not in os.environ:
+        pytest.skip("FASTAGG_DATA is not set")
+    return Path(os.environ["FASTAGG_DATA"])
+
+
+@pytest.fixture
+def quiet():
+    """For tests whose subject is not the notices."""
+    with warnings.catch_warnings(action="ignore", category=FastaggWarning):
+        yield
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs a command in an empty folder, and checks its exit code."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, *more, code=0, stdin=None):
+        arguments = [*line.split(), *map(str, more)]
+        result = CliRunner().invoke(app, arguments, input=stdin, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return run
+
+
+@pytest.fixture
+def people(rng):
+    """A table with an id, numbers, a gap, text, a boolean, a date and a linear label."""
+    n = 600
+    frame = pd.DataFrame(
+        {
+            "id": [f"{row:04}" for row in range(n)],
+            "age": rng.integers(18, 80, n),
+            "income": rng.normal(50_000, 9000, n).round(2),
+            "city": rng.choice(["Zürich", "Oslo", "São Paulo"], n, p=[0.5, 0.3, 0.2]),
+            "member": rng.random(n) < 0.4,
+            "joined": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(0, 900, n), "D"),
+        }
+    )
+    frame.loc[::25, "income"] = np.nan
+    frame["spend"] = 2.0 * frame.age + 30 * (frame.city == "Oslo") + rng.normal(size=n).round(3)
+    return frame
+
+
+@pytest.fixture
+def seeded_noise(monkeypatch):
+    """Replaces the system's entropy beneath the public interface, so that a test repeats."""
+    source = SimpleNamespace(urandom=np.random.default_rng(1).bytes)
+    monkeypatch.setattr("fastagg._privacy.entropy.os", source)

@@ -1,0 +1,62 @@
+import errno
+import os
+import pathlib
+
+import pytest
+
+import fastagg as fa
+
+
+@pytest.fixture
+def two_releases(people, quiet):
+    return [fa.release_table(people, label="spend", min_size=k, strategy="random") for k in (5, 7)]
+
+
+def save_with_fault(released, path, step, fault):
+    """Save, with `fault` in place of the step-th call that syncs or renames."""
+    calls = iter(range(99))
+
+    def guarded(function):
+        return lambda *arguments: fault() if next(calls) == step else function(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(pathlib.Path, "replace", guarded(pathlib.Path.replace))
+        patch.setattr(os, "fsync", guarded(os.fsync))
+        released.save(path)
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.parquet"])
+@pytest.mark.parametrize("step", range(6))
+def test_a_kill_at_any_step_leaves_a_matching_pair(two_releases, tmp_path, name, step):
+    old, new = two_releases
+    old.save(tmp_path / name)
+    if (child := os.fork()) == 0:
+        try:
+            save_with_fault(new, tmp_path / name, step, lambda: os._exit(9))
+        finally:
+            os._exit(0)
+    assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 9
+    found = fa.TableRelease.load(tmp_path / name)
+    assert found.manifest["release_id"] == (new if step == 5 else old).manifest["release_id"]
+    assert not fa.audit_table(found).violations
+
+
+@pytest.mark.parametrize("step", range(5))
+def test_a_full_disk_changes_nothing(two_releases, tmp_path, step):
+    def full():
+        raise OSError(errno.ENOSPC, "full")
+
+    two_releases[0].save(tmp_path / "out.csv")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(fa.InputError, match="no space left"):
+        save_with_fault(two_releases[1], tmp_path / "out.csv", step, full)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet", "arrow"])
+def test_another_releases_manifest_is_refused(two_releases, tmp_path, suffix):
+    for released, name in zip(two_releases, "ab", strict=True):
+        released.save(tmp_path / f"{name}.{suffix}")
+    (tmp_path / f"b.{suffix}").replace(tmp_path / f"a.{suffix}")
+    with pytest.raises(fa.InputError, match="does not match its manifest"):
+        fa.TableRelease.load(tmp_path / f"a.{suffix}")

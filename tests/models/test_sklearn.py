@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+import sklearn
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import fastagg as fa
+from fastagg.sklearn import AggregateClassifier, AggregateRegressor
+
+both = pytest.mark.parametrize(
+    ("kind", "family"), [(AggregateRegressor, "gaussian"), (AggregateClassifier, "binomial")]
+)
+
+
+def bagged(family):
+    X, y, _ = fa.make_isotropic(4000, 3, family=family, signal=6, rng=0)
+    released = fa.release(y, fa.make_bags(X, min_size=10, strategy="random", rng=0))
+    return X, released.labels[released.bags.ids], released.bags.ids
+
+
+@pytest.mark.parametrize("kind", [AggregateRegressor, AggregateClassifier])
+def test_check_estimator(kind, quiet):
+    results = check_estimator(kind(), on_skip=None, on_fail=None)
+    assert [result["exception"] for result in results if result["status"] == "failed"] == []
+
+
+@both
+def test_a_search_scores_by_bag(kind, family):
+    X, y, bags = bagged(family)
+    name = f"{kind.__name__.lower()}__alpha"
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), kind()),
+        {name: [1, 1e-5]},
+        cv=GroupKFold(3),
+        error_score="raise",
+    )
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert search.fit(X, y, bags=bags, groups=bags).best_params_ == {name: 1e-5}
+
+
+@both
+def test_misuse_is_refused(kind, family):
+    X, y, bags = bagged(family)
+    with pytest.raises(fa.InputError, match="enable_metadata_routing"):
+        kind().fit(X, y, bags).score(X, y)
+    with pytest.raises(fa.InputError, match="differs within"):
+        kind().fit(X, y, np.roll(bags, 1))
+
+
+def test_without_bags_it_is_logistic_regression():
+    X, y, _ = fa.make_isotropic(500, 3, family="binomial", rng=0)
+    names = np.array(["no", "yes"])[y.astype(int)]
+    oracle = LogisticRegression(C=np.inf, tol=1e-10).fit(X, names)
+    assert AggregateClassifier().fit(X, names).predict_proba(X) == pytest.approx(
+        oracle.predict_proba(X), abs=1e-6
+    )

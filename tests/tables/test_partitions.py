@@ -1,0 +1,265 @@
+import multiprocessing
+import os
+import signal
+import sys
+from pathlib import Path
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from distributed import Client, LocalCluster
+
+import fastagg as fa
+import fastagg.dask
+from fastagg._names import STRATEGIES
+from fastagg._tables.job import Job
+from fastagg._tables.routing import Router
+from fastagg.spark import release_batches
+from tests.oracles import within_share
+
+pytestmark = pytest.mark.usefixtures("quiet")
+N = 30_000
+SMALL = "--memory-limit 8MB"
+
+
+@pytest.fixture
+def frame(rng):
+    """Sorted by its label, as files often are."""
+    frame = pd.DataFrame(rng.normal(size=(N, 3)), columns=list("abc"))
+    frame["shop"] = np.where(rng.random(N) < 0.7, "big", rng.integers(0, 90, N).astype(str))
+    frame["y"] = frame.a - frame.b + rng.normal(size=N)
+    return frame.sort_values("y", ignore_index=True).rename_axis("id").reset_index()
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+def assert_whole(table, frame, min_size=10, private=False):
+    table = table.sort_values("id", ignore_index=True)
+    assert table.id.tolist() == frame.id.tolist()
+    assert table.a.to_numpy(float) == pytest.approx(frame.a)
+    assert (
+        min_size <= table.bag.value_counts().min() <= table.bag.value_counts().max() < 2 * min_size
+    )
+    if not private:
+        assert table.bag_label.to_numpy(float) == pytest.approx(
+            frame.y.groupby(table.bag).transform("mean")
+        )
+    return table
+
+
+@pytest.mark.parametrize("strategy", [*STRATEGIES, "priorboost"])
+def test_streamed_releases_are_whole(cli, frame, strategy):
+    frame.to_parquet("in.parquet")
+    cli(
+        f"release in.parquet --label y -k 10 -o r.parquet --effort fast {SMALL} --strategy",
+        strategy,
+    )
+    assert_whole(pd.read_parquet("r.parquet"), frame)
+    cli("audit r.parquet")
+
+
+@pytest.mark.parametrize(
+    "options", ["--strategy labels", "--strategy joint --mode mir", "--keep-order"]
+)
+def test_streamed_private_groups(cli, frame, options):
+    frame.to_csv("in.csv", index=False)
+    cli(
+        f"release in.csv --label y -k 10 -o r.csv {SMALL} --within shop "
+        f"--epsilon 2 --bounds -4 4 {options}"
+    )
+    table = pd.read_csv("r.csv")
+    assert_whole(table, frame, private=True)
+    assert table.id.is_monotonic_increasing == (options == "--keep-order")
+    assert table.groupby("bag").shop.nunique().max() == 1
+    cli("audit r.csv --original in.csv")
+
+
+def test_partitions_ignore_the_files_order(cli, frame):
+    frame.to_parquet("in.parquet")
+    cli(f"release in.parquet --label y -k 10 -o r.parquet {SMALL} --strategy random --seed 0")
+    assert fa.TableRelease.load("r.parquet").manifest["n_partitions"] > 3
+    table = pd.read_parquet("r.parquet")
+    assert table.bag_label.var() == pytest.approx(frame.y.var() / 10, rel=0.1)
+    assert abs(np.corrcoef(table.id, np.arange(N))[0, 1]) < 0.03
+
+
+def test_streamed_label_bags_are_exact_while_the_column_fits(cli, frame):
+    frame.to_parquet("in.parquet")
+    best = within_share(frame[["y"]], fa.make_bags(y=frame.y, min_size=10, strategy="labels").ids)
+    for limit, slack in ("8MB", 1e-9), ("2MB", 0.01):
+        result = cli(
+            "release in.parquet --label y -k 10 -o r.parquet --strategy labels --memory-limit",
+            limit,
+        )
+        assert ("exact within each" in result.stderr) == (limit == "2MB")
+        ids = assert_whole(pd.read_parquet("r.parquet"), frame).bag
+        assert within_share(frame[["y"]], ids) == pytest.approx(best, rel=slack)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        "",
+        "--loss instance --alpha 0.1",
+        "--family poisson",
+        "--family poisson --loss aggregate --weights size",
+    ],
+)
+def test_streamed_fits_equal_those_in_memory(cli, frame, options):
+    frame.assign(y=frame.y.abs(), a=frame.a.where(frame.c < 2)).to_parquet("in.parquet")
+    cli("release in.parquet --label y -k 10 -o r.parquet --ignore shop")
+    cli(f"fit r.parquet -o whole.json {options}")
+    cli(f"fit r.parquet -o streamed.json {SMALL} {options}")
+    whole, streamed = fa.Model.load("whole.json"), fa.Model.load("streamed.json")
+    assert streamed.coef == pytest.approx(whole.coef, abs=1e-8)
+    assert streamed.stderr == pytest.approx(whole.stderr, abs=1e-8)
+    cli(f"predict whole.json in.parquet -o p.parquet {SMALL}")
+    assert pd.read_parquet("p.parquet").prediction.to_numpy() == pytest.approx(
+        whole.predict(pd.read_parquet("in.parquet"))
+    )
+
+
+def test_partitions_below_the_minimum_size_are_merged(frame, monkeypatch):
+    def lopsided(router, table, index):
+        return np.minimum(table["__fastagg_row"].to_numpy() // 4, 2) * 2
+
+    monkeypatch.setattr(Router, "parts", lopsided)
+    released = fastagg.dask.release(
+        dd.from_pandas(frame, 3), label="y", min_size=10, partition_rows=5000, strategy="random"
+    )
+    assert released.manifest["n_partitions"] == 1
+    assert_whole(released.table.compute(), frame)
+
+
+def test_ranges_split_ties(frame):
+    table = dd.from_pandas(frame.assign(y=frame.y > frame.y.quantile(0.97)), 4)
+    released = fastagg.dask.release(
+        table, label="y", min_size=10, strategy="labels", partition_rows=5000, rng=0
+    )
+    assert released.table.map_partitions(len).compute().max() < 6000
+
+
+def test_a_retry_gives_identical_bytes(frame, monkeypatch):
+    bag, retried = Job.bag, []
+
+    def twice(job, table, *arguments):
+        reordered = table.take(np.random.default_rng(0).permutation(len(table)))
+        first, second = bag(job, table, *arguments), bag(job, reordered, *arguments)
+        retried.append(table["id"].take(first.rows) == reordered["id"].take(second.rows))
+        retried.append(first.labels.tobytes() == second.labels.tobytes())
+        assert job.key.hex() not in repr(job) + str(job.manifest(1))
+        return first
+
+    monkeypatch.setattr(Job, "bag", twice)
+    options = {
+        "mode": "mir",
+        "epsilon": 1,
+        "bounds": (-4, 4),
+        "partition_rows": 9000,
+        "effort": "fast",
+    }
+    fastagg.dask.release(dd.from_pandas(frame, 3), label="y", min_size=10, **options)
+    assert retried == [True] * 8
+
+
+def test_a_cluster_from_the_command_line(cli, frame, client):
+    dd.from_pandas(frame.assign(y=frame.y.abs()), 3).to_parquet("in", write_index=False)
+    scheduler = f"--scheduler {client.scheduler.address}"
+    for _ in range(2):  # The second run replaces the first.
+        cli(f"release in --label y -k 10 -o out --within shop --memory-limit 60MB {scheduler}")
+    assert_whole(pd.read_parquet("out"), frame.assign(y=frame.y.abs()))
+    cli("audit out --original in")
+    cli(f"fit out -o cluster.json --family poisson {scheduler}")
+    cli("fit out -o local.json --family poisson")
+    assert fa.Model.load("cluster.json").coef == pytest.approx(
+        fa.Model.load("local.json").coef, abs=1e-8
+    )
+    assert (
+        "not a folder that fastagg released"
+        in cli(f"release out --label a -k 10 --drop bag,bag_label -o in {scheduler}", code=2).stderr
+    )
+
+
+def test_a_killed_worker_loses_nothing(frame, client, tmp_path):
+    def die_on_the_fifth_read(part):
+        with (tmp_path / "reads").open("a") as log:
+            log.write("x" * int(len(part) > 0 and part.id.iloc[0] == 0))
+        on_a_worker = multiprocessing.parent_process() is not None
+        if (
+            on_a_worker
+            and (tmp_path / "reads").stat().st_size == 4
+            and not (tmp_path / "died").exists()
+        ):
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return part
+
+    table = dd.from_pandas(frame, 4).map_partitions(die_on_the_fifth_read, meta=frame[:0])
+    with client.as_current():
+        released = fastagg.dask.release(
+            table, label="y", min_size=10, strategy="labels", partition_rows=8000
+        )
+        released.save(tmp_path / "out")
+        model = fastagg.dask.fit(released)
+    assert (tmp_path / "died").exists()
+    ids = assert_whole(pd.read_parquet(tmp_path / "out"), frame).bag
+    best = within_share(frame[["y"]], fa.make_bags(y=frame.y, min_size=10, strategy="labels").ids)
+    assert within_share(frame[["y"]], pd.factorize(ids)[0]) < 1.01 * best
+    assert model.coef == pytest.approx(
+        fa.fit_table(fa.TableRelease.load(tmp_path / "out")).coef, abs=1e-8
+    )
+
+
+def test_a_failed_job_leaves_nothing(frame, tmp_path, monkeypatch):
+    released = fastagg.dask.release(
+        dd.from_pandas(frame, 2), label="y", min_size=10, strategy="random"
+    )
+    monkeypatch.setattr("pyarrow.parquet.write_table", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        released.save(tmp_path / "out")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_arrow_batches_repeat_in_any_order(frame):
+    options = {"label": "y", "min_size": 10, "row_key": "id", "epsilon": 1, "bounds": (-4, 4)}
+    function = release_batches(partition_id=lambda: 3, effort="fast", **options)
+    first, second = (
+        pa.Table.from_batches(
+            function(pa.Table.from_pandas(rows, preserve_index=False).to_batches(4000))
+        )
+        for rows in (frame, frame[::-1])
+    )
+    assert first.equals(second)
+    assert assert_whole(first.to_pandas(), frame, private=True).bag.min() == 3 << 32
+
+
+@pytest.mark.skipif(
+    "FASTAGG_SPARK" not in os.environ, reason="set FASTAGG_SPARK=1; needs PySpark and Java"
+)
+def test_the_spark_recipe(frame, tmp_path, monkeypatch):
+    from pyspark.sql import SparkSession
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
+    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+    frame.rename(columns={"y": "spend"}).to_parquet("events")
+    page = (Path(__file__).parents[2] / "docs" / "scale.md").read_text()
+    with (
+        SparkSession.builder.master("local[2]")
+        .config("spark.ui.enabled", "false")
+        .getOrCreate() as spark
+    ):
+        exec(page.split("```python spark\n")[1].split("```")[0], {"spark": spark})
+    assert_whole(pd.read_parquet("released"), frame)
