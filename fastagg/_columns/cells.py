@@ -5,6 +5,7 @@ numbers are marked in their field's metadata.
 """
 
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -86,10 +87,16 @@ def texts(table: pa.Table, name: str) -> pa.Array:
 
 
 def categories(table: pa.Table, name: str) -> pa.DictionaryArray:
-    """`texts`, encoded, with one spelling of true and false. The dictionary may repeat a value."""
+    """`texts`, encoded, with one spelling of true, false, each accent and each space.
+
+    The dictionary may repeat a value.
+    """
     encoded = texts(table, name).dictionary_encode()
     lower = pc.utf8_lower(encoded.dictionary)
     values = pc.if_else(matches(lower, "true|false"), lower, encoded.dictionary)
+    if not pc.all(pc.string_is_ascii(values), min_count=0).as_py():
+        plain = (normalize("NFC", value).replace("\u00a0", " ") for value in values.to_pylist())
+        values = pa.array(plain, values.type)
     return pa.DictionaryArray.from_arrays(encoded.indices, values)
 
 

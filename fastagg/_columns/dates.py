@@ -10,6 +10,9 @@ from fastagg._columns.cells import flags, matches
 from fastagg._types import FloatArray
 
 ORDERS = ("dmy", "mdy")
+DATE = "date"
+"""The kind of a date column whose order is not known. It reads only cells that settle their own."""
+DATE_KINDS = (DATE, *ORDERS)
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _PART = r"\d{1,4}|[a-z]{3,9}"
 _PATTERN = (
@@ -33,7 +36,7 @@ def typed_days(column: Any) -> FloatArray:
 
 
 def spelt_days(cells: pa.Array) -> dict[str, FloatArray]:
-    """The cells' days under each of `ORDERS`, with NaN for what is no date in that order.
+    """The cells' days as each of `DATE_KINDS`, with NaN for what is no date of that kind.
 
     The order matters only to cells such as 01/02/2024: a leading year, a month's name or dots
     between the parts settle it.
@@ -84,4 +87,6 @@ def spelt_days(cells: pa.Array) -> dict[str, FloatArray]:
         )
         return np.where(valid & (day <= end - start), start + day - 1 + time, np.nan)
 
-    return {order: read(order) for order in ORDERS}
+    dmy, mdy = read("dmy"), read("mdy")
+    settled = np.where(np.abs(dmy - mdy) > 0, np.nan, np.fmax(dmy, mdy))
+    return {DATE: settled, "dmy": dmy, "mdy": mdy}

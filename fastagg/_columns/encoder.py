@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.dates import ORDERS, spelt_days, typed_days
+from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch, find_column, to_arrow
 from fastagg._errors import InputError, listed, quoted, warn
 from fastagg._storage import Document
@@ -26,7 +26,7 @@ class Quantity:
 
     column: str
     kind: str
-    """Either "number", or for a date the one of `ORDERS` that text is read in."""
+    """Either "number", or one of `DATE_KINDS`."""
     mean: float
     scale: float
     missing_share: float
@@ -58,8 +58,8 @@ class Quantity:
         if stray.any():
             row = int(stray.argmax())
             raise InputError(
-                f"column {quoted(name)} holds dates in {self.kind} order, but "
-                f"{quoted(text[row].as_py())} {batch.where(row)}. "
+                f"column {quoted(name)} holds dates, but {quoted(text[row].as_py())} "
+                f"{batch.where(row)} is not one, or may have its day and month in another order. "
                 "Write it as YYYY-MM-DD, or set --dates."
             )
         return days
@@ -118,7 +118,8 @@ class Encoder:
     def reading_dates(self, order: str) -> "Encoder":
         return Encoder(
             tuple(
-                replace(each, kind=order) if each.kind in ORDERS else each for each in self.columns
+                replace(each, kind=order) if each.kind in DATE_KINDS else each
+                for each in self.columns
             )
         )
 
@@ -161,7 +162,7 @@ class Encoder:
 
 def _column_from_json(document: Document) -> Quantity | Category:
     name, kind = document.get("column", str), document.get("kind", str)
-    if kind in ("number", *ORDERS):
+    if kind in ("number", *DATE_KINDS):
         facts = (document.get(fact, float) for fact in ("mean", "scale", "missing_share"))
         return Quantity(name, kind, *facts)
     category = Category(name, document.items("levels", str), document.items("shares", float))

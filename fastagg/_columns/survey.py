@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.dates import ORDERS, spelt_days, typed_days
+from fastagg._columns.dates import DATE, ORDERS, spelt_days, typed_days
 from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import Batch
 from fastagg._errors import InputError, listed, quoted, warn
@@ -72,13 +72,13 @@ class Tally:
 
     @classmethod
     def of(cls, batch: Batch, name: str, kind: str | None) -> "Tally":
-        """`kind` is "number", "category" or a date order if that is settled, and else None."""
+        """`kind` is "number", "category" or a date's if that is settled, and else None."""
         table, column = batch.table, batch.table.field(name)
         tally = cls(len(table))
         if not cells.is_readable(column):
             return tally
         if kind != "category" and pa.types.is_temporal(column.type):
-            tally.moments[ORDERS[0]] = Moments.of(typed_days(table[name]))
+            tally.moments[DATE] = Moments.of(typed_days(table[name]))
             tally.all_distinct = False
         elif kind == "number" or (kind is None and cells.is_numeric(column)):
             values = cells.numbers(batch, name)
@@ -168,6 +168,7 @@ class Tally:
                 "Correct that cell, set --dates, or name the column with --categorical."
             )
         moments = self.moments[kind]
+        kind = DATE if len(kinds) > 1 and dates is None else kind  # No cell showed the order.
         missing = 1 - moments.count / self.n_rows if moments.count else 0.0
         return Quantity(name, kind, float(moments.mean), float(moments.deviation), missing)
 

@@ -1,6 +1,7 @@
 """Reading CSV and its kin, with every cell kept as text."""
 
 import csv
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import reduce
@@ -10,12 +11,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from fastagg._errors import InputError, printable
+from fastagg._errors import InputError, printable, warn
 from fastagg._files.dialect import LONGEST_LINE, Dialect
 from fastagg._files.formulas import unescaped
 from fastagg._files.notation import NumberReader
 from fastagg._files.options import ReadOptions
 from fastagg._files.source import Replay, Source
+
+_TOTAL = re.compile(rb'[\s",;|]*(grand )?(totals?|sum)[\s":]*[,;|\t]', re.IGNORECASE)
 
 
 def text_source(
@@ -29,8 +32,11 @@ def text_source(
         n_rows += len(table)
         has_breaks = has_breaks or any(map(_has_line_break, table.columns))
     # PyArrow lets an unclosed quote swallow the rows after it, or end a cut-off file.
-    if has_breaks or _last_line(dialect.path).count(b'"') % 2:
+    last_line = _last_line(dialect.path)
+    if has_breaks or last_line.count(b'"') % 2:
         dialect.check_rows()
+    if _TOTAL.match(last_line) and not options.text:
+        warn(f"the last row of {dialect.name} looks like a total, but is read as data.")
     reader.settle(dialect.locate)
 
     columns = list(dialect.columns)

@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
+from fastagg._columns.dates import DATE_KINDS
 from fastagg._errors import InputError
 from fastagg._files.write import kind_of, write_tables
 from fastagg._names import MODES
@@ -232,6 +233,6 @@ def _parsed(text: bytes, path: PathLike) -> Manifest:
 def check_kinds(document: Document) -> None:
     kinds = document.get("feature_kinds", dict)
     if list(kinds) != document.get("features", list) or not all(
-        kind in ("number", "category", "dmy", "mdy") for kind in kinds.values()
+        kind in ("number", "category", *DATE_KINDS) for kind in kinds.values()
     ):
         raise ValueError("its features are badly described")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from typing import Any, Self
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -57,7 +58,9 @@ class LabelReader:
                 "Give them a value with --missing-labels NUMBER."
             )
         policy = missing if isinstance(missing, str) else as_real(missing, "missing_labels")
-        return cls(name, None if positive is None else str(positive).strip(), policy)
+        return cls(
+            name, None if positive is None else normalize("NFC", str(positive).strip()), policy
+        )
 
     def tally(self, batch: Batch) -> tuple[LabelTally, np.typing.NDArray[np.bool_]]:
         """What the batch's labels are like, and which of its rows have none."""

@@ -111,6 +111,11 @@ def test_spellings_of_missing(read):
     }
 
 
+def test_a_total_row_is_pointed_out(read):
+    with pytest.warns(fa.FastaggWarning, match="looks like a total"):
+        read(CLEAN + "Total,2498.25,10\n")
+
+
 def test_options_override_guesses(read):
     assert read("y\n1,5\n2,5\n", delimiter=";") == {"y": [1.5, 2.5]}
     assert read("a;b\n1.234;1\n", decimal=",")["a"] == [1234]

@@ -176,6 +176,19 @@ def test_ambiguous_dates_are_not_guessed(people):
     assert released(people, dates="mdy").manifest["feature_kinds"]["joined"] == "mdy"
 
 
+def test_an_order_that_training_did_not_show_is_not_guessed(people):
+    model = fa.fit_table(released(people.assign(joined=people.joined.astype(str))))
+    row = people[:1].assign(joined=pd.Timestamp("2021-02-24"))
+    assert model.predict(row.assign(joined="2/24/2021")) == pytest.approx(model.predict(row))
+    with pytest.raises(fa.InputError, match="another order"):
+        model.predict(row.assign(joined="2/3/2021"))
+
+
+def test_accents_and_spaces_have_one_spelling(people):
+    model, row = fa.fit_table(released(people)), people[:1].assign(city="São Paulo")
+    assert model.predict(row.assign(city=" Sa\u0303o\u00a0Paulo")) == model.predict(row)
+
+
 def test_a_bare_table_needs_its_loss(people):
     result = released(people)
     with pytest.raises(fa.InputError, match="name the loss"):
