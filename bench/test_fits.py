@@ -46,9 +46,10 @@ def test_bag_loss(race, entrant):
 @pytest.mark.parametrize("entrant", ["fastagg", "LinearRegression"])
 def test_instance_loss(race, entrant):
     X, released = linear()
+    released = fa.Release(fa.Bags.from_ids(released.bags.ids), released.labels)
     y = released.labels[released.bags.ids]
     call = (
-        ours(X, released, loss="instance")
+        (lambda: fa.fit(X, released, loss="instance"))
         if entrant == "fastagg"
         else lambda: peers.linear_regression(X, y)
     )

@@ -161,8 +161,10 @@ def _distinct(array: NDArray[Any], name: str) -> tuple[NDArray[Any], IndexArray]
         low = int(array.min())
         if int(array.max()) - low < 4 * len(array):  # Dense integers need no sort.
             offsets = np.subtract(array, low, dtype=np.int64)
-            used = np.bincount(offsets) > 0
-            return (np.flatnonzero(used) + low).astype(array.dtype), (used.cumsum() - 1)[offsets]
+            used = np.zeros(int(offsets.max()) + 1, np.bool_)
+            used[offsets] = True
+            codes = offsets if used.all() else (used.cumsum() - 1)[offsets]
+            return (np.flatnonzero(used) + low).astype(array.dtype), codes
     try:
         if array.dtype.kind != "O":
             return np.unique(array, return_inverse=True)

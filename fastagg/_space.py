@@ -6,6 +6,7 @@ import numpy as np
 
 from fastagg._checks import float_rows, require_finite, typical_row
 from fastagg._errors import InputError
+from fastagg._gram import gram_of
 from fastagg._kernels import columns
 from fastagg._threads import parallel_map, parallel_sum, row_chunks
 from fastagg._types import FloatArray, Matrix
@@ -36,8 +37,10 @@ class Space:
         factors = 1.0 / np.where(reach > 0, np.maximum(reach, 1e-300), 1.0)
 
         def moments(rows: slice) -> FloatArray:
-            tile = standardised(X, rows, origin, factors)
-            return tile.T @ tile
+            tile = np.empty((rows.stop - rows.start, X.shape[1] + 1))
+            columns.standardise(float_rows(X, rows), origin, factors, tile)
+            # The kernel would cost a small job more to compile than it could save.
+            return gram_of(tile) if X.size > 2**20 else tile.T @ tile
 
         gram = parallel_sum(moments, row_chunks(*X.shape), threads) / len(X)
         covariance = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1])
@@ -72,10 +75,3 @@ def extent(X: Matrix, threads: int) -> tuple[FloatArray, FloatArray]:
         require_finite(X, "X")
         raise InputError("X has values more than 1e300 apart. Rescale its columns.")
     return origin, reach
-
-
-def standardised(X: Matrix, rows: slice, origin: FloatArray, factors: FloatArray) -> FloatArray:
-    """`(X[rows] - origin) * factors`, with a last column of ones."""
-    tile = np.empty((rows.stop - rows.start, X.shape[1] + 1))
-    columns.standardise(float_rows(X, rows), origin, factors, tile)
-    return tile

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._errors import InputError, choose_from, printable, quoted
+from fastagg._threads import available_cores, parallel_map
 from fastagg._types import IndexArray
 
 
@@ -75,12 +76,11 @@ def rebuilt(
 def take(table: pa.Table, rows: IndexArray) -> pa.Table:
     """`table.take(rows)`, for view types too, which Arrow cannot take from."""
     wide = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
-    columns = [
-        column.cast(wide[column.type]).take(rows).cast(column.type)
-        if column.type in wide
-        else column.take(rows)
-        for column in table.columns
-    ]
+
+    def taken(column: pa.ChunkedArray) -> pa.ChunkedArray:
+        return column.cast(wide.get(column.type, column.type)).take(rows).cast(column.type)
+
+    columns = parallel_map(taken, table.columns, available_cores() if len(rows) > 10_000 else 1)
     return pa.Table.from_arrays(columns, schema=table.schema)
 
 

@@ -36,13 +36,17 @@ class Moments:
 
     @classmethod
     def of(cls, values: FloatArray) -> "Moments":
-        values = values[~np.isnan(values)]
+        gaps = np.isnan(values)
+        values = values[~gaps] if gaps.any() else values
         if not len(values):
             return cls()
         low, high = float(values.min()), float(values.max())
-        unit = max(high - low, 1e-300)
-        shares = (values - low) / unit
-        return cls(len(values), low + unit * shares.mean(), unit * shares.std(), low, high)
+        unit, shares = max(high - low, 1e-300), values - low
+        shares *= 1 / unit
+        mean = shares.mean()
+        shares -= mean
+        deviation = np.sqrt(np.einsum("i,i", shares, shares) / len(values))
+        return cls(len(values), low + unit * mean, unit * deviation, low, high)
 
     def add(self, other: "Moments") -> None:
         if other.count:
@@ -83,9 +87,9 @@ class Tally:
         elif kind == "number" or (kind is None and cells.is_numeric(column)):
             values = cells.numbers(batch, name)
             tally.moments["number"] = Moments.of(values)
-            sample = table[name][:_SAMPLE].filter(~np.isnan(values[:_SAMPLE]))
-            whole = not np.nan_to_num(values[:_SAMPLE] % 1).any()
-            tally.all_distinct = whole and len(pc.unique(sample)) == len(sample)
+            tally.all_distinct = all(
+                _are_distinct_integers(table[name][:size], values[:size]) for size in (200, _SAMPLE)
+            )
         else:
             tally._count_text(batch, name, kind)
             return tally
@@ -171,6 +175,12 @@ class Tally:
         kind = DATE if len(kinds) > 1 and dates is None else kind  # No cell showed the order.
         missing = 1 - moments.count / self.n_rows if moments.count else 0.0
         return Quantity(name, kind, float(moments.mean), float(moments.deviation), missing)
+
+
+def _are_distinct_integers(column: pa.ChunkedArray, values: FloatArray) -> bool:
+    """`values` is `column` as floats, which may round long integers together."""
+    filled = column.filter(~np.isnan(values))
+    return not (np.floor(values) < values).any() and len(pc.unique(filled)) == len(filled)
 
 
 @dataclass

@@ -10,30 +10,27 @@ Features are measured from `origin`. If `theta` is longer than `origin`, it ends
 import numpy as np
 
 from fastagg._kernels.compiler import kernel, subkernel
-from fastagg._kernels.vectors import prefetch
+from fastagg._kernels.vectors import NARROW, narrow, prefetch, store, total
 from fastagg._types import FloatArray, IndexArray, Out
 
 GAUSSIAN, BINOMIAL, POISSON = range(3)
-CENTROID, SLOPE, SCORE = range(3)
-"""What `bag_sums` weighs each row by: 1 / size, the mean's slope / size, or the residual."""
 
-_AHEAD = 8
+_AHEAD = 12
 _TINY = 1e-280
 
 
 @subkernel
 def _predictor(row: FloatArray, origin: FloatArray, theta: FloatArray) -> float:
-    # Four running sums, since the compiler may not reorder one.
-    one = two = three = four = 0.0
-    for start in range(len(origin) // 4):
-        at = 4 * start
-        one += (row[at] - origin[at]) * theta[at]
-        two += (row[at + 1] - origin[at + 1]) * theta[at + 1]
-        three += (row[at + 2] - origin[at + 2]) * theta[at + 2]
-        four += (row[at + 3] - origin[at + 3]) * theta[at + 3]
-    for at in range(len(origin) // 4 * 4, len(origin)):
-        one += (row[at] - origin[at]) * theta[at]
-    return one + two + three + four + (theta[-1] if len(theta) > len(origin) else 0.0)
+    blocked, predictor = len(origin) // NARROW * NARROW, 0.0
+    if blocked:
+        terms = (narrow(row, 0, 0) - narrow(origin, 0, 0)) * narrow(theta, 0, 0)
+        for column in range(NARROW, blocked, NARROW):
+            centred = narrow(row, column, 0) - narrow(origin, column, 0)
+            terms = terms + centred * narrow(theta, column, 0)
+        predictor = total(terms)
+    for column in range(blocked, len(origin)):
+        predictor += (row[column] - origin[column]) * theta[column]
+    return predictor + (theta[-1] if len(theta) > len(origin) else 0.0)
 
 
 @subkernel
@@ -57,15 +54,11 @@ def row_terms(
     tile: Out[FloatArray],
 ) -> float:
     """Fill the tile for one term a row, and return the deviance less a constant."""
-    deviance, flat = 0.0, True
-    for column in range(len(origin)):
-        flat &= theta[column] == 0.0
+    deviance, blocked = 0.0, len(origin) // NARROW * NARROW
     for index in range(len(rows)):
+        _fetch(rows, index + _AHEAD)  # A prefetch past the end is harmless.
         row, label, term = rows[index], labels[index], tile[index]
-        if flat:
-            predictor = theta[-1] if len(theta) > len(origin) else 0.0
-        else:
-            predictor = _predictor(row, origin, theta)
+        predictor = _predictor(row, origin, theta)
         residual, variance = label - predictor, 1.0
         if family == GAUSSIAN:
             deviance += weights[index] * residual * residual
@@ -77,52 +70,91 @@ def row_terms(
                 mean = max(predictor, 0.0) - np.log(max(mean, rest))
             deviance += 2.0 * weights[index] * (mean - label * predictor)
         root = np.sqrt(weights[index] * variance)
-        for column in range(len(origin)):
+        for column in range(0, blocked, NARROW):
+            store(term, column, 0, (narrow(row, column, 0) - narrow(origin, column, 0)) * root)
+        for column in range(blocked, len(origin)):
             term[column] = root * (row[column] - origin[column])
         term[len(origin)] = root
         term[len(theta)] = weights[index] * residual / root
     return deviance
 
 
+@subkernel
+def _fetch(X: FloatArray, row: int) -> None:
+    for column in range(0, min(X.shape[1], 64) + 1, 8):
+        prefetch(X, row, column)
+
+
+@subkernel
+def _add_row(sums: FloatArray, weight: float, row: FloatArray, origin: FloatArray) -> None:
+    """Add a weighted row, and the weight itself if `sums` has room for an intercept."""
+    blocked = len(origin) // NARROW * NARROW
+    for column in range(0, blocked, NARROW):
+        centred = narrow(row, column, 0) - narrow(origin, column, 0)
+        store(sums, column, 0, narrow(sums, column, 0) + centred * weight)
+    for column in range(blocked, len(origin)):
+        sums[column] += weight * (row[column] - origin[column])
+    if len(sums) > len(origin):
+        sums[len(origin)] += weight
+
+
 @kernel
-def bag_sums(
-    X: FloatArray,
-    order: IndexArray,
-    sizes: IndexArray,
+def add_to_bags(
+    rows: FloatArray,
+    ids: IndexArray,
+    first: int,
+    shift: int,
     origin: FloatArray,
     labels: FloatArray,
     theta: FloatArray,
     family: int,
-    kind: int,
     sums: Out[FloatArray],
+    mine: Out[IndexArray],
+) -> None:
+    """Add each row to its bag's sum, times its residual if there is a `theta`.
+
+    `sums` is for every bag whose id is a multiple of 2**`shift`, from the `first` such on.
+    Threads that take different bags add each bag's rows in the same order, however many they are.
+    """
+    count = 0
+    for row in range(len(rows)):
+        mine[count] = row
+        in_range = np.uint64((ids[row] >> shift) - first) < np.uint64(len(sums))
+        count += in_range & (ids[row] & ((1 << shift) - 1) == 0)
+    for place in range(count):
+        if place + _AHEAD < count:
+            _fetch(rows, mine[place + _AHEAD])
+            _fetch(sums, (ids[mine[place + _AHEAD]] >> shift) - first)
+        row, bag, weight = rows[mine[place]], ids[mine[place]], 1.0
+        if len(theta):
+            mean = _predictor(row, origin, theta)
+            weight = labels[bag] - (mean if family == GAUSSIAN else _response(mean, family)[0])
+        _add_row(sums[(bag >> shift) - first], weight, row, origin)
+
+
+@kernel
+def mean_predictions(
+    X: FloatArray,
+    order: IndexArray,
+    sizes: IndexArray,
+    origin: FloatArray,
+    theta: FloatArray,
+    family: int,
+    slopes: Out[FloatArray],
     means: Out[FloatArray],
 ) -> None:
-    """Add up each bag's rows, and a column of ones if `sums` has room, weighted as `kind` says.
+    """Each bag's mean `_response`, and the gradient of its mean prediction, added to `slopes`.
 
-    The bags are consecutive runs of `order`. For SLOPE, `means` gets each bag's mean `_response`.
+    The bags are consecutive runs of `order`.
     """
-    place, width = 0, len(origin)
+    place = 0
     for bag in range(len(sizes)):
-        total, share = sums[bag], 1.0 / sizes[bag]
-        for column in range(len(total)):
-            total[column] = 0.0
-        all_weights = all_means = all_rests = 0.0
+        share, all_means, all_rests = 1.0 / sizes[bag], 0.0, 0.0
         for _ in range(sizes[bag]):
             if place + _AHEAD < len(order):
-                for column in range(0, min(width, 64) + 7, 8):
-                    prefetch(X, order[place + _AHEAD], column)
-            row, weight = X[order[place]], share
-            place += 1
-            if kind != CENTROID:
-                mean, rest = _predictor(row, origin, theta), 1.0
-                if family != GAUSSIAN:
-                    mean, rest = _response(mean, family)
-                weight = labels[bag] - mean if kind == SCORE else share * mean * rest
-                all_means, all_rests = all_means + mean, all_rests + rest
-            all_weights += weight
-            for column in range(width):
-                total[column] += weight * (row[column] - origin[column])
-        if len(total) > width:
-            total[width] = all_weights
-        if kind == SLOPE:
-            means[bag, 0], means[bag, 1] = all_means * share + _TINY, all_rests * share + _TINY
+                _fetch(X, order[place + _AHEAD])
+            row, place = X[order[place]], place + 1
+            mean, rest = _response(_predictor(row, origin, theta), family)
+            all_means, all_rests = all_means + mean, all_rests + rest
+            _add_row(slopes[bag], share * mean * rest, row, origin)
+        means[bag, 0], means[bag, 1] = all_means * share + _TINY, all_rests * share + _TINY

@@ -1,7 +1,7 @@
 """SIMD values for kernels, where leaving vectorisation to the compiler would be a gamble.
 
 A *wide* vector is a whole row of a table with one float32 lane for each bag of a block. A
-*narrow* one is eight columns of a point. LLVM maps both onto whatever registers the CPU has.
+*narrow* one is eight columns of a matrix. LLVM maps both onto whatever registers the CPU has.
 `+`, `-` and `*` work on them, with a number on the right spread over all lanes.
 """
 
@@ -21,35 +21,38 @@ _INT32 = ir.IntType(32)
 
 
 class Vector(types.Type):
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        super().__init__(f"Vector{lanes}")
+    def __init__(self, lanes: int, dtype: Any = types.float32) -> None:
+        self.lanes, self.dtype = lanes, dtype
+        super().__init__(f"Vector{lanes}({dtype})")
+
+    @property
+    def llvm(self) -> Any:
+        lane = ir.FloatType() if self.dtype == types.float32 else ir.DoubleType()
+        return ir.VectorType(lane, self.lanes)
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
+        super().__init__(manager, vector, vector.llvm)
 
 
-def _spread(context: Any, builder: Any, value: Any, kind: Any, lanes: int) -> Any:
+def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: Vector) -> Any:
     if isinstance(kind, Vector):
         return value
-    empty = ir.VectorType(ir.FloatType(), lanes)(ir.Undefined)
-    first = builder.insert_element(
-        empty, context.cast(builder, value, kind, types.float32), _INT32(0)
-    )
-    return builder.shuffle_vector(first, empty, ir.VectorType(_INT32, lanes)(None))
+    empty, number = vector.llvm(ir.Undefined), context.cast(builder, value, kind, vector.dtype)
+    first = builder.insert_element(empty, number, _INT32(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(_INT32, vector.lanes)(None))
 
 
 def _vectors(context: Any, builder: Any, kinds: Any, values: Any) -> list[Any]:
-    """All of `values` as vectors, numbers spread to the width of the vector among them."""
-    lanes = next(kind.lanes for kind in kinds if isinstance(kind, Vector))
-    return [_spread(context, builder, *pair, lanes) for pair in zip(values, kinds, strict=True)]
+    """All of `values` as vectors, numbers spread to match the vector among them."""
+    vector = next(kind for kind in kinds if isinstance(kind, Vector))
+    return [_spread(context, builder, *pair, vector) for pair in zip(values, kinds, strict=True)]
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, target: Any) -> Any:
-    """A pointer to `target` at `matrix[row, column]`, the first of `values`. A vector has rows."""
+    """A pointer to `target` at `matrix[row, column]`, or for a 1-D array at `matrix[row]`."""
     matrix = context.make_array(signature.args[0])(context, builder, values[0])
     axes = range(1, 1 + signature.args[0].ndim)
     place = [context.cast(builder, values[i], signature.args[i], types.intp) for i in axes]
@@ -83,15 +86,17 @@ _define_operator(operator.mul, "fmul")
 
 def _loader(lanes: int) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        vector = ir.VectorType(ir.FloatType(), lanes)
+        vector = signature.return_type.llvm
         return builder.load(_address(context, builder, signature, values, vector), align=4)
 
-    return intrinsic(lambda _, matrix, row, column: (Vector(lanes)(matrix, row, column), lower))
+    return intrinsic(
+        lambda _, matrix, row, column: (Vector(lanes, matrix.dtype)(matrix, row, column), lower)
+    )
 
 
 def _filler(lanes: int) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _spread(context, builder, values[0], signature.args[0], lanes)
+        return _spread(context, builder, values[0], signature.args[0], signature.return_type)
 
     return intrinsic(lambda _, number: (Vector(lanes)(number), lower))
 
@@ -116,10 +121,11 @@ def total(_: Any, vector: Any) -> Any:
     """The sum of the lanes."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        name, zero = f"llvm.vector.reduce.fadd.v{vector.lanes}f32", ir.FloatType()(-0.0)
-        return _call(builder, name, ir.FloatType(), [zero, values[0]], fastmath=("reassoc",))
+        name = f"llvm.vector.reduce.fadd.v{vector.lanes}f{vector.dtype.bitwidth}"
+        lane = vector.llvm.element
+        return _call(builder, name, lane, [lane(-0.0), values[0]], fastmath=("reassoc",))
 
-    return types.float32(vector), lower
+    return vector.dtype(vector), lower
 
 
 @intrinsic

@@ -17,7 +17,6 @@ from fastagg._checks import (
     require_rows,
 )
 from fastagg._errors import InputError, counted
-from fastagg._kernels import losses
 from fastagg._models.families import FAMILY
 from fastagg._models.fit import Settings, make_solver
 from fastagg._models.passes import Part
@@ -185,9 +184,7 @@ class _Case:
         """The squared length, after `matrix`, of the gradient's slope in each bag's label."""
         part, objective = self.part, self.objective
         if objective.averages_predictions:
-            tiles = (
-                part.bag_sums(objective, self.theta, losses.SLOPE, t) for t in part.bag_tiles()
-            )
+            tiles = (part.mean_predictions(objective, self.theta, t) for t in part.bag_tiles())
             slopes = np.vstack([sums / means.prod(axis=1)[:, None] for sums, means in tiles])
         else:
             slopes = part.centroids(objective.origin)

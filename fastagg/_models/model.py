@@ -38,6 +38,7 @@ class Model:
     coef, intercept : in the features' own units.
     stderr, intercept_stderr : sandwich estimates over bags, so they include any privacy noise.
         They measure spread and not bias; `summary` says when that makes them misleading.
+        For the instance loss they come from a sample of at least 16,384 bags, if there are more.
     feature_names : a name for each of `coef`, if the features had names.
     converged : false after separation or too many steps.
     cautions : the warnings that the fit gave.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -9,13 +10,15 @@ import numpy as np
 
 from fastagg._bags import Bags
 from fastagg._checks import float_rows, require_finite, typical_row
+from fastagg._gram import gram_of
 from fastagg._kernels import losses
 from fastagg._models.families import FAMILY
 from fastagg._names import FAMILIES
 from fastagg._space import extent
-from fastagg._threads import parallel_map, parallel_sum, row_chunks
-from fastagg._types import FloatArray, Matrix
+from fastagg._threads import chunks, parallel_map, parallel_sum
+from fastagg._types import FloatArray, IndexArray, Matrix
 
+_SAMPLED_BAGS = 2**14
 _Result = TypeVar("_Result")
 _Terms = Callable[[slice], tuple[FloatArray, float]]
 
@@ -86,7 +89,7 @@ class Part:
             rows, deviance = terms(tile)
             if basis is not None:
                 rows = np.column_stack([rows[:, :-1] @ basis, rows[:, -1]])
-            gram = rows.T @ rows
+            gram = gram_of(rows)
             gram[-1, -1] = deviance
             return gram
 
@@ -101,7 +104,7 @@ class Part:
         bounds, size = self.bags._bounds, len(theta) if basis is None else basis.shape[1]
 
         def task(tile: slice) -> FloatArray:
-            slopes, means = self.bag_sums(objective, theta, losses.SLOPE, tile)
+            slopes, means = self.mean_predictions(objective, theta, tile)
             (mean, rest), sizes = means.T, self.bags.sizes[tile]
             pulls = (self.labels[tile] - mean) / (mean * rest) * (sizes if objective.by_size else 1)
             rows = float_rows(self.X, self.bags._order[bounds[tile.start] : bounds[tile.stop]])
@@ -139,59 +142,84 @@ class Part:
         self, objective: Objective, theta: FloatArray, basis: FloatArray | None
     ) -> FloatArray:
         """The Gram matrix of the bags' gradients: the filling of the sandwich."""
-        by_row = objective.loss == "instance" and not self._singletons
         terms, tiles = self._terms(objective, theta)
+        sums = None
+        if objective.loss == "instance" and not self._singletons:
+            # These errors describe a biased fit, and are not worth a second full pass over X.
+            shift = max(0, (self.bags.n_bags // _SAMPLED_BAGS).bit_length() - 1)
+            sums = self._bag_sums(objective.origin, theta, objective.family, shift)
+            sums *= np.sqrt(self.bags.n_bags / len(sums))
+            tiles = _tiles(sums)
 
         def task(tile: slice) -> FloatArray:
-            if by_row:
-                scores = self.bag_sums(objective, theta, losses.SCORE, tile)[0]
-            else:
+            if sums is None:
                 rows = terms(tile)[0]
                 scores = rows[:, :-1] * rows[:, -1:]
-            scores = scores if basis is None else scores @ basis
-            return scores.T @ scores
+            else:
+                scores = sums[tile]
+            return gram_of(scores if basis is None else scores @ basis)
 
-        tiles = self.bag_tiles() if by_row else tiles
         return parallel_sum(np.errstate(all="ignore")(task), tiles, self.threads)
 
     def centroids(self, origin: FloatArray) -> FloatArray:
         """Each bag's mean row, less `origin`."""
         if self._centroids is None or not np.array_equal(self._centroids[0], origin):
-            plain = Objective("bag", "gaussian", False, False, origin)
-            centroids = np.empty((self.bags.n_bags, len(origin)))
+            sums, shares = (
+                self._bag_sums(origin, np.empty(0), "gaussian"),
+                1 / self.bags.sizes[:, None],
+            )
             parallel_map(
-                lambda tile: self.bag_sums(plain, origin, losses.CENTROID, tile, centroids[tile]),
-                self.bag_tiles(),
+                lambda tile: np.multiply(sums[tile], shares[tile], sums[tile]),
+                _tiles(sums),
                 self.threads,
             )
-            self._centroids = origin, centroids
+            self._centroids = origin, sums
         return self._centroids[1]
+
+    def _bag_sums(
+        self, origin: FloatArray, theta: FloatArray, family: str, shift: int = 0
+    ) -> FloatArray:
+        """`losses.add_to_bags` for all rows, with a range of the bags on each thread."""
+        n_bags, code = -(-self.bags.n_bags >> shift), FAMILIES.index(family)
+        sums = np.zeros((n_bags, max(len(origin), len(theta))))
+
+        def add(rows: FloatArray, ids: IndexArray, bags: slice) -> None:
+            mine = np.empty(len(ids), np.int64)
+            losses.add_to_bags(
+                rows, ids, bags.start, shift, origin, self.labels, theta, code, sums[bags], mine
+            )
+
+        shares = chunks(n_bags, -(-n_bags // min(self.threads, 1 + self.X.size // 2**18)))
+        for rows in chunks(len(self.X), 1 + 2 ** (25 if self._is_native else 19) // len(origin)):
+            parallel_map(
+                partial(add, float_rows(self.X, rows), self.bags.ids[rows]), shares, self.threads
+            )
+        return sums
 
     def bag_tiles(self) -> list[slice]:
         """Slices of whole bags, with some thousands of rows each."""
         self.bags._order  # noqa: B018 - Worked out once, before threads ask for it.
-        starts = [rows.start for rows in row_chunks(*self.X.shape)][::4]
+        starts = [rows.start for rows in _tiles(self.X)]
         cuts = np.unique(np.searchsorted(self.bags._bounds, [*starts, len(self.X)]))
         return [slice(start, stop) for start, stop in pairwise(cuts.tolist())]
 
-    def bag_sums(
-        self,
-        objective: Objective,
-        theta: FloatArray,
-        kind: int,
-        tile: slice,
-        sums: FloatArray | None = None,
+    def mean_predictions(
+        self, objective: Objective, theta: FloatArray, tile: slice
     ) -> tuple[FloatArray, FloatArray]:
-        """The `sums` and `means` of `losses.bag_sums`, for the bags in `tile`."""
+        """The `slopes` and `means` of `losses.mean_predictions`, for the bags in `tile`."""
         X, bounds, sizes = self.X, self.bags._bounds, self.bags.sizes[tile]
         order = self.bags._order[bounds[tile.start] : bounds[tile.stop]]
-        if not (X.dtype == np.float64 and X.flags.c_contiguous and X.flags.aligned):
+        if not self._is_native:
             X, order = float_rows(X, order), np.arange(len(order))
-        sums = np.empty((len(sizes), objective.n_parameters)) if sums is None else sums
-        means, family = np.empty((len(sizes), 2)), FAMILIES.index(objective.family)
-        labels = self.labels[tile]
-        losses.bag_sums(X, order, sizes, objective.origin, labels, theta, family, kind, sums, means)
-        return sums, means
+        slopes, means = np.zeros((len(sizes), len(theta))), np.empty((len(sizes), 2))
+        family = FAMILIES.index(objective.family)
+        losses.mean_predictions(X, order, sizes, objective.origin, theta, family, slopes, means)
+        return slopes, means
+
+    @property
+    def _is_native(self) -> bool:
+        """Whether kernels can read X as it is."""
+        return self.X.dtype == np.float64 and self.X.flags.c_contiguous and self.X.flags.aligned
 
     @property
     def _singletons(self) -> bool:
@@ -208,7 +236,7 @@ class Part:
             return np.ones(tile.stop - tile.start)
 
         def of_mean_predictions(tile: slice) -> tuple[FloatArray, float]:
-            slopes, means = self.bag_sums(objective, theta, losses.SLOPE, tile)
+            slopes, means = self.mean_predictions(objective, theta, tile)
             (mean, rest), labels, weight = means.T, self.labels[tile], weights(tile)
             residuals, terms = labels - mean, mean - labels * np.log(mean)
             if family == losses.BINOMIAL:
@@ -230,7 +258,12 @@ class Part:
                 features, offset, labels, weights(tile), theta, family, rows
             )
 
-        return of_rows, row_chunks(*design.shape)
+        return of_rows, _tiles(design)
+
+
+def _tiles(matrix: Matrix) -> list[slice]:
+    """Slices of rows, long enough that threads seldom meet at Python's lock."""
+    return chunks(len(matrix), max(256, min(2**14, 3 * 2**16 // matrix.shape[1])))
 
 
 def stacked(blocks: Iterable[FloatArray]) -> FloatArray:
