@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     from fastagg._studies.synthetic import make_correlated as make_correlated
     from fastagg._studies.synthetic import make_independent as make_independent
     from fastagg._studies.synthetic import make_isotropic as make_isotropic
-    from fastagg._tables.annotation import Plan as Plan
     from fastagg._tables.annotation import join as join
     from fastagg._tables.annotation import pick as pick
     from fastagg._tables.audit import audit_table as audit_table
     from fastagg._tables.compare import compare_table as compare_table
     from fastagg._tables.fit import fit_table as fit_table
+    from fastagg._tables.plan import Plan as Plan
     from fastagg._tables.release import release_table as release_table
     from fastagg._tables.released import TableRelease as TableRelease
 
@@ -42,7 +42,7 @@ _HOMES = {
     "FastaggWarning": "_errors",
     "InputError": "_errors",
     "Model": "_models.model",
-    "Plan": "_tables.annotation",
+    "Plan": "_tables.plan",
     "Privacy": "_privacy.guarantee",
     "Release": "_release",
     "TableRelease": "_tables.released",

@@ -48,6 +48,10 @@ class Bags:
         >>> bags.ids.tolist(), bags.keys.tolist(), bags.sizes.tolist()
         ([1, 0, 1], ['a', 'b'], [1, 2])
         """
+        if (sizes := _dense_sizes(ids)) is not None:
+            bags = cls(np.array(ids), GIVEN, bool(saw_labels))
+            bags.__dict__["sizes"] = read_only(sizes)
+            return bags
         keys, codes = as_codes(ids, "ids")
         if not len(codes):
             raise InputError("ids is empty. Give each row the id of its bag.")
@@ -86,6 +90,15 @@ class Bags:
             f"Bags({len(self.ids):,} rows in {self.n_bags:,} bags of {self.sizes.min():,} to "
             f"{self.sizes.max():,}, strategy={self.strategy!r}, saw_labels={self.saw_labels})"
         )
+
+
+def _dense_sizes(ids: Any) -> IndexArray | None:
+    """The bags' sizes, if `ids` already numbers them from 0 with no gap."""
+    is_plain = type(ids) is np.ndarray and ids.dtype == np.int64 and ids.ndim == 1 and len(ids)
+    if not is_plain or ids.view(np.uint64).max() >= len(ids):  # A negative id looks huge.
+        return None
+    sizes = np.bincount(ids)
+    return sizes if sizes.all() else None
 
 
 def as_bags(bags: object) -> Bags:

@@ -25,7 +25,7 @@ from fastagg._orders import bounds_of
 from fastagg._storage import PathLike, drafting, replacing, shown
 from fastagg._studies.audit import Audit
 from fastagg._tables.digest import audit_sample, audit_samples
-from fastagg._tables.fit import FitOptions, Fitting, Layout
+from fastagg._tables.fitting import FitOptions, Fitting, Layout
 from fastagg._tables.job import GROUP, LABEL, ROW, TRUTH, Census, Job, prepare
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.memory import Budget

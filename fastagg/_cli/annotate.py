@@ -77,10 +77,11 @@ def join(
     from fastagg._files.write import require_separate
     from fastagg._storage import shown
     from fastagg._tables import annotation
+    from fastagg._tables.plan import Plan
     from fastagg._tables.released import summary
 
     require_separate([output, manifest_path(output)], [plan, answers])
-    picked = annotation.Plan.load(plan)
+    picked = Plan.load(plan)
     with opened(answers, reading) as table:
         released = annotation.join(picked, table.whole(), label=label, positive=positive)
     released.save(output, escape=reading.escape)

@@ -46,7 +46,8 @@ def fit(
     """Fit a model of single rows to a release, and print its summary."""
     from fastagg._files.manifest import manifest_path
     from fastagg._files.write import require_separate
-    from fastagg._tables.fit import FitOptions, fit_file
+    from fastagg._tables.fit import fit_file
+    from fastagg._tables.fitting import FitOptions
     from fastagg._tables.memory import Budget
     from fastagg._tables.released import opened_release
 

@@ -15,6 +15,7 @@ from fastagg._columns.dates import DATE, ORDERS, spelt_days, typed_days
 from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import Batch
 from fastagg._errors import InputError, listed, quoted, warn
+from fastagg._threads import available_cores, parallel_map
 from fastagg._types import FloatArray
 
 MOST_CATEGORIES = 1000
@@ -191,7 +192,9 @@ class Survey:
 
     @classmethod
     def of(cls, batch: Batch, kinds: Mapping[str, str | None]) -> "Survey":
-        return cls({name: Tally.of(batch, name, kind) for name, kind in kinds.items()})
+        threads = available_cores() if len(batch.table) > 50_000 else 1
+        tallies = parallel_map(lambda item: Tally.of(batch, *item), list(kinds.items()), threads)
+        return cls(dict(zip(kinds, tallies, strict=True)))
 
     def add(self, other: Self) -> None:
         for name, tally in other.tallies.items():

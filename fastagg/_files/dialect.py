@@ -151,11 +151,11 @@ def _evenness(records: list[Record]) -> float:
 
 
 def _count_titles(records: list[Record]) -> int:
-    """How many rows at the top fill only a few cells at their left."""
+    """How many rows at the top fill only a few cells at their left, and are not sparse data."""
     width = _usual_width(records)[0]
     for place, (_, _, cells) in enumerate(records[:-1]):
         reach = max(column for column, cell in enumerate(cells, 1) if cell.strip())
-        if 2 * reach > width:
+        if 2 * reach > width or (len(cells) == width and _NUMBER.fullmatch(cells[0].strip())):
             return place
     return 0
 

@@ -81,8 +81,9 @@ def row_terms(
 
 @subkernel
 def _fetch(X: FloatArray, row: int) -> None:
-    for column in range(0, min(X.shape[1], 64) + 1, 8):
+    for column in range(0, min(X.shape[1], 64), 8):
         prefetch(X, row, column)
+    prefetch(X, row, X.shape[1] - 1)
 
 
 @subkernel
@@ -105,13 +106,13 @@ def add_to_bags(
     first: int,
     shift: int,
     origin: FloatArray,
-    labels: FloatArray,
+    by_bag: FloatArray,
     theta: FloatArray,
     family: int,
     sums: Out[FloatArray],
     mine: Out[IndexArray],
 ) -> None:
-    """Add each row to its bag's sum, times its residual if there is a `theta`.
+    """Add each row to its bag's sum, times `by_bag` less its prediction, if there is a `theta`.
 
     `sums` is for every bag whose id is a multiple of 2**`shift`, from the `first` such on.
     Threads that take different bags add each bag's rows in the same order, however many they are.
@@ -123,12 +124,14 @@ def add_to_bags(
         count += in_range & (ids[row] & ((1 << shift) - 1) == 0)
     for place in range(count):
         if place + _AHEAD < count:
+            prefetch(by_bag, ids[mine[place + _AHEAD]], 0)
             _fetch(rows, mine[place + _AHEAD])
             _fetch(sums, (ids[mine[place + _AHEAD]] >> shift) - first)
-        row, bag, weight = rows[mine[place]], ids[mine[place]], 1.0
+        row, bag = rows[mine[place]], ids[mine[place]]
+        weight = by_bag[bag]
         if len(theta):
             mean = _predictor(row, origin, theta)
-            weight = labels[bag] - (mean if family == GAUSSIAN else _response(mean, family)[0])
+            weight -= mean if family == GAUSSIAN else _response(mean, family)[0]
         _add_row(sums[(bag >> shift) - first], weight, row, origin)
 
 

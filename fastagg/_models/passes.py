@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from fastagg._aligned import aligned_zeros
 from fastagg._bags import Bags
 from fastagg._checks import float_rows, require_finite, typical_row
 from fastagg._gram import gram_of
@@ -147,7 +148,7 @@ class Part:
         if objective.loss == "instance" and not self._singletons:
             # These errors describe a biased fit, and are not worth a second full pass over X.
             shift = max(0, (self.bags.n_bags // _SAMPLED_BAGS).bit_length() - 1)
-            sums = self._bag_sums(objective.origin, theta, objective.family, shift)
+            sums = self._bag_sums(objective.origin, self.labels, theta, objective.family, shift)
             sums *= np.sqrt(self.bags.n_bags / len(sums))
             tiles = _tiles(sums)
 
@@ -164,29 +165,21 @@ class Part:
     def centroids(self, origin: FloatArray) -> FloatArray:
         """Each bag's mean row, less `origin`."""
         if self._centroids is None or not np.array_equal(self._centroids[0], origin):
-            sums, shares = (
-                self._bag_sums(origin, np.empty(0), "gaussian"),
-                1 / self.bags.sizes[:, None],
-            )
-            parallel_map(
-                lambda tile: np.multiply(sums[tile], shares[tile], sums[tile]),
-                _tiles(sums),
-                self.threads,
-            )
-            self._centroids = origin, sums
+            shares = 1 / self.bags.sizes
+            self._centroids = origin, self._bag_sums(origin, shares, np.empty(0), "gaussian")
         return self._centroids[1]
 
     def _bag_sums(
-        self, origin: FloatArray, theta: FloatArray, family: str, shift: int = 0
+        self, origin: FloatArray, by_bag: FloatArray, theta: FloatArray, family: str, shift: int = 0
     ) -> FloatArray:
         """`losses.add_to_bags` for all rows, with a range of the bags on each thread."""
         n_bags, code = -(-self.bags.n_bags >> shift), FAMILIES.index(family)
-        sums = np.zeros((n_bags, max(len(origin), len(theta))))
+        sums = aligned_zeros(n_bags, max(len(origin), len(theta)), np.float64)
 
         def add(rows: FloatArray, ids: IndexArray, bags: slice) -> None:
             mine = np.empty(len(ids), np.int64)
             losses.add_to_bags(
-                rows, ids, bags.start, shift, origin, self.labels, theta, code, sums[bags], mine
+                rows, ids, bags.start, shift, origin, by_bag, theta, code, sums[bags], mine
             )
 
         shares = chunks(n_bags, -(-n_bags // min(self.threads, 1 + self.X.size // 2**18)))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastagg._aligned import aligned_zeros
 from fastagg._checks import float_rows
 from fastagg._kernels.vectors import NARROW
 from fastagg._space import Space
@@ -13,10 +14,7 @@ from fastagg._types import FloatArray, Matrix, SingleArray
 
 def aligned(n_rows: int, n_columns: int) -> SingleArray:
     """Zeroed float32 rows, padded to whole narrow vectors, that start on a cache line."""
-    width = max(1, -(-n_columns // NARROW)) * NARROW
-    memory = np.zeros(n_rows * width + 16, np.float32)
-    skip = -memory.__array_interface__["data"][0] % 64 // 4
-    return memory[skip : skip + n_rows * width].reshape(n_rows, width)
+    return aligned_zeros(n_rows, max(1, -(-n_columns // NARROW)) * NARROW, np.float32)
 
 
 def as_points(

@@ -26,7 +26,7 @@ class _Budget(NamedTuple):
 
 _BUDGETS = {
     "fast": _Budget(2, 4, 0.05, 20),
-    "normal": _Budget(8, 24, 0.3, 200),
+    "normal": _Budget(7, 24, 0.2, 200),
     "thorough": _Budget(40, 80, 4.0, 2000),
 }
 _METRIC_RANGE = np.log(1e4)  # Wider metrics gain nothing, and would cost float32 its digits.

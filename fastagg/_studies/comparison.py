@@ -2,7 +2,6 @@
 
 import json
 import math
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
@@ -12,7 +11,7 @@ import pyarrow as pa
 
 from fastagg._errors import counted, printable
 from fastagg._storage import PathLike, replacing
-from fastagg._studies import report
+from fastagg._studies import report, text
 from fastagg._studies.trials import Cell
 
 if TYPE_CHECKING:
@@ -32,7 +31,6 @@ _FIGURES = (
     "seconds",
 )
 _AS_GOOD = 0.002  # Of the score: a loss that more protection is taken to be worth.
-_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -118,25 +116,15 @@ class Comparison:
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained HTML report, with the plots."""
-        page = report.page(self.heading, self._verdict(), self._grid(), self._notes(), self.plots())
+        grid, notes = (part(self.rows, self._score_name) for part in (text.grid, text.notes))
+        page = report.page(self.heading, self._verdict(), grid, notes, self.plots())
         with replacing(path) as draft:
             draft.write_text(page, encoding="utf-8")
 
     def __repr__(self) -> str:
-        grid = self._grid()
-        widths = [max(len(line[column]) for line in grid) for column in range(len(grid[0]))]
-        widths[0] = min(widths[0], _WIDTH - sum(widths[1:]) - len(widths) + 1)
-        lines = [
-            " ".join(
-                [line[0][: widths[0]].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]
-            ).rstrip()
-            for line in grid
-        ]
-        above, below = (
-            "\n".join(textwrap.fill(printable(text), _WIDTH) for text in texts)
-            for texts in ([self.heading], [*self._notes(), "", *self._verdict()])
-        )
-        return "\n\n".join([above, "\n".join(lines), below])
+        rows, name = self.rows, self._score_name
+        below = [*text.notes(rows, name), "", *self._verdict()]
+        return text.screen(self.heading, text.grid(rows, name), below)
 
     @property
     def _score_name(self) -> str:
@@ -147,69 +135,6 @@ class Comparison:
             str(self.recommendation or "No cell could be computed, so nothing is recommended."),
             OWNER_ONLY,
         ]
-
-    def _reasons(self) -> list[str]:
-        return list(dict.fromkeys(row["failure"] for row in self.rows if row["failure"]))
-
-    def _grid(self) -> list[list[str]]:
-        """The table's text, under a row of headings. Columns that say nothing are left out."""
-        reasons = self._reasons()
-
-        def scored(row: dict[str, Any]) -> str:
-            if row["failure"]:
-                return f"[{reasons.index(row['failure']) + 1}]"
-            return _short(row["score"], ".4f") + "?" * (not row["converged"])
-
-        def guessed(row: dict[str, Any]) -> str:
-            return "!" * bool(row["reveals_labels"]) + _short(row["guess_error_ratio"], ".2f")
-
-        columns = {
-            "strategy": lambda row: printable(row["strategy"]),
-            "mode": lambda row: row["mode"],
-            "loss": lambda row: row["loss"].replace("aggregate", "aggreg."),
-            "k": lambda row: str(row["min_size"]),
-            "eps": lambda row: _short(row["epsilon"], ".3g"),
-            self._score_name: scored,
-            "lost": lambda row: _short(row["score_lost"], ".4f"),
-            "±": lambda row: _short(row["score_lost_stderr"], ".4f"),
-            "error": lambda row: _short(row["parameter_error"], ".2g"),
-            "pred.": lambda row: _short(row["predicted_error"], ".2g"),
-            "cond.": lambda row: _short(row["condition_number"], ".3g"),
-            "guess": guessed,
-            "equal": lambda row: _short(row["homogeneous_share"], ".0%"),
-            "s": lambda row: _short(row["seconds"], ".2f"),
-        }
-        shown = [[head, *map(text, self.rows)] for head, text in columns.items()]
-        shown = [column for column in shown if any(column[1:])]
-        return [list(line) for line in zip(*shown, strict=True)]
-
-    def _notes(self) -> list[str]:
-        notes = [f"[{number}] {reason}" for number, reason in enumerate(self._reasons(), 1)]
-        if done := next((row for row in self.rows if not row["failure"]), None):
-            known = done["full_parameter_error"] is not None
-            error = f", parameter error {done['full_parameter_error']:.2g}" if known else ""
-            notes.append(
-                f"With all labels: {self._score_name} {_short(done['full_score'], '.4f')}{error}."
-            )
-        return [
-            *notes,
-            f"{self._score_name}: on held-out rows (? = not converged). lost: against all labels, "
-            "± its standard error. error, pred.: squared parameter error, measured and predicted. "
-            "cond.: the centroids' condition number. guess: an outsider's error in guessing "
-            "labels, over that from features alone (! = gives labels away). equal: rows in bags "
-            "of equal labels. s: seconds.",
-        ]
-
-
-def _short(value: float | None, spec: str) -> str:
-    """At most 7 characters, so that a row fits."""
-    if value is None:
-        return ""
-    texts = (
-        format(value, each).replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
-        for each in (spec, ".3g", ".0e")
-    )
-    return next(text for text in texts if len(text) <= 7)
 
 
 def _averaged(trials: Sequence[dict[str, Any]]) -> dict[str, Any]:

@@ -1,7 +1,5 @@
 """The annotation workflow: ask for one label a bag, then make an MIR release of the answers."""
 
-import json
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,81 +11,17 @@ from fastagg._columns import cells
 from fastagg._columns.frames import Batch, as_batch, find_column, find_columns, rebuilt, to_arrow
 from fastagg._columns.survey import Survey
 from fastagg._errors import InputError, counted, quoted, warn
-from fastagg._files.manifest import check_kinds, new_manifest
-from fastagg._files.read import opened
-from fastagg._files.write import kind_of, write_tables
+from fastagg._files.manifest import new_manifest
 from fastagg._names import STRATEGIES
 from fastagg._orders import shuffled
-from fastagg._storage import Document, PathLike, replacing, shown
 from fastagg._strategies.make import make_bags
-from fastagg._tables.fit import bags_of
+from fastagg._tables.bag_columns import bags_of
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import BAG, BAG_LABEL, ColumnOptions, Names, require_free
+from fastagg._tables.plan import ASKED, PLAN_FORMAT, PLAN_VERSION, ROW_ID, Plan
 from fastagg._tables.released import TableRelease
 from fastagg._types import FloatArray, IndexArray, Progress, Seed
-
-PLAN_FORMAT, PLAN_VERSION = "fastagg plan", 1
-ASKED, ROW_ID = "bag_asked", "row_id"
-_KEY = b"fastagg.plan"
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Plan:
-    """Which row stands for each bag. It undoes MIR's secret, so it stays with the owner.
-
-    Attributes
-    ----------
-    table : every row, with its `bag` and whether it is the one asked about, `bag_asked`.
-    details : the id column, the features and how the bags were made.
-    """
-
-    table: Any
-    details: dict[str, Any]
-
-    @property
-    def ask(self) -> Any:
-        """The rows to be labelled, one for each bag."""
-        table = to_arrow(self.table)
-        rows = np.flatnonzero(cells.flags(table[ASKED]))
-        return rebuilt(
-            self.table, rows, [n for n in table.column_names if n not in (BAG, ASKED)], {}, False
-        )
-
-    def save(self, path: PathLike) -> None:
-        """Write the plan as Parquet, whole or not at all."""
-        if kind_of(path) != "parquet":
-            raise InputError(f"a plan is a Parquet file. End {shown(path)} in .parquet.")
-        table = to_arrow(self.table)
-        # Ids must come back letter for letter, so a text file's stay text.
-        place = table.column_names.index(self.details["id"])
-        table = table.set_column(place, self.details["id"], table[place])
-        metadata = {**(table.schema.metadata or {}), _KEY: json.dumps(self.details).encode()}
-        with replacing(path) as draft:
-            write_tables([table.replace_schema_metadata(metadata)], draft, path)
-
-    @classmethod
-    def load(cls, path: PathLike) -> "Plan":
-        """Read a plan that this or any earlier version wrote. Its table is an Arrow table."""
-        with opened(path) as source:
-            table = source.whole().table
-        text, remedy = (
-            (table.schema.metadata or {}).get(_KEY, b"{}"),
-            "Give the --plan of fastagg pick.",
-        )
-        with Document.opened(text, path, PLAN_FORMAT, PLAN_VERSION, remedy) as document:
-            check_kinds(document)
-            (
-                document.get("strategy", str),
-                document.get("min_size", int),
-                document.items("within", str),
-            )
-            if not {document.get("id", str), BAG, ASKED} <= set(table.column_names):
-                raise ValueError("a column is missing")
-            return cls(table.replace_schema_metadata(), document.fields)
-
-    def __repr__(self) -> str:
-        return f"Plan({counted(len(self.table), 'row')}, {len(self.ask):,} to label)"
 
 
 def pick(

@@ -15,7 +15,7 @@ from fastagg._files.manifest import Manifest, privacy_of
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, one_label_a_bag
 from fastagg._studies.audit import Audit, audit
-from fastagg._tables.fit import bag_labels, bags_of
+from fastagg._tables.bag_columns import bag_labels, bags_of
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import BAG, BAG_LABEL

@@ -8,7 +8,7 @@ import pyarrow as pa
 from fastagg._columns.frames import take
 from fastagg._release import Release
 from fastagg._studies.audit import Audit, audit
-from fastagg._tables.fit import bag_labels
+from fastagg._tables.bag_columns import bag_labels
 from fastagg._tables.job import TRUTH, Job
 from fastagg._tables.options import BAG, BAG_LABEL
 

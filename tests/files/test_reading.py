@@ -123,6 +123,7 @@ def test_options_override_guesses(read):
     assert read("a;b\n1.234;1,5\n")["a"] == [1234]
     assert read("1,2\n3,4\n", header=False) == {"column1": [1, 3], "column2": [2, 4]}
     assert read("1,2\n3,4\n", names=("a", "b")) == {"a": [1, 3], "b": [2, 4]}
+    assert read("1,\n3,4\n", header=False) == {"column1": [1, 3], "column2": [None, 4]}
     assert read("2020,2021\n3,4\n", header=True) == {"2020": [3], "2021": [4]}
     assert read("x,y\na,b\n3,4\n", skip_lines=1) == {"a": [3], "b": [4]}
     assert read("a,b\nř,1\n".encode("cp1250"), encoding="cp1250")["a"] == ["ř"]

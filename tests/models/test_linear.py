@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastagg as fa
+from fastagg._gram import gram_of
 from tests.oracles import centroids
 
 
@@ -138,6 +139,19 @@ def test_standard_errors_match_statsmodels(rng):
     assert fa.fit(X, released, loss="instance").stderr == pytest.approx(
         oracle.bse[1:] * (100 / 96) ** 0.5
     )
+
+
+def test_sampled_standard_errors_are_close(rng, monkeypatch):
+    X, released = rng.normal(size=(200_000, 3)), given_release(rng, 200_000, 70_001)
+    sampled = fa.fit(X, released, loss="instance").stderr
+    monkeypatch.setattr("fastagg._models.passes._SAMPLED_BAGS", 10**9)
+    assert sampled == pytest.approx(fa.fit(X, released, loss="instance").stderr, rel=0.05)
+
+
+@pytest.mark.parametrize("width", [8, 9, 10, 23, 34, 80])
+def test_the_gram_kernel_matches_blas(rng, width):
+    tile = rng.normal(size=(333, width))
+    assert gram_of(tile) == pytest.approx(tile.T @ tile, abs=1e-11)
 
 
 def test_named_columns_are_found_by_name(rng):

@@ -6,9 +6,11 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 import fastagg as fa
+from fastagg._kernels.block import Partition, measure_bags
 from fastagg._strategies.clustering import Clustering
 from fastagg._strategies.points import aligned
 from fastagg._strategies.request import Groups, Request
+from fastagg._strategies.tree import sort_into_leaves
 from tests.oracles import assert_sizes, centroids, full_r2, r2, within_share
 
 CASC = {
@@ -97,6 +99,21 @@ def test_repeated_rows_cost_nothing(rng, strategy, effort):
 def test_bags_dissolve_where_clusters_are_not_multiples_of_k(rng):
     X = np.repeat(rng.normal(size=(40, 3)), 15, axis=0)
     assert kmeans_share(X, 10) < 0.01
+
+
+def test_offsets_beyond_32_bits(rng):
+    """Untouched zeros take no memory, so only the last rows of these 2³¹ cells are real."""
+    near, far = aligned(300, 1024), aligned(2**21 + 300, 1024)
+    near[:, :4] = far[-300:, :4] = rng.normal(size=(300, 4))
+    orders = np.arange(300), 2**21 + np.arange(300)
+    costs = []
+    for points, order in zip((near, far), orders, strict=True):
+        bounds = np.arange(0, 301, 10)
+        sort_into_leaves(points, order, bounds, np.array([0, 30]), np.random.default_rng(0), 1)
+        bags = Partition(order, bounds[:-1].copy(), np.diff(bounds), aligned(30, 1024))
+        costs.append(measure_bags(points, np.arange(30), bags))
+    assert np.array_equal(orders[0] + 2**21, orders[1])
+    assert costs[0] == costs[1] > 0
 
 
 def test_memory_is_linear(rng):
