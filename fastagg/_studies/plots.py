@@ -76,6 +76,8 @@ def _figure(
         else:
             axes.axhline(rows[0]["full_score"], color="gray", linestyle=":")
             axes.set_xlim(-0.03, 1.03)
+            if (top := max(row[y] for row in rows)) > 0 > min(row[y] for row in rows):
+                axes.set_ylim(0, 1.1 * max(top, rows[0]["full_score"]))  # Failures would squash it.
         axes.set(xlabel=x_label, ylabel=y_label, title=f"{mode.upper()}, {scope}")
         axes.label_outer()
         axes.grid(alpha=0.25)

@@ -9,7 +9,7 @@ from typing import Any
 _CAPTIONS = {
     "k": "Error against bag size",
     "epsilon": "Error against the privacy budget",
-    "disclosure": "Accuracy against disclosure (the dotted line is the fit on all labels)",
+    "disclosure": "Accuracy against disclosure",
 }
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -44,7 +44,8 @@ def page(
 <title>Strategies compared</title><style>{_STYLE}</style></head><body>
 <h1>Strategies compared</h1>{each("p", [heading])}
 <div class="verdict">{each("p", verdict)}</div>
-<p>Each point is a strategy under its best loss, with one standard error.</p>
+<p>Each point is a strategy under its best loss, with one standard error. In the last plot the
+dotted line is the fit on all labels, and scores below 0 may be left out.</p>
 {plots}
 <h2>All results</h2><div class="scroll"><table><tr>{each("th", grid[0])}</tr>
 {rows}</table></div>
