@@ -146,7 +146,7 @@ ADULT = "--no-header --label column15 --positive >50K"
 )
 def test_real_files_as_saved(cli, data, name, options):
     reading = ["--no-header"] * ("adult" in name)
-    cli(f"release {options} -k 20 -o r.csv", data / name)
+    cli(f"release {options} -k 20 -o r.csv --seed 0", data / name)
     cli("audit r.csv --original", data / name, *reading)
     cli("fit r.csv -o m.json")
     cli("predict m.json -o p.parquet", data / name, *reading)

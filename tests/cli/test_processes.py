@@ -69,7 +69,11 @@ def test_a_damaged_cache_is_rebuilt(tmp_path):
     assert all(path.stat().st_size for path in tmp_path.rglob("*.nb?"))
 
 
-def test_ctrl_c_ends_a_long_call():
+def test_ctrl_c_ends_a_long_call(request):
+    # A background job starts with the signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+
     def interrupt(share):
         shares.append(share)
         signal.raise_signal(signal.SIGINT)

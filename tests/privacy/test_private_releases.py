@@ -103,7 +103,7 @@ def test_priorboost_rescues_the_instance_loss(rng, quiet):
 @pytest.mark.parametrize("mode", ["llp", "mir"])
 @pytest.mark.parametrize("family", ["gaussian", "binomial", "poisson"])
 @pytest.mark.parametrize("n_rows", [23, 1003])
-def test_priorboost_in_every_setting(family, mode, privacy, n_rows):
+def test_priorboost_in_every_setting(family, mode, privacy, n_rows, seeded_noise):
     X, y, _ = fa.make_isotropic(n_rows, 3, family=family, rng=0)
     released = fa.priorboost(X, y, min_size=5, mode=mode, family=family, privacy=privacy, rng=0)
     assert_sizes(released.bags, n_rows, 5)

@@ -17,7 +17,7 @@ def compared(**options):
     )
 
 
-def test_the_default_grid():
+def test_the_default_grid(seeded_noise):
     result = compared(modes=("llp", "mir"), epsilons=[None, 2], coef=COEF, intercept=False)
     table = result.table.to_pandas().set_index(["strategy", "mode", "loss"])
     assert len(table) == (6 * 2 + 1) * 2 * 2
