@@ -45,6 +45,13 @@ def subkernel(function: _Function) -> _Function:
     return cast(_Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True)(function))
 
 
+def inlined(function: _Function) -> _Function:
+    """A subkernel that is copied into its callers, where passing it arrays would cost too much."""
+    return cast(
+        _Function, numba.njit(**_OPTIONS, no_cpython_wrapper=True, forceinline=True)(function)
+    )
+
+
 def _compile(dispatcher: Any, arguments: tuple[Any, ...]) -> None:
     annotations = dispatcher.py_func.__annotations__.values()
     signature = tuple(map(_argument_type, annotations, arguments))

@@ -1,12 +1,14 @@
 """Exact samplers of integer noise, after Canonne, Kamath and Steinke (2020).
 
 They use integers alone, since floating-point noise leaks through its low bits. Randomness is a
-buffer of bytes, read a bit at a time from `cursor[0]`. Past its end a read gives 0 and every
-loop stops; the unfinished draw is then replayed from its first bit on a longer buffer. That
-resumes the draw, where starting it afresh would favour values that take few bits.
+buffer of bytes, read from `cursor[0]` on. Past its end a read gives 255, at which every chance
+fails and every loop stops; the unfinished draw is then replayed from its first byte on a longer
+buffer. That resumes the draw, where starting it afresh would favour values that take few bytes.
 """
 
-from fastagg._kernels.compiler import kernel, signed, subkernel
+import numpy as np
+
+from fastagg._kernels.compiler import inlined, kernel, signed, subkernel
 from fastagg._types import ByteArray, IndexArray, Out
 
 UNIFORM, LAPLACE, GAUSSIAN = range(3)
@@ -15,41 +17,45 @@ LARGEST_NOISE = 2**61
 """Magnitudes stop here, over 8,000 of the largest scale, so that no sum overflows."""
 
 
-@subkernel
+@inlined
 def _dry(entropy: ByteArray, cursor: IndexArray) -> bool:
-    return cursor[0] > 8 * len(entropy)
+    return cursor[0] > len(entropy)
 
 
-@subkernel
-def _bit(entropy: ByteArray, cursor: IndexArray) -> int:
+@inlined
+def _byte(entropy: ByteArray, cursor: IndexArray) -> int:
     place = cursor[0]
     cursor[0] = place + 1
-    return signed(entropy[place >> 3] >> (place & 7)) & 1 if place < 8 * len(entropy) else 0
+    return signed(entropy[np.uint64(place)]) if place < len(entropy) else 255
 
 
-@subkernel
+@inlined
 def _uniform(entropy: ByteArray, cursor: IndexArray, count: int) -> int:
     """Uniform on `range(count)`, by rejection."""
-    while True:
+    mask = count - 1
+    for shift in 1, 2, 4, 8, 16, 32:
+        mask |= mask >> shift
+    while not _dry(entropy, cursor):
         value, span = 0, 1
         while span < count:
-            value, span = 2 * value + _bit(entropy, cursor), 2 * span
-        if value < count:
-            return value
+            value, span = 256 * value + _byte(entropy, cursor), 256 * span
+        if value & mask < count:
+            return value & mask
+    return 0
 
 
-@subkernel
+@inlined
 def _chance(entropy: ByteArray, cursor: IndexArray, top: int, bottom: int) -> bool:
-    """True with probability top / bottom: is a random binary fraction below that one?"""
-    while 0 < top < bottom and not _dry(entropy, cursor):
-        digit = signed(2 * top >= bottom)
-        if _bit(entropy, cursor) != digit:
-            return digit == 1
-        top = 2 * top - digit * bottom
+    """True with probability top / bottom: is a random fraction, read in base 256, below that one?
+
+    After each digit, top / bottom is what the rest of the fraction must be below.
+    """
+    while 0 < top < bottom:
+        top = 256 * top - _byte(entropy, cursor) * bottom
     return top >= bottom
 
 
-@subkernel
+@inlined
 def _survives(
     entropy: ByteArray, cursor: IndexArray, top: int, bottom: int, other: int, other_bottom: int
 ) -> bool:
@@ -74,7 +80,7 @@ def _laplace(entropy: ByteArray, cursor: IndexArray, scale: int) -> int:
             continue
         while _survives(entropy, cursor, one, one, one, one) and not _dry(entropy, cursor):
             size = min(size + scale, LARGEST_NOISE)
-        if not _bit(entropy, cursor):
+        if _byte(entropy, cursor) < 128:
             return size
         if size:  # Zero has only one sign.
             return -size
@@ -112,7 +118,7 @@ def sample(
 ) -> int:
     """Draw a value for each scale until `entropy` runs dry, and return how many were drawn.
 
-    `cursor[0]` is left at the first bit that no finished draw has used.
+    `cursor[0]` is left at the first byte that no finished draw has used.
     """
     for done in range(len(scales)):
         start = cursor[0]

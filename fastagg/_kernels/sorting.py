@@ -3,37 +3,64 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from fastagg._kernels.compiler import kernel, subkernel
+from fastagg._kernels.compiler import kernel, signed, subkernel
+from fastagg._kernels.vectors import prefetch
 from fastagg._types import FloatArray, IndexArray, Out, WordArray
 
 BucketArray = NDArray[np.uint16]
 PlaceArray = NDArray[np.uint32]
 
-_BATCH = 256
+N_CELLS = 2**16
+_CELL_BITS = 11  # Each doubling of the distance from the centre has two to this power of cells.
+_AHEAD = 16  # Two cache lines. The CPU itself cannot follow hundreds of buckets at once.
+
+
+@subkernel
+def _cell(value: float, centre: float, unit: float) -> np.uint64:
+    """A number that never falls as `value` grows: evenly near `centre`, by its logarithm far off."""
+    steps = np.float64(abs(value - centre) + unit).view(np.int64) - np.float64(unit).view(np.int64)
+    away = min(steps >> (52 - _CELL_BITS), N_CELLS // 2 - 1)
+    return np.uint64(N_CELLS // 2 + (away ^ -np.int64(value < centre)))
+
+
+@kernel
+def index_splitters(
+    splitters: FloatArray, centre: float, unit: float, firsts: Out[BucketArray]
+) -> None:
+    """Make each of the zeroed `firsts` the number of splitters in the cells before it."""
+    for splitter in splitters[:-1]:
+        firsts[_cell(splitter, centre, unit) + np.uint64(1)] += 1
+    for cell in range(N_CELLS):
+        firsts[cell + 1] += firsts[cell]
 
 
 @kernel
 def classify(
-    values: FloatArray, splitters: FloatArray, buckets: Out[BucketArray], counts: Out[IndexArray]
+    values: FloatArray,
+    splitters: FloatArray,
+    centre: float,
+    unit: float,
+    firsts: BucketArray,
+    buckets: Out[BucketArray],
+    counts: Out[IndexArray],
 ) -> None:
-    """Find each value's bucket, and count the buckets. `splitters` is a search tree in heap order.
+    """Find and count the buckets: a value's is the number of `splitters` that are no greater.
 
-    A batch descends a level at a time, so that no comparison waits for the one before.
+    They ascend, and end in infinity. Only a cell with several of them needs a search.
     """
-    n_buckets = len(splitters)
-    for start in range(0, len(values), _BATCH):
-        batch, nodes = values[start : start + _BATCH], buckets[start : start + _BATCH]
-        for row in range(len(batch)):
-            nodes[row] = 1
-        width = 1
-        while width < n_buckets:
-            for row in range(len(batch)):
-                node = nodes[row]
-                nodes[row] = node + node + np.uint16(batch[row] >= splitters[node])
-            width *= 2
-        for row in range(len(batch)):
-            nodes[row] -= n_buckets
-            counts[nodes[row]] += 1
+    one = np.uint64(1)
+    for row in range(len(values)):
+        value = values[row]
+        cell = _cell(value, centre, unit)
+        bucket = np.uint64(firsts[cell])
+        width = np.uint64(firsts[cell + one]) - bucket
+        while width > one:
+            half = width >> one
+            bucket += half * np.uint64(value >= splitters[bucket + half])
+            width -= half
+        bucket += np.uint64(value >= splitters[bucket])
+        buckets[row] = bucket
+        counts[bucket] += 1
 
 
 @kernel
@@ -44,6 +71,7 @@ def deal(
     for row in range(len(values)):
         bucket = buckets[row]
         place = cursors[bucket]
+        prefetch(dealt, signed(place) + _AHEAD, 0)
         dealt[place] = values[row]
         cursors[bucket] = place + np.uint64(1)
 
@@ -56,6 +84,7 @@ def collect(
     for row in range(len(results)):
         bucket = buckets[row]
         place = cursors[bucket]
+        prefetch(dealt, signed(place) + _AHEAD, 0)
         results[row] = dealt[place]
         cursors[bucket] = place + np.uint64(1)
 

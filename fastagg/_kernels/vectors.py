@@ -109,9 +109,15 @@ wide_of, narrow_of = _filler(WIDE), _filler(NARROW)
 
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
+    """Write the vector from `matrix[row, column]` on, as whole numbers if `matrix` is unsigned."""
+
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        target = _address(context, builder, signature, values, values[3].type)
-        builder.store(values[3], target, align=4)
+        lanes = values[3]
+        if matrix.dtype in types.unsigned_domain:
+            lanes = builder.fptoui(
+                lanes, ir.VectorType(ir.IntType(matrix.dtype.bitwidth), vector.lanes)
+            )
+        builder.store(lanes, _address(context, builder, signature, values, lanes.type), align=4)
 
     return types.void(matrix, row, column, vector), lower
 
@@ -133,29 +139,42 @@ def smallest(_: Any, vector: Any) -> Any:
     """The least lane. None may be NaN."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        name = f"llvm.vector.reduce.fmin.v{vector.lanes}f32"
-        return _call(builder, name, ir.FloatType(), [values[0]], fastmath=("nnan",))
+        name = f"llvm.vector.reduce.fmin.v{vector.lanes}f{vector.dtype.bitwidth}"
+        return _call(builder, name, vector.llvm.element, [values[0]], fastmath=("nnan",))
 
-    return types.float32(vector), lower
+    return vector.dtype(vector), lower
 
 
 @intrinsic
-def below(_: Any, left: Any, right: Any) -> Any:
-    """The set of lanes, a bit each, in which the wide vector `left` is less than `right`."""
+def less_product(_: Any, number: Any, left: Any, right: Any) -> Any:
+    """`number - left * right`, never fused, so that every CPU rounds it alike."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        operands = _vectors(context, builder, signature.args, values)
-        return builder.bitcast(builder.fcmp_ordered("<", *operands), ir.IntType(WIDE))
+        whole, *factors = _vectors(context, builder, signature.args, values)
+        return builder.fsub(whole, builder.fmul(*factors))
 
-    return types.int64(left, right), lower
+    return left(number, left, right), lower
+
+
+def _comparison(symbol: str) -> Any:
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        mask = builder.fcmp_ordered(symbol, *_vectors(context, builder, signature.args, values))
+        return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), ir.IntType(64))
+
+    return intrinsic(lambda _, left, right: (types.int64(left, right), lower))
+
+
+below, at_most = _comparison("<"), _comparison("<=")
+"""`below(left, right)` is the set of lanes, a bit each, in which the vector `left` is less."""
 
 
 @intrinsic
 def choose(_: Any, lanes: Any, inside: Any, outside: Any) -> Any:
-    """`inside` in the set `lanes`, and the wide vector `outside` elsewhere."""
+    """`inside` in the set `lanes`, and the vector `outside` elsewhere."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        mask = builder.bitcast(values[0], ir.VectorType(ir.IntType(1), WIDE))
+        bits = builder.trunc(values[0], ir.IntType(outside.lanes))
+        mask = builder.bitcast(bits, ir.VectorType(ir.IntType(1), outside.lanes))
         return builder.select(mask, *_vectors(context, builder, signature.args[1:], values[1:]))
 
     return outside(types.int64, inside, outside), lower

@@ -38,6 +38,5 @@ class Entropy:
             buffer += self._source(min(_MOST_BYTES, 16 * (len(scales) - done)))
             entropy = np.frombuffer(buffer, np.uint8)
             done += noise.sample(kind, scales[done:], entropy, cursor, values[done:])
-            buffer = buffer[cursor[0] // 8 :]
-            cursor %= 8
+            buffer, cursor[0] = buffer[cursor[0] :], 0
         return values

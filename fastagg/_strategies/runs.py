@@ -29,8 +29,8 @@ def best_runs(
         _split_from_both_ends(values[rows], scale, min_size, begins[rows], threads)
 
     def split_batch(batch: slice) -> None:
-        work = np.empty((runs.WORK_ROWS, 2 * min_size))
-        last_sizes = np.empty(sizes[batch].max() + 1, np.uint32)
+        work = _work_space(min_size)
+        last_sizes = np.empty(sizes[batch].max() + runs.PADDING, np.uint32)
         edges = bounds[batch.start : batch.stop + 1]
         runs.split_groups(values, scale, edges, min_size, work, last_sizes, begins)
 
@@ -39,6 +39,10 @@ def best_runs(
     batches = [slice(start, stop) for start, stop in pairwise(cuts) if start not in long]
     parallel_map(split_batch, batches, threads)
     return begins
+
+
+def _work_space(k: int) -> FloatArray:
+    return np.empty((runs.WORK_ROWS, 2 * k + runs.PADDING))
 
 
 def _split_from_both_ends(
@@ -53,19 +57,19 @@ def _split_from_both_ends(
 
     def solve(side: tuple[FloatArray, IndexArray]) -> tuple[runs.SizeArray, FloatArray]:
         ordered, ends = side
-        work = np.empty((runs.WORK_ROWS, 2 * k))
-        last_sizes = np.empty(ends.max() + k + 1, np.uint32)
+        work = _work_space(k)
+        last_sizes = np.empty(ends.max() + k + runs.PADDING, np.uint32)
         first_block = ends.min() // k
         for blocks in chunks(first_block, max(1, _STEP_ROWS // k)):
             first, stop = (blocks.start + 1) * k, (blocks.stop + 1) * k
             runs.solve_blocks(ordered, scale, first, stop, k, work, last_sizes)
         # The ends lie in three blocks, but `work` holds two, so follow its changing baseline.
-        state = work[[runs.COST, runs.COUNT], k:]
+        state = work[[runs.COST, runs.COUNT], k : 2 * k]
         for block in range((first_block + 1) * k, ends.max() + 1, k):
-            zero = work[runs.COST, k:].argmin()
+            zero = work[runs.COST, k : 2 * k].argmin()
             runs.solve_blocks(ordered, scale, block, block + 1, k, work, last_sizes)
             state[0] += work[runs.COST, zero]
-            state = np.hstack([state, work[[runs.COST, runs.COUNT], k:]])
+            state = np.hstack([state, work[[runs.COST, runs.COUNT], k : 2 * k]])
         return last_sizes, state[:, ends - first_block * k]
 
     sides = [(values, cuts), (values[::-1], n - cuts)]

@@ -14,8 +14,8 @@ from fastagg._kernels import sorting
 from fastagg._threads import chunks, parallel_map
 from fastagg._types import FloatArray, IndexArray
 
-_BUCKET_ROWS = 2**15
-_MOST_LEVELS = 10
+_BUCKET_ROWS = 20_000
+_MOST_BUCKETS = 2**10
 _CHUNK_ROWS = 2**19
 
 
@@ -29,11 +29,12 @@ class SortedValues:
         self._places = np.empty(len(values), np.uint32)
         self.values = np.empty(len(values))
 
-        splitters = _splitter_tree(values)
+        splitters = _splitters(values)
+        index = _index(splitters)
         counts = np.zeros((len(self._chunks), len(splitters)), np.int64)
         self._each_chunk(
             lambda chunk, rows: sorting.classify(
-                values[rows], splitters, self._buckets[rows], counts[chunk]
+                values[rows], splitters, *index, self._buckets[rows], counts[chunk]
             )
         )
         ends = counts.T.cumsum().reshape(counts.T.shape).T
@@ -99,16 +100,23 @@ def _is_sorted(values: FloatArray) -> bool:
     return bool((values[:-1] <= values[1:]).all())
 
 
-def _splitter_tree(values: FloatArray) -> FloatArray:
-    """Quantiles of a sample, in heap order from index 1. They affect the speed alone."""
-    levels = min((len(values) // _BUCKET_ROWS).bit_length(), _MOST_LEVELS)
-    if levels == 0:
-        return np.zeros(1)
-    sample = np.sort(values[np.random.default_rng(0).integers(len(values), size=32 << levels)])
-    splitters = sample[::32].copy()
+def _splitters(values: FloatArray) -> FloatArray:
+    """Quantiles of a sample, and then infinity. They affect the speed alone."""
+    n_buckets = min(len(values) // _BUCKET_ROWS, _MOST_BUCKETS)
+    sample = np.sort(values[np.random.default_rng(0).integers(len(values), size=32 * n_buckets)])
+    splitters = sample[32::32]
     # A value that fills several quantiles gets a bucket to itself, which needs no sorting.
-    repeats = np.flatnonzero(splitters[2:] == splitters[1:-1]) + 2
     with np.errstate(over="ignore"):
-        splitters[repeats] = np.nextafter(splitters[repeats], np.inf)
-    steps = [2**level for level in range(levels, 0, -1)]
-    return np.concatenate([[0.0], *(splitters[step // 2 :: step] for step in steps)])
+        above = np.nextafter(splitters[1:][splitters[1:] == splitters[:-1]], np.inf)
+    return np.unique(np.concatenate([splitters, above, [np.inf]]))
+
+
+def _index(splitters: FloatArray) -> tuple[float, float, sorting.BucketArray]:
+    """The `centre`, `unit` and `firsts` that lead `sorting.classify` straight to most buckets."""
+    firsts, count = np.zeros(sorting.N_CELLS + 1, np.uint16), len(splitters) - 1
+    if not count:
+        return 0.0, 1.0, firsts
+    low, centre, high = splitters[count * np.arange(1, 4) // 4].tolist()
+    unit = abs(min(centre - low, high - centre))
+    sorting.index_splitters(splitters, centre, unit, firsts)
+    return centre, unit, firsts

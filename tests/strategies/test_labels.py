@@ -6,7 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import fastagg as fa
-from fastagg._strategies import runs
+from fastagg._strategies import runs, sorting
 from fastagg._strategies.sorting import sorted_order
 from tests.oracles import assert_sizes, exact_cost, exact_optimum, exact_spread, partitions
 
@@ -49,6 +49,13 @@ def test_label_bags_reach_the_exact_optimum(labels, min_size, from_both_ends):
         bags = label_bags(labels, min_size)
     assert_sizes(bags, len(labels), min_size)
     assert exact_cost(labels, bags.ids) <= exact_optimum(labels, min_size) * SLACK
+
+
+@pytest.mark.parametrize("min_size", [33, 64, 90])
+def test_large_bags_of_clustered_labels_are_exact(rng, min_size):
+    labels = rng.normal(size=700) + 6 * rng.integers(0, 5, 700)
+    cost = exact_cost(labels, label_bags(labels, min_size).ids)
+    assert cost <= exact_optimum(labels, min_size) * SLACK
 
 
 @pytest.mark.parametrize(
@@ -118,6 +125,18 @@ def test_the_sort_is_stable_across_buckets(rng, kind):
         "last digits": np.append(1 + rng.integers(0, 999, 20_000) * 2.0**-52, -1e300),
     }[kind]
     assert np.array_equal(sorted_order(values, 2), np.argsort(values, kind="stable"))
+
+
+@given(
+    values=label_arrays(most=400)
+    | st.lists(st.floats(allow_nan=False, allow_infinity=False), min_size=1).map(np.array),
+    bucket_rows=st.integers(1, 30),
+)
+def test_any_values_reach_their_buckets(values, bucket_rows):
+    values += 0.0  # Which of two zeros comes first does not matter.
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sorting, "_BUCKET_ROWS", bucket_rows)
+        assert np.array_equal(sorted_order(values, 1), np.argsort(values, kind="stable"))
 
 
 def test_each_group_is_solved_exactly(rng):
