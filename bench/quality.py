@@ -40,10 +40,8 @@ def casc() -> str:
         )
         for k, mdav, annealed in zip((3, 5, 10), *figures, strict=True):
             normal = (fa.make_bags(X, min_size=k, strategy="kmeans", rng=seed) for seed in SEEDS)
-            worst, start = (
-                max(100 * within_share(X, bags.ids) for bags in normal),
-                time.perf_counter(),
-            )
+            worst = max(100 * within_share(X, bags.ids) for bags in normal)
+            start = time.perf_counter()
             bags = fa.make_bags(X, min_size=k, strategy="kmeans", effort="thorough", rng=0)
             seconds, loss = time.perf_counter() - start, 100 * within_share(X, bags.ids)
             rows.append(
@@ -182,10 +180,8 @@ def _models(
 
 
 def real() -> str:
-    wine, housing = (
-        pd.read_csv(data_file("winequality-white.csv"), sep=";"),
-        pd.read_csv(data_file("housing.csv")),
-    )
+    wine = pd.read_csv(data_file("winequality-white.csv"), sep=";")
+    housing = pd.read_csv(data_file("housing.csv"))
     regions = {"min_size": 20, "within": "ocean_proximity", "small_groups": "drop"}
     rows = []
     for name, frame, label in (

@@ -18,10 +18,8 @@ NAMES = [f"x{column}" for column in range(15)]
 
 
 def write_rows(path: Path, millions: int) -> None:
-    rng, schema = (
-        np.random.default_rng(0),
-        pa.schema([(name, pa.float64()) for name in [*NAMES, "y"]]),
-    )
+    rng = np.random.default_rng(0)
+    schema = pa.schema([(name, pa.float64()) for name in [*NAMES, "y"]])
     with pq.ParquetWriter(path, schema, use_dictionary=False) as writer:
         for _ in range(4 * millions):
             columns = rng.standard_normal((16, 250_000))

@@ -19,6 +19,14 @@ def shuffled(n_rows: int, uniform: Callable[[int], FloatArray]) -> IndexArray:
     return order
 
 
+def inverse(order: IndexArray) -> IndexArray:
+    """Each row's place in `order`."""
+    places = np.empty_like(order)
+    for some in chunks(len(order), _STEP_ROWS):
+        places[order[some]] = np.arange(some.start, some.stop)
+    return places
+
+
 def bounds_of(sizes: IndexArray) -> IndexArray:
     """The edges of consecutive runs of these sizes, from 0 to their sum."""
     bounds = np.zeros(len(sizes) + 1, np.int64)

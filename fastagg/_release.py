@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastagg._bags import Bags, as_bags
-from fastagg._checks import as_choice, as_generator, as_vector, read_only, require_rows
+from fastagg._checks import as_choice, as_generator, as_vector, float_rows, read_only, require_rows
 from fastagg._errors import InputError, listed
+from fastagg._kernels.means import add_labels
 from fastagg._names import MODES
 from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.guarantee import Privacy, as_privacy
 from fastagg._privacy.labels import PrivateLabels, noise_id, noisy_bag_labels, secret_draw
+from fastagg._threads import chunks
 from fastagg._types import FloatArray, IndexArray, Seed
 
 
@@ -133,13 +135,13 @@ def release_with(
 
 def bag_means(values: FloatArray, bags: Bags) -> FloatArray:
     """Each bag's mean: its sum over its size, and exactly the value where all values are equal."""
-    means = np.bincount(bags.ids, values) / bags.sizes
-    if not np.isfinite(means).all():
+    tallies = np.full((bags.n_bags, 2), (0.0, np.inf))
+    for rows in chunks(len(values), 2**20):
+        add_labels(float_rows(values, rows), bags.ids[rows], tallies)
+    sums, alike = tallies.T
+    if not np.isfinite(sums).all() and np.isfinite(values).all():
         return bag_means(values * 2.0**-64, bags) * 2.0**64
-    one, differing = one_label_a_bag(values, bags)
-    mixed = bags.ids[differing]
-    one[mixed] = means[mixed]
-    return one
+    return np.where(np.isnan(alike) | np.isinf(sums), sums / bags.sizes, alike)
 
 
 def one_label_a_bag(values: NDArray[Any], bags: Bags) -> tuple[NDArray[Any], IndexArray]:

@@ -54,11 +54,15 @@ def drafting(path: PathLike) -> Iterator[Path]:
             draft.unlink()
 
 
+def sync(draft: Path) -> None:
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
 def publish(draft: Path, path: PathLike) -> None:
     """Put a finished file in place in one step, once it is safely on disk."""
     target = Path(os.path.realpath(path))
-    with draft.open("rb+") as file:
-        os.fsync(file.fileno())
+    sync(draft)
     if target.is_file():
         shutil.copymode(target, draft)
     draft.replace(target)

@@ -3,7 +3,9 @@
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
@@ -13,10 +15,24 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
+_ceiling: ContextVar[int | None] = ContextVar("fastagg threads", default=None)
+
+
 def available_cores() -> int:
+    """How many threads to use where no argument says."""
     if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+        return _ceiling.get() or len(os.sched_getaffinity(0))
+    return _ceiling.get() or os.cpu_count() or 1
+
+
+@contextmanager
+def using_threads(threads: int | None) -> Iterator[None]:
+    """Make a user's `threads` hold for the reading, encoding and writing of tables too."""
+    token = _ceiling.set(threads)
+    try:
+        yield
+    finally:
+        _ceiling.reset(token)
 
 
 def chunks(length: int, size: int) -> list[slice]:
@@ -34,20 +50,20 @@ def parallel_map(
 ) -> list[_Result]:
     """`[task(item) for item in items]` on up to `threads` threads, the caller's among them.
 
-    The caller returns to Python between items, which is where Ctrl-C takes effect.
+    The caller returns to Python between items, which is where Ctrl-C takes effect. If several
+    items fail, the first one's error is raised.
     """
     results: list[Any] = [None] * len(items)
     positions = iter(range(len(items)))
-    failures: list[BaseException] = []
+    failures: dict[int, BaseException] = {}
 
     def work() -> None:
+        position = 0
         try:
-            for position in positions:
-                if failures:
-                    return
+            while not failures and (position := next(positions, len(items))) < len(items):
                 results[position] = task(items[position])
         except BaseException as failure:
-            failures.append(failure)
+            failures[position if isinstance(failure, Exception) else -1] = failure
 
     helpers = [
         threading.Thread(target=work, daemon=True) for _ in range(min(threads, len(items)) - 1)
@@ -56,12 +72,39 @@ def parallel_map(
         helper.start()
     work()
     # An interrupt does not wait for helpers, one of which may be compiling.
-    if not any(isinstance(failure, KeyboardInterrupt) for failure in failures):
+    if -1 not in failures:
         for helper in helpers:
             helper.join()
     if failures:
-        raise failures[0]
+        raise failures[min(list(failures))]
     return results
+
+
+def map_columns(
+    task: Callable[[_Item], _Result], columns: Sequence[_Item], n_rows: int
+) -> list[_Result]:
+    """`parallel_map` over a table's columns, on one thread if they are short."""
+    return parallel_map(task, columns, available_cores() if n_rows > 10_000 else 1)
+
+
+@contextmanager
+def in_background(task: Callable[[_Item], object]) -> Iterator[Callable[[_Item], None]]:
+    """A stand-in for `task` that waits only for the call before. The block waits for the last."""
+    calls: list[Future[object]] = []
+
+    def finish() -> None:
+        if calls:
+            calls.pop().result()
+
+    def start(item: _Item) -> None:
+        finish()
+        calls.append(helper.submit(copy_context().run, task, item))
+        if available_cores() == 1:
+            finish()
+
+    with ThreadPoolExecutor(1) as helper:
+        yield start
+        finish()
 
 
 def parallel_sum(task: Callable[[_Item], Any], items: Sequence[_Item], threads: int) -> Any:

@@ -13,16 +13,15 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from fastagg._columns.frames import Batch, to_arrow
 from fastagg._errors import InputError, needs_extra, warn
 from fastagg._files.manifest import KEY, Manifest, encoded, manifest_path, publish_with_manifest
-from fastagg._files.write import typed
+from fastagg._files.write import save_tables, with_metadata
 from fastagg._models.model import Model
 from fastagg._models.passes import Part
 from fastagg._orders import bounds_of
-from fastagg._storage import PathLike, drafting, replacing, shown
+from fastagg._storage import PathLike, drafting, shown
 from fastagg._studies.audit import Audit
 from fastagg._tables.digest import audit_sample, audit_samples
 from fastagg._tables.fitting import FitOptions, Fitting, Layout
@@ -33,6 +32,7 @@ from fastagg._tables.options import BAG, BAG_LABEL, Roles
 from fastagg._tables.release import release_options
 from fastagg._tables.released import opened_release, summary
 from fastagg._tables.routing import Router
+from fastagg._threads import using_threads
 from fastagg._types import IndexArray
 
 with needs_extra("dask", "fastagg.dask"):
@@ -66,11 +66,7 @@ class DaskRelease:
         target = Path(os.path.realpath(path))
         with drafting(path) as draft, drafting(path) as old:
             draft.mkdir()
-            parts = enumerate(self.table.to_delayed())
-            write = dask.delayed(_write_part)
-            dask.compute(
-                [write(part, draft / f"part-{i:05}.parquet", self.manifest) for i, part in parts]
-            )
+            _gather(self.table, partial(_write_part, draft, self.manifest))
 
             def put() -> None:
                 if target.exists():
@@ -104,7 +100,7 @@ def release(
         `memory_limit`, which is for each task.
     **options : those of `release_table`, but for `keep_order` and `progress`.
     """
-    settings = release_options(label=label, min_size=min_size, **{"threads": 1, **options})
+    settings = release_options(label=label, min_size=min_size, **_on_a_worker(options))
     if settings.keep_order:
         raise InputError(
             "a cluster shuffles the rows. Leave keep_order out, and sort by an id later."
@@ -150,14 +146,14 @@ def fit(released: Any, **options: Any) -> Model:
         with opened_release(released) as (_, manifest):
             frame = read_parquet(released)
     frame = _checked(frame)
-    layout = Layout.of(FitOptions(**{"threads": 1, **options}), list(frame.columns), manifest)
+    layout = Layout.of(FitOptions(**_on_a_worker(options)), list(frame.columns), manifest)
     fitting = Fitting.of(
         layout, _gather(frame, lambda part, index: layout.census(_batch(part, index)))
     )
     frame = frame[fitting.columns]
     if not isinstance(released, DaskRelease):  # Only then are bags known to lie in one partition.
         frame = frame.shuffle(layout.bag)
-    pieces = dask.persist(*(dask.delayed(_part)(fitting, part) for part in frame.to_delayed()))
+    pieces = dask.persist(*_tasks(frame, partial(_part, fitting)))
 
     def parts(task: Callable[[Part], _Result], /) -> Iterable[_Result]:
         results = dask.compute(*(dask.delayed(_apply)(task, piece) for piece in pieces))
@@ -171,6 +167,11 @@ def read_parquet(path: PathLike) -> Any:
     return dd.read_parquet(os.path.abspath(path), dtype_backend="pyarrow", index=False)
 
 
+def _on_a_worker(options: dict[str, Any]) -> dict[str, Any]:
+    """Dask fills the cores itself, so a task takes one thread unless told otherwise."""
+    return options | {"threads": 1} if options.get("threads") is None else options
+
+
 def _checked(frame: Any) -> Any:
     if not isinstance(frame, dd.DataFrame) or not all(
         isinstance(name, str) for name in frame.columns
@@ -179,17 +180,24 @@ def _checked(frame: Any) -> Any:
     return frame if frame.index.name is None else frame.reset_index()
 
 
+def _tasks(frame: Any, task: Callable[[Any, int], Any]) -> list[Any]:
+    """`task(partition, index)` for each partition, delayed."""
+    run = dask.delayed(partial(_run, task), pure=False)
+    return [run(part, index) for index, part in enumerate(frame.to_delayed())]
+
+
+def _run(task: Callable[[Any, int], _Result], part: Any, index: int) -> _Result:
+    with using_threads(1):
+        return task(part, index)
+
+
 def _gather(frame: Any, task: Callable[[Any, int], _Result]) -> list[_Result]:
-    """`task(partition, index)` for each partition."""
-    run = dask.delayed(task, pure=False)
-    return list(dask.compute(*(run(part, index) for index, part in enumerate(frame.to_delayed()))))
+    return list(dask.compute(*_tasks(frame, task)))
 
 
 def _mapped(frame: Any, task: Callable[[Any, int], Any], meta: Any) -> Any:
-    run = dask.delayed(task, pure=False)
-    parts = [run(part, index) for index, part in enumerate(frame.to_delayed())]
     with dask.config.set({"dataframe.convert-string": False}):
-        return dd.from_delayed(parts, meta=meta, verify_meta=False)
+        return dd.from_delayed(_tasks(frame, task), meta=meta, verify_meta=False)
 
 
 def _where(key: int) -> str:
@@ -233,7 +241,7 @@ def _bag(job: Job, first_bags: IndexArray, part: Any, index: int) -> Any:
     return rows.reset_index(drop=True).assign(**bagged.columns)
 
 
-def _part(fitting: Fitting, part: Any) -> list[Part]:
+def _part(fitting: Fitting, part: Any, _: int) -> list[Part]:
     return [fitting.part(to_arrow(part))] if len(part) else []
 
 
@@ -241,11 +249,9 @@ def _apply(task: Callable[[Part], _Result], pieces: list[Part]) -> list[_Result]
     return [task(piece) for piece in pieces]
 
 
-def _write_part(part: Any, path: Path, manifest: Manifest) -> None:
-    table = typed(to_arrow(part))
-    metadata = {**(table.schema.metadata or {}), KEY: encoded(manifest)}
-    with replacing(path) as draft:
-        pq.write_table(table.replace_schema_metadata(metadata), draft)
+def _write_part(folder: Path, manifest: Manifest, part: Any, index: int) -> None:
+    path = folder / f"part-{index:05}.parquet"
+    save_tables([with_metadata(to_arrow(part), {KEY: encoded(manifest)})], path)
 
 
 def _require_replaceable(path: PathLike) -> None:

@@ -13,6 +13,7 @@ from fastagg._columns.frames import Batch, appended, find_column, take
 from fastagg._errors import InputError, quoted
 from fastagg._tables.job import Census, Job, prepare
 from fastagg._tables.release import release_options
+from fastagg._threads import using_threads
 
 __all__ = ["release_batches"]
 
@@ -53,13 +54,13 @@ def release_batches(
     seed, key = int(as_generator(settings.rng).integers(2**63)), secrets.token_bytes(32)
 
     def release(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        index, filled = (
-            (partition_id or _spark_partition)(),
-            [each for each in batches if len(each)],
-        )
-        if not filled:
-            return
-        table = pa.Table.from_batches(filled)
+        index = (partition_id or _spark_partition)()
+        if filled := [each for each in batches if len(each)]:
+            with using_threads(settings.threads):
+                table = released(pa.Table.from_batches(filled), index)
+            yield from table.to_batches(2**16)
+
+    def released(table: pa.Table, index: int) -> pa.Table:
         name = find_column(row_key, table.column_names, "row_key")
         roles, reader = prepare(settings, table.column_names)
         if name == roles.label or len(table[name].unique()) < len(table):
@@ -78,9 +79,7 @@ def release_batches(
         job = replace(Job.of(settings, roles, reader, [census]), seed=seed, key=key)
         marked = job.marked(batch, roles.carried)
         bagged = job.bag(marked, index, index << _BAG_BITS)
-        yield from appended(
-            take(marked.select(roles.carried), bagged.rows), bagged.columns
-        ).to_batches(2**16)
+        return appended(take(marked.select(roles.carried), bagged.rows), bagged.columns)
 
     return release
 

@@ -38,7 +38,8 @@ def pick(
     from fastagg._tables import annotation
 
     require_separate([output, plan], [source])
-    kind_of(output), kind_of(plan)
+    kind_of(output)
+    kind_of(plan)
     with opened(source, reading) as table, progress_bar("Bagging") as progress:
         picked = annotation.pick(
             table.whole(),

@@ -19,22 +19,22 @@ def audit(
     """Check a release against its manifest. Exit 1 on a violation."""
     from fastagg._files.manifest import MismatchError
     from fastagg._files.read import opened
-    from fastagg._tables.audit import audit_rows
+    from fastagg._tables.audit import audit_file
+    from fastagg._tables.memory import Budget
     from fastagg._tables.released import no_manifest, opened_release
 
     try:
-        with opened_release(source) as (released, manifest):
-            table = released.whole().table
+        with opened_release(source, room=Budget.of(None).cache) as (released, manifest):
+            if manifest is None:
+                raise no_manifest(source)
+            if original is None:
+                result = audit_file(released, manifest, None)
+            else:
+                with opened(original, reading) as labelled:
+                    result = audit_file(released, manifest, labelled.whole())
     except MismatchError as error:
         print(f"Violation: {error}")
         raise Exit(1) from None
-    if manifest is None:
-        raise no_manifest(source)
-    if original is None:
-        result = audit_rows(table, manifest, None)
-    else:
-        with opened(original, reading) as labelled:
-            result = audit_rows(table, manifest, labelled.whole())
     print(result)
     if result.violations:
         raise Exit(1)

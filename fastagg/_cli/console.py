@@ -15,6 +15,7 @@ from typing import Any
 import typer
 
 from fastagg._errors import FastaggWarning, InputError, MissingExtra, printable
+from fastagg._threads import using_threads
 
 
 def say(text: str) -> None:
@@ -31,7 +32,7 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            with _notices():
+            with _notices(), using_threads(arguments.get("threads")):
                 command(**arguments)
             sys.stdout.flush()
         except BrokenPipeError:

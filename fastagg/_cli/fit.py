@@ -64,7 +64,7 @@ def fit(
         ignore=ignore,
         categorical=categorical,
         dates=dates,
-        threads=threads or (1 if scheduler else threads),
+        threads=threads,
     )
     require_separate([output], [source, manifest_path(source)])
     if scheduler is None:

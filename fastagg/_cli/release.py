@@ -84,7 +84,7 @@ def release(
         epsilon=epsilon,
         bounds=bounds,
         delta=delta,
-        threads=threads or (1 if scheduler else threads),
+        threads=threads,
     )
     require_separate([output, manifest_path(output)], [source])
     if scheduler is None:

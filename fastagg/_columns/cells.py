@@ -18,21 +18,8 @@ from fastagg._types import FloatArray
 MARK = b"fastagg.holds"
 INTEGERS, NUMBERS, MOSTLY_NUMBERS = b"integers", b"numbers", b"mostly numbers"
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
-MISSING: tuple[str, ...] = (
-    "",
-    "na",
-    "n/a",
-    "#n/a",
-    "#na",
-    "n.a.",
-    "<na>",
-    "nan",
-    "null",
-    "none",
-    "nil",
-    "missing",
-)
-MISSING += ("?", "-", "--", "–", "—", ".", "\\n")
+_WORDS = ("na", "n/a", "#n/a", "#na", "n.a.", "<na>", "nan", "null", "none", "nil", "missing")
+MISSING = ("", "?", "-", "--", "–", "—", ".", "\\n", *_WORDS)
 
 
 def mark(field: pa.Field) -> bytes | None:

@@ -13,8 +13,10 @@ from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch, find_column, to_arrow
 from fastagg._errors import InputError, listed, quoted, warn
 from fastagg._storage import Document
-from fastagg._threads import chunks, row_chunks
-from fastagg._types import FloatArray
+from fastagg._threads import available_cores, chunks, parallel_map, row_chunks
+from fastagg._types import FloatArray, IndexArray
+
+_MOST_THREADS = 4  # Each holds a chunk of features, and they all share Python's lock.
 
 Unseen = dict[str, set[str]]
 """For each column, some of the categories met that the encoder does not know."""
@@ -124,26 +126,46 @@ class Encoder:
         )
 
     def matrix(self, batch: Batch, unseen: Unseen | None = None) -> FloatArray:
-        table, widths = batch.table, [len(column.names) for column in self.columns]
-        names = [find_column(name, table.column_names, "the model") for name in self.kinds]
-        table, X = table.select(names), np.empty((len(table), sum(widths)))
-        for rows in chunks(len(table), max(4096, 2**21 // max(1, sum(widths)))):
-            part = Batch(table[rows], batch.first + rows.start, batch.locate)
-            features = np.zeros((sum(widths), len(part.table)))
-            blocks = np.split(features, np.cumsum(widths)[:-1])
-            for column, name, block in zip(self.columns, names, blocks, strict=False):
-                column.encode(part, name, block, {} if unseen is None else unseen)
-            for tile in row_chunks(len(part.table), len(features)):  # Transposed within the cache.
-                X[rows][tile] = features[:, tile].T
+        X = np.empty((len(batch.table), len(self.names)))
+        self._fill(X, batch, {} if unseen is None else unseen)
         return X
 
-    def standardised(self, table: pa.Table) -> FloatArray:
-        """Features for distances. A table with none gets one constant column."""
+    def standardised(self, table: pa.Table, places: IndexArray | None = None) -> FloatArray:
+        """Features for distances, with row i at `places[i]`. No features make one constant."""
         if not self.columns:
             return np.zeros((len(table), 1))
-        X = self.matrix(Batch(table))
-        X /= self.units
+        X = np.empty((len(table), len(self.names)))
+        self._fill(X, Batch(table), {}, self.units, places)
         return X
+
+    def _fill(
+        self,
+        X: FloatArray,
+        batch: Batch,
+        unseen: Unseen,
+        units: FloatArray | None = None,
+        places: IndexArray | None = None,
+    ) -> None:
+        names = [find_column(name, batch.table.column_names, "the model") for name in self.kinds]
+        table, edges = batch.table.select(names), np.cumsum([len(c.names) for c in self.columns])
+
+        def fill(rows: slice) -> None:
+            part = Batch(table[rows], batch.first + rows.start, batch.locate)
+            features = np.zeros((X.shape[1], len(part.table)))
+            blocks = np.split(features, edges[:-1])
+            for column, name, block in zip(self.columns, names, blocks, strict=False):
+                column.encode(part, name, block, unseen)
+            if units is not None:
+                features /= units[:, None]
+            for tile in row_chunks(len(part.table), len(features)):  # Transposed within the cache.
+                if places is None:
+                    X[rows][tile] = features[:, tile].T
+                else:
+                    X[places[rows][tile]] = np.ascontiguousarray(features[:, tile].T)
+
+        # An odd number of rows keeps a tile's columns from sharing one set of the cache.
+        step = max(4096, 2**20 // max(1, X.shape[1])) + 40
+        parallel_map(fill, chunks(len(table), step), min(available_cores(), _MOST_THREADS))
 
     def batches(self, table: Any) -> Iterator[FloatArray]:
         """The features of a user's table, in batches, with one notice of new categories."""
@@ -174,6 +196,6 @@ def _column_from_json(document: Document) -> Quantity | Category:
 def report_unseen(unseen: Unseen) -> None:
     if unseen:
         found = "; ".join(
-            f"{quoted(name)}: {listed(sorted(new), 3)}" for name, new in unseen.items()
+            f"{quoted(name)}: {listed(sorted(new), 3)}" for name, new in sorted(unseen.items())
         )
         warn(f"some categories were not in training, and count as average ones ({found}).")

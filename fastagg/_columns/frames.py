@@ -1,6 +1,7 @@
 """pandas, Polars and Arrow tables in, and the same kind out."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import methodcaller
 from typing import Any, NamedTuple, SupportsInt
 
 import narwhals as nw
@@ -8,8 +9,11 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._errors import InputError, choose_from, printable, quoted
-from fastagg._threads import available_cores, parallel_map
+from fastagg._threads import chunks, map_columns
 from fastagg._types import IndexArray
+
+_CHUNK_BYTES = 2**29  # Well inside the 32-bit offsets of text.
+_PIECE_BYTES = 2**25
 
 
 def _row(row: int) -> str:
@@ -74,14 +78,32 @@ def rebuilt(
 
 
 def take(table: pa.Table, rows: IndexArray) -> pa.Table:
-    """`table.take(rows)`, for view types too, which Arrow cannot take from."""
-    wide = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    """`table.take(rows)`, also for what Arrow cannot take from: views, and text of over 2 GB."""
 
     def taken(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        return column.cast(wide.get(column.type, column.type)).take(rows).cast(column.type)
+        whole, step = _in_one_piece(column), 1 + len(column) * _CHUNK_BYTES // (1 + column.nbytes)
+        pieces = [whole.take(rows[some]).cast(column.type) for some in chunks(len(rows), step)]
+        return pa.chunked_array(pieces, column.type)
 
-    columns = parallel_map(taken, table.columns, available_cores() if len(rows) > 10_000 else 1)
-    return pa.Table.from_arrays(columns, schema=table.schema)
+    return pa.Table.from_arrays(map_columns(taken, table.columns, len(rows)), schema=table.schema)
+
+
+def take_slowly(table: pa.Table, rows: IndexArray) -> Iterator[tuple[pa.Table, slice]]:
+    """`take` in small tables, each with its slice of `rows`. It lets go of `table` at once."""
+    schema, step = table.schema, 1 + len(table) * _PIECE_BYTES // (1 + table.nbytes)
+    columns = map_columns(_in_one_piece, table.columns, len(table))
+    del table
+    for some in chunks(len(rows), max(step, 1024)):
+        taken = map_columns(methodcaller("take", rows[some]), columns, some.stop - some.start)
+        yield pa.Table.from_arrays(taken, schema=schema), some
+
+
+def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:
+    wide = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    if column.nbytes > _CHUNK_BYTES:
+        wide |= {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
+    column = column.cast(wide.get(column.type, column.type))
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def appended(table: pa.Table, added: dict[str, Any]) -> pa.Table:

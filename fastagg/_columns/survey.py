@@ -15,7 +15,7 @@ from fastagg._columns.dates import DATE, ORDERS, spelt_days, typed_days
 from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import Batch
 from fastagg._errors import InputError, listed, quoted, warn
-from fastagg._threads import available_cores, parallel_map
+from fastagg._threads import map_columns
 from fastagg._types import FloatArray
 
 MOST_CATEGORIES = 1000
@@ -192,8 +192,9 @@ class Survey:
 
     @classmethod
     def of(cls, batch: Batch, kinds: Mapping[str, str | None]) -> "Survey":
-        threads = available_cores() if len(batch.table) > 50_000 else 1
-        tallies = parallel_map(lambda item: Tally.of(batch, *item), list(kinds.items()), threads)
+        tallies = map_columns(
+            lambda name: Tally.of(batch, name, kinds[name]), list(kinds), len(batch.table)
+        )
         return cls(dict(zip(kinds, tallies, strict=True)))
 
     def add(self, other: Self) -> None:

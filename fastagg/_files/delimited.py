@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ from fastagg._files.formulas import unescaped
 from fastagg._files.notation import NumberReader
 from fastagg._files.options import ReadOptions
 from fastagg._files.source import Replay, Source
+from fastagg._threads import map_columns
 
 _TOTAL = re.compile(rb'[\s",;|]*(grand )?(totals?|sum)[\s":]*[,;|\t]', re.IGNORECASE)
 
@@ -80,16 +81,9 @@ def _text_tables(dialect: Dialect, original: Dialect, unescape: bool) -> Iterato
                 column_types=dict.fromkeys(dialect.columns, pa.large_string())
             ),
         ):
-            columns = [pc.utf8_trim_whitespace(column) for column in batch.columns]
-            empties = [pc.equal(column, "") for column in columns]
-            columns = [
-                pc.if_else(empty, None, column)
-                for empty, column in zip(empties, columns, strict=True)
-            ]
-            table = pa.table(
-                list(map(unescaped, columns)) if unescape else columns, dialect.columns
-            )
-            blank = reduce(pc.and_, empties)
+            columns = map_columns(partial(_tidied, unescape), batch.columns, len(batch))
+            table = pa.table(columns, dialect.columns)
+            blank = reduce(pc.and_, map(pc.is_null, columns))
             yield table.filter(pc.invert(blank)) if blank.true_count else table
     except pa.ArrowInvalid as error:
         original.check_rows()
@@ -97,6 +91,13 @@ def _text_tables(dialect: Dialect, original: Dialect, unescape: bool) -> Iterato
             f"cannot read {dialect.name} as a table ({printable(str(error))[:200]}). "
             f"Check its quotes, and that no row is over {LONGEST_LINE >> 20} MiB."
         ) from error
+
+
+def _tidied(unescape: bool, column: pa.Array) -> pa.Array:
+    column = pc.utf8_trim_whitespace(column)
+    empty = pc.equal(pc.binary_length(column), 0)
+    column = pc.if_else(empty, None, column) if empty.true_count else column
+    return unescaped(column) if unescape else column
 
 
 def _requoted(dialect: Dialect, copy: Path) -> Dialect:

@@ -195,9 +195,9 @@ def _digest(path: PathLike) -> str:
 
 
 def _fits(manifest: Path, path: PathLike) -> bool:
-    return os.path.isfile(path) and _parsed(read_bytes(manifest), manifest).get(
-        "sha256"
-    ) == _digest(path)
+    if not os.path.isfile(path):
+        return False
+    return _parsed(read_bytes(manifest), manifest).get("sha256") == _digest(path)
 
 
 def _parsed(text: bytes, path: PathLike) -> Manifest:
@@ -208,12 +208,15 @@ def _parsed(text: bytes, path: PathLike) -> Manifest:
             document.items(name, str)
         document.get("bags_from", str, nullable=True)
         if document.fields.get("sha256"):
-            document.get("delimiter", str, nullable=True), document.get("escaped", bool)
+            document.get("delimiter", str, nullable=True)
+            document.get("escaped", bool)
         if not all(type(count) is int for count in document.get("left_out", dict).values()):
             raise ValueError('"left_out" has a bad value')
         check_kinds(document)
         label = Document(document.get("label", dict))
-        label.get("name", str), label.get("kind", str), label.get("missing", str)
+        label.get("name", str)
+        label.get("kind", str)
+        label.get("missing", str)
         label.get("positive", str, nullable=True)
         if (
             len(label.items("values", float)) not in (0, 2)

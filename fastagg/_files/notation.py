@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._errors import InputError, quoted
 from fastagg._files.options import ReadOptions
+from fastagg._threads import map_columns
 
 _OTHER = {".": ",", ",": "."}
 _SPACERS = " '’\u00a0\u202f"
@@ -68,12 +69,14 @@ class NumberReader:
         self.choices: dict[str, tuple[bytes, str]] = {}
 
     def see(self, table: pa.Table, first: int) -> None:
-        for name, evidence in self.evidence.items():
-            column = table[name].combine_chunks()
+        def see_column(name: str) -> None:
+            column, evidence = table[name].combine_chunks(), self.evidence[name]
             if self.own_missing:
                 column = cells.without_missing(column, self.own_missing)
             if not self._see_plain(column.drop_null(), evidence):
                 self._see_mixed(column, evidence, first)
+
+        map_columns(see_column, list(self.evidence), len(table))
 
     def _see_plain(self, column: pa.Array, evidence: _Evidence) -> bool:
         """The quick way, for what Arrow itself reads as numbers, with nothing to doubt."""

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.csv
 
 from fastagg._columns.frames import Batch
 
@@ -28,7 +27,9 @@ class Replay:
         kept: list[pa.Table] = []
         for table in self.read():
             self.room -= table.nbytes
-            kept = [*kept, table] if self.room >= 0 else []
+            kept.append(table)
+            if self.room < 0:
+                kept.clear()
             yield table
         self.kept = kept if self.room >= 0 else None
 

@@ -1,10 +1,11 @@
 """Rows parked on disk by partition."""
 
+import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO
+from io import BufferedRandom
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,7 @@ from fastagg._types import IndexArray
 
 
 class Spill:
-    def __init__(self, file: IO[bytes], n_parts: int) -> None:
+    def __init__(self, file: BufferedRandom, n_parts: int) -> None:
         self._file = file
         self._pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)
         self.counts = np.zeros(n_parts, np.int64)
@@ -25,19 +26,14 @@ class Spill:
         """Append each row to its partition."""
         counts = np.bincount(parts, minlength=len(self.counts))
         narrow = parts.astype(np.min_scalar_type(len(counts)))  # NumPy sorts these by radix.
-        table, ends = (
-            take(table.combine_chunks(), np.argsort(narrow, kind="stable")),
-            counts.cumsum(),
-        )
+        table, ends = take(table, np.argsort(narrow, kind="stable")), counts.cumsum()
         self.counts += counts
         for part in np.flatnonzero(counts).tolist():
-            sink = pa.BufferOutputStream()
-            with pa.ipc.new_stream(sink, table.schema) as writer:
-                writer.write_table(table[ends[part] - counts[part] : ends[part]])
             try:
-                self._pieces[part].append(
-                    (self._file.seek(0, 2), self._file.write(sink.getvalue()))
-                )
+                start = self._file.seek(0, os.SEEK_END)
+                with pa.ipc.new_stream(self._file, table.schema) as writer:
+                    writer.write_table(table[ends[part] - counts[part] : ends[part]])
+                self._pieces[part].append((start, self._file.tell() - start))
                 self._file.flush()
             except OSError as error:
                 raise InputError(
@@ -49,8 +45,10 @@ class Spill:
         """The rows of these partitions, of which some must have rows."""
         tables = []
         for start, size in (piece for part in parts for piece in self._pieces[part]):
+            buffer = pa.allocate_buffer(size)  # Arrow's pool reuses pages, which `bytes` would not.
             self._file.seek(start)
-            tables.append(pa.ipc.open_stream(self._file.read(size)).read_all())
+            self._file.readinto(buffer)
+            tables.append(pa.ipc.open_stream(buffer).read_all())
         return pa.concat_tables(tables)
 
 

@@ -6,21 +6,22 @@ import json
 import lzma
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fastagg._columns import cells
-from fastagg._errors import InputError, quoted
-from fastagg._files.formulas import escaped
-from fastagg._storage import PathLike, replacing, shown
-from fastagg._threads import chunks
+from fastagg._errors import InputError
+from fastagg._files.lines import as_text, lines
+from fastagg._storage import PathLike, replacing, shown, sync
+from fastagg._threads import in_background
 
+_SYNC_BYTES = 2**26
 _COMPRESSORS: dict[str, Callable[..., Any]] = {
     ".gz": lambda path: gzip.open(path, "wb", compresslevel=4),  # noqa: SIM115
     ".bz2": lambda path: bz2.open(path, "wb"),  # noqa: SIM115
@@ -34,8 +35,10 @@ _KINDS = {
     ".tab": "\t",
     ".parquet": "parquet",
     ".pq": "parquet",
+    ".arrow": "arrow",
+    ".feather": "arrow",
+    ".ipc": "arrow",
 }
-_KINDS |= dict.fromkeys((".arrow", ".feather", ".ipc"), "arrow")
 
 
 def kind_of(path: PathLike) -> str:
@@ -71,7 +74,7 @@ def require_separate(outputs: Iterable[PathLike], inputs: Iterable[PathLike] = (
 def save_tables(tables: Iterable[pa.Table], path: PathLike, escape: bool = True) -> None:
     """Write a file whole or not at all, or CSV to standard output for "-"."""
     if path == "-":
-        _write_text(tables, sys.stdout.buffer, ",", escape)
+        sys.stdout.buffer.writelines(lines(text, ",") for text in as_text(tables, escape))
         sys.stdout.flush()
         return
     with replacing(path) as draft:
@@ -90,25 +93,40 @@ def write_tables(
     if len(kind) == 1:
         compressor = _COMPRESSORS.get(Path(name).suffix.lower())
         with compressor(draft) if compressor else draft.open("wb") as file:
-            _write_text(tables, file, kind, escape)
+            _drain(as_text(tables, escape), lambda text: file.write(lines(text, kind)), draft)
         return
-    typed_tables: Iterator[pa.Table] = map(typed, tables)
+    typed_tables = map(typed, tables)
     first = next(typed_tables)
-    schema, typed_tables = first.schema, chain([first], typed_tables)
     if kind == "arrow":
         # Only the stream format lets each batch bring its own dictionary.
-        has_dictionary = any(pa.types.is_dictionary(field.type) for field in schema)
-        writer = (pa.ipc.new_stream if has_dictionary else pa.ipc.new_file)(str(draft), schema)
+        has_dictionary = any(pa.types.is_dictionary(field.type) for field in first.schema)
+        new_writer = pa.ipc.new_stream if has_dictionary else pa.ipc.new_file
+        writer = new_writer(str(draft), first.schema)
     else:
-        repetitive = [name for name in schema.names if _is_repetitive(first[name])]
-        writer = pq.ParquetWriter(draft, schema, use_dictionary=repetitive)
-    del first
+        repetitive = [name for name in first.column_names if _is_repetitive(first[name])]
+        writer = pq.ParquetWriter(draft, first.schema, use_dictionary=repetitive)
     with writer:
-        for table in typed_tables:
-            writer.write_table(table)
-            del table
+        _drain(chain([first], typed_tables), writer.write_table, draft)
         if kind == "parquet":
             writer.add_key_value_metadata(footer())
+
+
+def _drain(tables: Iterable[pa.Table], write: Callable[[pa.Table], object], draft: Path) -> None:
+    """Write each table while the next is made, and while the disk takes in the one before."""
+    unsynced = 0
+    with in_background(sync) as start_sync, in_background(write) as start_write:
+        for table in tables:
+            start_write(table)
+            if unsynced > _SYNC_BYTES:
+                start_sync(draft)
+                unsynced = 0
+            unsynced += table.nbytes
+
+
+def with_metadata(table: pa.Table, ours: dict[bytes, bytes]) -> pa.Table:
+    """With `ours` in place of what its schema said, but for pandas' account of its columns."""
+    described = (table.schema.metadata or {}).get(b"pandas")
+    return table.replace_schema_metadata(ours | {b"pandas": described} if described else ours)
 
 
 def typed(table: pa.Table) -> pa.Table:
@@ -121,11 +139,8 @@ def typed(table: pa.Table) -> pa.Table:
             elif holds == cells.NUMBERS:
                 column = column.cast(pa.float64())
             table = table.set_column(place, field.name, column)
-    metadata = {
-        key: value
-        for key, value in (table.schema.metadata or {}).items()
-        if key.startswith(b"fastagg")
-    }
+    found = table.schema.metadata or {}
+    metadata = {key: found[key] for key in found if key.startswith(b"fastagg")}
     if described := table.schema.pandas_metadata:
         names = table.column_names
         described["columns"] = [
@@ -143,43 +158,3 @@ def _is_repetitive(column: pa.ChunkedArray) -> bool:
         return True
     sample = column[:20_000].cast(pa.float64(), safe=False)
     return 2 * len(pc.unique(sample)) < len(sample)
-
-
-def _write_text(tables: Iterable[pa.Table], file: IO[bytes], delimiter: str, escape: bool) -> None:
-    for index, table in enumerate(tables):
-        if index == 0:
-            header = pa.table([[name] for name in table.column_names], table.column_names)
-            file.write(_lines(header, delimiter, escape))
-        for rows in chunks(len(table), max(1, 2**20 // table.num_columns)):
-            file.write(_lines(table[rows], delimiter, escape))
-
-
-def _lines(table: pa.Table, delimiter: str, escape: bool) -> pa.Buffer:
-    """Rows as text, with quotes only where needed. PyArrow's writer would quote every 007."""
-
-    def joined(*parts: Any, between: str = "") -> Any:
-        text = pa.large_string()
-        pieces = [
-            pa.scalar(part, text) if isinstance(part, str) else part for part in (*parts, between)
-        ]
-        return pc.binary_join_element_wise(*pieces, null_handling="replace")
-
-    columns = []
-    for field, column in zip(table.schema, table.columns, strict=True):
-        if not cells.is_readable(field):
-            raise InputError(
-                f"column {quoted(field.name)} holds {field.type}, which CSV cannot. "
-                "Write Parquet, or leave the column out."
-            )
-        kind = cells.value_type(field)
-        text = column.cast(kind).cast(pa.large_string())
-        if cells.is_text(kind) and cells.mark(field) not in (cells.INTEGERS, cells.NUMBERS):
-            text = escaped(text) if escape else text
-            special = pc.match_substring_regex(text, '[",;|\t\r\n]')
-            if pc.any(special).as_py():
-                text = pc.if_else(
-                    special, joined('"', pc.replace_substring(text, '"', '""'), '"'), text
-                )
-        columns.append(text)
-    lines = joined(joined(*columns, between=delimiter), "\n").combine_chunks()
-    return lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()]

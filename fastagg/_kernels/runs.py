@@ -43,7 +43,7 @@ def _reset(work: FloatArray, k: int) -> None:
 def _sum_outward(
     values: FloatArray, scale: float, block: int, k: int, n_ends: int, lowest: int, work: FloatArray
 ) -> None:
-    """The sums and sums of squares from value `block` - 1 up to each end, and down to each start."""
+    """Sums and sums of squares, from value `block` - 1 up to each end and down to each start."""
     pivot = values[_at(block - 1)] * scale
     total = squares = 0.0
     for end in range(1, n_ends):

@@ -12,15 +12,15 @@ PlaceArray = NDArray[np.uint32]
 
 N_CELLS = 2**16
 _CELL_BITS = 11  # Each doubling of the distance from the centre has two to this power of cells.
-_AHEAD = 16  # Two cache lines. The CPU itself cannot follow hundreds of buckets at once.
+_AHEAD = 16  # The CPU itself foresees neither hundreds of buckets nor random places.
 
 
 @subkernel
 def _cell(value: float, centre: float, unit: float) -> np.uint64:
-    """A number that never falls as `value` grows: evenly near `centre`, by its logarithm far off."""
+    """A number that never falls as `value` grows: even near `centre`, logarithmic far off."""
     steps = np.float64(abs(value - centre) + unit).view(np.int64) - np.float64(unit).view(np.int64)
-    away = min(steps >> (52 - _CELL_BITS), N_CELLS // 2 - 1)
-    return np.uint64(N_CELLS // 2 + (away ^ -np.int64(value < centre)))
+    away = min(signed(steps) >> (52 - _CELL_BITS), N_CELLS // 2 - 1)
+    return np.uint64(N_CELLS // 2 + (away ^ -signed(value < centre)))
 
 
 @kernel
@@ -145,6 +145,9 @@ def counting_order(
 ) -> None:
     """Append rows `first`, `first` + 1, ... to the part of `order` that their id's cursor is in."""
     for row in range(len(ids)):
+        if row + 2 * _AHEAD < len(ids):
+            prefetch(cursors, ids[row + 2 * _AHEAD], 0)
+            prefetch(order, cursors[ids[row + _AHEAD]], 0)
         place = cursors[ids[row]]
         order[place] = first + row
         cursors[ids[row]] = place + 1
@@ -155,6 +158,8 @@ def shuffle(uniform: FloatArray, first: int, order: Out[IndexArray]) -> None:
     """Insert rows `first`, `first` + 1, ... at random into the shuffled rows before them."""
     for step in range(len(uniform)):
         row = first + step
+        if step + 2 * _AHEAD < len(uniform):
+            prefetch(order, signed(uniform[step + 2 * _AHEAD] * (row + 2 * _AHEAD + 1)), 0)
         place = np.uint64(uniform[step] * (row + 1))
         order[row] = order[place]
         order[place] = row

@@ -144,11 +144,9 @@ class Solver:
             gram, bend = sums if exact else (sums, np.zeros_like(sums))
             descent, fisher, bend = gram[:-1, -1], gram[:-1, :-1], bend[:-1, :-1]
             if not self.careful:
-                descent, fisher, bend = (
-                    basis.T @ descent,
-                    basis.T @ fisher @ basis,
-                    basis.T @ bend @ basis,
-                )
+                descent = basis.T @ descent
+                fisher = basis.T @ fisher @ basis
+                bend = basis.T @ bend @ basis
             fisher = fisher + (basis.T * self.penalties) @ basis
             value = gram[-1, -1] + pull @ theta if np.isfinite(sums).all() else np.inf
             return Quadratic(value, descent - basis.T @ pull, fisher + bend, fisher)

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastagg._kernels import sorting
+from fastagg._orders import inverse
 from fastagg._threads import chunks, parallel_map
 from fastagg._types import FloatArray, IndexArray
 
@@ -90,10 +91,7 @@ class SortedValues:
 
 def sorted_order(values: FloatArray, threads: int) -> IndexArray:
     """`np.argsort(values, kind="stable")`, faster."""
-    ranks = SortedValues(values, threads).run_ids(np.ones(len(values), np.bool_))
-    order = np.empty_like(ranks)
-    order[ranks] = np.arange(len(ranks))
-    return order
+    return inverse(SortedValues(values, threads).run_ids(np.ones(len(values), np.bool_)))
 
 
 def _is_sorted(values: FloatArray) -> bool:

@@ -116,10 +116,8 @@ class Comparison:
 
     def save(self, path: PathLike) -> None:
         """Write one self-contained HTML report, with the plots."""
-        grid, notes = (
-            text.grid(self.rows, self._score_name),
-            text.notes(self.rows, self._score_name),
-        )
+        grid = text.grid(self.rows, self._score_name)
+        notes = text.notes(self.rows, self._score_name)
         page = report.page(self.heading, self._verdict(), grid, notes, self.plots())
         with replacing(path) as draft:
             draft.write_text(page, encoding="utf-8")

@@ -86,7 +86,6 @@ def _figure(
         [handles[place] for place in places], ["?"] * len(places), loc="outside right upper"
     )
     for text, place in zip(legend.get_texts(), places, strict=True):
-        text.set(
-            text=printable(names[place])[:30], parse_math=False
-        )  # A user's name is no formula.
+        # A user's name is no formula.
+        text.set(text=printable(names[place])[:30], parse_math=False)
     return figure

@@ -141,11 +141,9 @@ class Trial:
 
     def _release(self, cell: Cell, made: dict[Any, Any]) -> tuple[Release, float, float | None]:
         """The release, the seconds that its bags took, and their condition number."""
-        (X, y, *_), strategy, start = (
-            self.split,
-            self.grid.strategies[cell.strategy],
-            time.perf_counter(),
-        )
+        X, y = self.split.X, self.split.y
+        strategy = self.grid.strategies[cell.strategy]
+        start = time.perf_counter()
         bounds = self.grid.bounds or (y.min(), y.max())
         privacy = None if cell.epsilon is None else Privacy(cell.epsilon, bounds)
         if strategy == PRIORBOOST:
@@ -159,11 +157,8 @@ class Trial:
                 privacy=privacy,
                 rng=self.rng,
             )
-            return (
-                released,
-                time.perf_counter() - start,
-                describe_bags(released.bags, X).condition_number,
-            )
+            seconds = time.perf_counter() - start
+            return released, seconds, describe_bags(released.bags, X).condition_number
         reads_y = "y" in (
             STRATEGIES[strategy].reads if isinstance(strategy, str) else parameters(strategy)
         )
@@ -171,18 +166,11 @@ class Trial:
         if key not in made:
             labels = y if key is None else privatize(y, key)
             bags = self._bags(strategy, labels, cell.min_size)
-            made[key] = (
-                labels,
-                bags,
-                time.perf_counter() - start,
-                describe_bags(bags, X).condition_number,
-            )
+            seconds = time.perf_counter() - start
+            made[key] = labels, bags, seconds, describe_bags(bags, X).condition_number
         labels, bags, seconds, condition = made[key]
-        return (
-            release(labels, bags, mode=cell.mode, privacy=privacy, rng=self.rng),
-            seconds,
-            condition,
-        )
+        released = release(labels, bags, mode=cell.mode, privacy=privacy, rng=self.rng)
+        return released, seconds, condition
 
     def _bags(self, strategy: Strategy, y: FloatArray, min_size: int) -> Bags:
         X = self.split.X

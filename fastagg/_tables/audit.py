@@ -1,6 +1,7 @@
 """Auditing a released table: does it keep its manifest's word, and what does it give away?"""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastagg._columns.frames import Batch, as_batch, find_column, to_arrow
 from fastagg._columns.survey import Survey
 from fastagg._errors import InputError, counted, listed, quoted, warn
 from fastagg._files.manifest import Manifest, privacy_of
+from fastagg._files.source import Source
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, one_label_a_bag
 from fastagg._studies.audit import Audit, audit
@@ -50,12 +52,26 @@ def audit_table(released: TableRelease, original: Any = None) -> TableAudit:
     if not isinstance(released, TableRelease):
         raise InputError("an audit needs the manifest. Pass a TableRelease.")
     source = None if original is None else as_batch(original)
-    return audit_rows(to_arrow(released.table), released.manifest, source)
+    table = to_arrow(released.table)
+    return _audit(table, table.column_names, released.manifest, source)
 
 
-def audit_rows(table: pa.Table, manifest: Manifest, original: Batch | None) -> TableAudit:
-    privacy, description = privacy_of(manifest), f"{counted(len(table), 'row')}"
-    violations = _column_violations(table, manifest)
+def audit_file(released: Source, manifest: Manifest, original: Batch | None) -> TableAudit:
+    """Without an `original`, only the columns of bags, labels and groups are held in memory."""
+    columns = kept = released.schema.names
+    if original is None:
+        checked = BAG, BAG_LABEL, *manifest["within"], manifest["bags_from"]
+        kept = [name for name in columns if name in checked]
+    tables = chain([released.schema.empty_table()], released.tables)
+    table = pa.concat_tables(each.select(kept) for each in tables)
+    return _audit(table, columns, manifest, original)
+
+
+def _audit(
+    table: pa.Table, columns: list[str], manifest: Manifest, original: Batch | None
+) -> TableAudit:
+    privacy, description = privacy_of(manifest), counted(len(table), "row")
+    violations = _column_violations(columns, len(table), manifest)
     if {BAG, BAG_LABEL} <= set(table.column_names) and len(table):
         bags = bags_of(table, BAG)
         description += (
@@ -68,13 +84,13 @@ def audit_rows(table: pa.Table, manifest: Manifest, original: Batch | None) -> T
     return TableAudit(description, privacy, tuple(violations), disclosure)
 
 
-def _column_violations(table: pa.Table, manifest: Manifest) -> list[str]:
-    found, promised, violations = set(table.column_names), set(manifest["columns"]), []
+def _column_violations(columns: list[str], n_rows: int, manifest: Manifest) -> list[str]:
+    found, promised, violations = set(columns), set(manifest["columns"]), []
     if found != promised:
         violations.append(
             f"the columns differ from the manifest's in {listed(sorted(found ^ promised))}"
         )
-    if len(table) != manifest["n_rows"]:
+    if n_rows != manifest["n_rows"]:
         violations.append(f"the manifest says {counted(manifest['n_rows'], 'row')}")
     if manifest["privacy"] and manifest["saw_labels"]:
         violations.append("a guarantee is claimed for bags that saw true labels")
@@ -86,12 +102,11 @@ def _bag_violations(table: pa.Table, bags: Bags, manifest: Manifest) -> list[str
         count, example = len(np.unique(bags.ids[rows])), table[BAG][rows[0]].as_py()
         return f"{counted(count, 'bag')}, such as {quoted(example)}"
 
-    k, sizes = manifest["min_size"], bags.sizes[bags.ids]
+    k = manifest["min_size"]
+    too_large = (bags.sizes >= 2 * k) & (not manifest["bags_from"])
     faults = {
-        f"fewer than {k} rows": np.flatnonzero(sizes < k),
-        f"more than {2 * k - 1} rows": np.flatnonzero(
-            (sizes >= 2 * k) & (not manifest["bags_from"])
-        ),
+        f"fewer than {k} rows": np.flatnonzero((bags.sizes < k)[bags.ids]),
+        f"more than {2 * k - 1} rows": np.flatnonzero(too_large[bags.ids]),
         "no single label": one_label_a_bag(cells.numbers(Batch(table), BAG_LABEL), bags)[1],
     }
     violations = []
@@ -165,9 +180,8 @@ def _original_rows(
             "Give the file that the release was made from, with the same reading options."
         )
     order, their_order = np.lexsort((released, ours)), np.lexsort((truth, theirs))
-    shift = np.searchsorted(theirs[their_order], ours[order]) - np.searchsorted(
-        ours[order], ours[order]
-    )
+    wanted = ours[order]
+    shift = np.searchsorted(theirs[their_order], wanted) - np.searchsorted(wanted, wanted)
     rows = np.empty(len(table), np.int64)
     rows[order] = their_order[np.arange(len(table)) + shift]
     uncertain = np.isin(ours, ours[one_label_a_bag(truth[rows], Bags.from_ids(ours))[1]]).mean()

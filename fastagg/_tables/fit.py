@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from fastagg._checks import as_threads
 from fastagg._columns.frames import Batch, to_arrow
 from fastagg._files.manifest import Manifest
 from fastagg._files.source import Source
@@ -13,9 +14,10 @@ from fastagg._models.model import Model
 from fastagg._models.passes import Part
 from fastagg._tables.bag_columns import hashed
 from fastagg._tables.fitting import FitOptions, Fitting, Layout
-from fastagg._tables.memory import Budget
+from fastagg._tables.memory import Budget, batch_rows
 from fastagg._tables.options import Names
 from fastagg._tables.released import TableRelease
+from fastagg._threads import using_threads
 
 _Result = TypeVar("_Result")
 
@@ -77,8 +79,9 @@ def fit_table(
     layout = Layout.of(
         options, batch.table.column_names, released.manifest if has_manifest else None
     )
-    fitting = Fitting.of(layout, [layout.census(batch)])
-    return fitting.model(fitting.part(batch.table).alone)
+    with using_threads(as_threads(threads)):
+        fitting = Fitting.of(layout, [layout.census(batch)])
+        return fitting.model(fitting.part(batch.table).alone)
 
 
 def fit_file(
@@ -93,7 +96,7 @@ def fit_file(
         return fitting.model(fitting.part(source.whole().table).alone)
 
     with spilling(-(-n_rows // capacity)) as spill:
-        for batch in source.batches(max(1024, min(capacity // 4, 2**18))):
+        for batch in source.batches(batch_rows(capacity)):
             table = batch.table.select(fitting.columns)
             spill.add(table, hashed(table, layout.bag) % len(spill.counts))
 

@@ -22,7 +22,7 @@ from fastagg._columns.survey import Survey
 from fastagg._errors import InputError, counted, warn
 from fastagg._files.manifest import Manifest, new_manifest
 from fastagg._names import PRIORBOOST, STRATEGIES, sorts_labels
-from fastagg._orders import shuffled
+from fastagg._orders import inverse, shuffled
 from fastagg._privacy.calibration import noise_scale
 from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.labels import carrying, noisy_rows
@@ -88,7 +88,8 @@ class Bagged(NamedTuple):
 def prepare(options: ReleaseOptions, columns: list[str]) -> tuple[Roles, LabelReader]:
     """Everything that can be checked before a row is read."""
     roles, private = Roles.of(options, columns), options.privacy is not None
-    as_generator(options.rng), as_threads(options.threads)
+    as_generator(options.rng)
+    as_threads(options.threads)
     if options.privacy is not None:
         noise_scale(options.privacy, options.min_size if options.mode == "mir" else 1)
     return roles, LabelReader.checked(
@@ -134,10 +135,8 @@ class Job:
                 f"{options.min_size}. Lower the minimum size (-k), or add rows."
             )
         encoder = census.features.encoder(roles.chosen, options.dates, roles.groups)
-        seed, row_bytes = (
-            int(as_generator(options.rng).integers(2**63)),
-            census.n_bytes / census.n_rows,
-        )
+        seed = int(as_generator(options.rng).integers(2**63))
+        row_bytes = census.n_bytes / census.n_rows
         job = cls(
             options, roles, reader, encoder, grouping, census.n_rows, left_out, row_bytes, seed
         )
@@ -192,15 +191,15 @@ class Job:
     def entropy(self, step: int, index: int) -> Entropy:
         return Entropy.keyed(self.key, f"{step} {index}".encode())
 
-    def marked(self, batch: Batch, columns: list[str]) -> pa.Table:
-        """These columns of a batch's released rows, and their working columns."""
+    def marked(self, batch: Batch, columns: list[str], noised: bool = True) -> pa.Table:
+        """These columns of a batch's released rows, and the working ones: LABEL if `noised`."""
         truth = self.reader.read(batch)
         groups = None if self.grouping is None else self.grouping.numbers_of(batch.table)
         kept = np.flatnonzero(~np.isnan(truth) & (True if groups is None else groups != DROPPED))
         marks = {ROW: batch.first + kept, TRUTH: truth[kept]}
         if groups is not None:
             marks[GROUP] = groups[kept]
-        if self.options.privacy is not None and self.noises_rows:
+        if self.options.privacy is not None and self.noises_rows and noised:
             entropy = self.entropy(MARK, batch.first)
             marks[LABEL] = np.asarray(noisy_rows(truth[kept], self.options.privacy, entropy))
         if not columns:
@@ -221,7 +220,7 @@ class Job:
         X, y = None, table[LABEL if self.noises_rows else TRUTH].to_numpy()[rows]
         within = None if self.grouping is None else table[GROUP].to_numpy()[rows]
         if "X" in self.reads:
-            X = self.encoder.standardised(take(table.select(list(self.encoder.kinds)), rows))
+            X = self.encoder.standardised(table, inverse(rows))
         released = self.release(X, y, within, rng, entropy, progress)
         ids = released.bags.ids
         if options.keep_order or options.privacy is not None:

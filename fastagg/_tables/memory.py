@@ -38,6 +38,11 @@ class Budget:
         return max(1, int(0.85 * self.room / (3 * row_bytes + 14 * n_features + 160)))
 
 
+def batch_rows(capacity: int) -> int:
+    """How many rows to read at a time on the way to partitions of `capacity` rows."""
+    return max(1024, min(capacity // 4, 2**18))
+
+
 def _parsed(limit: str) -> float:
     found = re.fullmatch(r"(\d+\.?\d*) *([kmgt])(i?)b?", limit.strip().lower())
     if found is None or not float(found[1]):

@@ -11,8 +11,8 @@ from fastagg._columns.frames import rebuilt, to_arrow
 from fastagg._errors import InputError, counted
 from fastagg._files.manifest import check_kinds
 from fastagg._files.read import opened
-from fastagg._files.write import kind_of, write_tables
-from fastagg._storage import Document, PathLike, replacing, shown
+from fastagg._files.write import kind_of, save_tables, with_metadata
+from fastagg._storage import Document, PathLike, shown
 from fastagg._tables.options import BAG
 
 PLAN_FORMAT, PLAN_VERSION = "fastagg plan", 1
@@ -50,26 +50,20 @@ class Plan:
         # Ids must come back letter for letter, so a text file's stay text.
         place = table.column_names.index(self.details["id"])
         table = table.set_column(place, self.details["id"], table[place])
-        metadata = {**(table.schema.metadata or {}), _KEY: json.dumps(self.details).encode()}
-        with replacing(path) as draft:
-            write_tables([table.replace_schema_metadata(metadata)], draft, path)
+        save_tables([with_metadata(table, {_KEY: json.dumps(self.details).encode()})], path)
 
     @classmethod
     def load(cls, path: PathLike) -> "Plan":
         """Read a plan that this or any earlier version wrote. Its table is an Arrow table."""
         with opened(path) as source:
             table = source.whole().table
-        text, remedy = (
-            (table.schema.metadata or {}).get(_KEY, b"{}"),
-            "Give the --plan of fastagg pick.",
-        )
+        text = (table.schema.metadata or {}).get(_KEY, b"{}")
+        remedy = "Give the --plan of fastagg pick."
         with Document.opened(text, path, PLAN_FORMAT, PLAN_VERSION, remedy) as document:
             check_kinds(document)
-            (
-                document.get("strategy", str),
-                document.get("min_size", int),
-                document.items("within", str),
-            )
+            document.get("strategy", str)
+            document.get("min_size", int)
+            document.items("within", str)
             if not {document.get("id", str), BAG, ASKED} <= set(table.column_names):
                 raise ValueError("a column is missing")
             return cls(table.replace_schema_metadata(), document.fields)

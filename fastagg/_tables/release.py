@@ -10,6 +10,7 @@ from fastagg._privacy.guarantee import Privacy
 from fastagg._tables.job import ROW, Census, Job, prepare
 from fastagg._tables.options import Names, ReleaseOptions, privacy_from
 from fastagg._tables.released import TableRelease
+from fastagg._threads import using_threads
 from fastagg._types import Progress, Seed
 
 
@@ -91,11 +92,12 @@ def release_table(
     )
     batch = Batch(to_arrow(table))
     roles, reader = prepare(options, batch.table.column_names)
-    job = Job.of(options, roles, reader, [Census.of(batch, roles, reader)])
-    marked = job.marked(batch, list(job.encoder.kinds))
-    bagged = job.bag(marked, 0, progress=progress)
-    rows = marked[ROW].to_numpy()[bagged.rows]
-    result = rebuilt(table, rows, roles.carried, bagged.columns, not keep_order)
+    with using_threads(threads):
+        job = Job.of(options, roles, reader, [Census.of(batch, roles, reader)])
+        marked = job.marked(batch, list(job.encoder.kinds))
+        bagged = job.bag(marked, 0, progress=progress)
+        rows = marked[ROW].to_numpy()[bagged.rows]
+        result = rebuilt(table, rows, roles.carried, bagged.columns, not keep_order)
     return TableRelease(result, job.manifest(bagged.n_bags))
 
 

@@ -19,7 +19,7 @@ from fastagg._files.manifest import (
 from fastagg._files.options import ReadOptions
 from fastagg._files.read import opened
 from fastagg._files.source import Source
-from fastagg._files.write import typed
+from fastagg._files.write import typed, with_metadata
 from fastagg._storage import PathLike, shown
 
 
@@ -43,8 +43,9 @@ class TableRelease:
         """
         table = to_arrow(self.table, named_index=True)
         manifest = self.manifest | {"sha256": None, "columns": table.column_names}
-        metadata = {**(table.schema.metadata or {}), KEY: encoded(manifest)}
-        save_release([table.replace_schema_metadata(metadata)], lambda: manifest, path, escape)
+        save_release(
+            [with_metadata(table, {KEY: encoded(manifest)})], lambda: manifest, path, escape
+        )
 
     @classmethod
     def load(cls, path: PathLike) -> "TableRelease":

@@ -5,17 +5,18 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from fastagg._columns.frames import appended, take
+from fastagg._columns.frames import appended, take_slowly
 from fastagg._errors import warn
 from fastagg._files.manifest import KEY, Manifest, encoded, save_release
 from fastagg._files.source import Source
 from fastagg._files.spill import spilling
+from fastagg._files.write import with_metadata
 from fastagg._orders import shuffled
 from fastagg._storage import PathLike
 from fastagg._studies.audit import Audit
 from fastagg._tables.digest import audit_sample, audit_samples
 from fastagg._tables.job import BAGS, GROUP, LABEL, ROUTE, ROW, TRUTH, Census, Job, prepare
-from fastagg._tables.memory import Budget
+from fastagg._tables.memory import Budget, batch_rows
 from fastagg._tables.options import BAG, BAG_LABEL, ReleaseOptions
 from fastagg._tables.routing import Router
 from fastagg._types import Progress
@@ -33,29 +34,21 @@ def release_file(
 ) -> tuple[Manifest, Audit]:
     """Write the release of `source`. Return its manifest, and an audit of a sample of its bags."""
     roles, reader = prepare(options, source.schema.names)
-    job = Job.of(
-        options, roles, reader, (Census.of(each, roles, reader) for each in source.batches())
-    )
+    censuses = (Census.of(batch, roles, reader) for batch in source.batches())
+    job = Job.of(options, roles, reader, censuses)
     run, samples = _Run(job, source, budget, progress), []
+
+    def manifest() -> Manifest:
+        return job.manifest(run.n_bags, run.n_partitions)
 
     def tables() -> Iterator[pa.Table]:
         for table in run.tables():
             samples.append(audit_sample(job, table))
-            table = table.select([*roles.carried, BAG, BAG_LABEL])
-            metadata = {
-                key: value
-                for key, value in (table.schema.metadata or {}).items()
-                if key == b"pandas"
-            }
-            if run.n_partitions == 1:  # The manifest is known, so it can be in the schema too.
-                metadata[KEY] = encoded(job.manifest(run.n_bags))
-            yield table.replace_schema_metadata(metadata)
-            del table
+            # With one partition the manifest is known, so it can be in the schema too.
+            known = {KEY: encoded(manifest())} if run.n_partitions == 1 else {}
+            yield with_metadata(table.select([*roles.carried, BAG, BAG_LABEL]), known)
 
-    manifest = save_release(
-        tables(), lambda: job.manifest(run.n_bags, run.n_partitions), path, escape
-    )
-    return manifest, audit_samples(job, samples)
+    return save_release(tables(), manifest, path, escape), audit_samples(job, samples)
 
 
 class _Run:
@@ -67,52 +60,55 @@ class _Run:
     def tables(self) -> Iterator[pa.Table]:
         job = self.job
         if job.n_input_rows <= self.capacity:
-            yield self._bagged(job.marked(self.source.whole(), job.roles.carried), 0, self.progress)
-        elif job.strategy == "labels" and job.n_rows * _EXACT_LABEL_BYTES <= self.budget.room:
-            yield from self._with_exact_labels()
-        elif job.options.keep_order:
-            yield from self._reordered(self._by_partition())
-        else:
-            yield from self._by_partition()
+            return self._bagged(
+                job.marked(self.source.whole(), job.roles.carried), 0, self.progress
+            )
+        if job.strategy == "labels" and job.n_rows * _EXACT_LABEL_BYTES <= self.budget.room:
+            return self._with_exact_labels()
+        tables = self._by_partition()
+        return self._reordered(tables) if job.options.keep_order else tables
 
-    def _marked(self) -> Iterator[tuple[pa.Table, int]]:
-        rows = max(1024, min(self.capacity // 4, 2**18))
-        for batch in self.source.batches(rows):
-            yield self.job.marked(batch, self.job.roles.carried), batch.first
+    def _marked(self, columns: list[str], noised: bool = True) -> Iterator[tuple[pa.Table, int]]:
+        for batch in self.source.batches(batch_rows(self.capacity)):
+            yield self.job.marked(batch, columns, noised), batch.first
 
-    def _bagged(self, table: pa.Table, index: int, progress: Progress | None = None) -> pa.Table:
+    def _bagged(
+        self, table: pa.Table, index: int, progress: Progress | None = None
+    ) -> Iterator[pa.Table]:
         bagged = self.job.bag(table, index, self.n_bags, progress)
         self.n_bags += bagged.n_bags
-        return appended(take(table, bagged.rows), bagged.columns)
+        return (
+            appended(piece, {name: values[some] for name, values in bagged.columns.items()})
+            for piece, some in take_slowly(table, bagged.rows)
+        )
 
     def _by_partition(self) -> Iterator[pa.Table]:
         router = Router(self.job, self.capacity)
         if caveat := router.caveat():
             warn(f"the input is above the memory limit, so {caveat}")
         if router.needs_sample:
-            router.learn(router.sample(table, first) for table, first in self._marked())
+            features = self._marked(list(self.job.encoder.kinds))
+            router.learn(router.sample(table, first) for table, first in features)
         with spilling(router.n_parts) as spill:
-            for table, first in self._marked():
+            for table, first in self._marked(self.job.roles.carried):
                 spill.add(table, router.parts(table, first))
                 self.progress(0.2 * first / self.job.n_input_rows)
             merged = router.merged(spill.counts)
             self.n_partitions = len(merged)
             for index, parts in enumerate(merged):
-                yield self._bagged(spill.read(parts), index)
+                yield from self._bagged(spill.read(parts), index)
                 pa.default_memory_pool().release_unused()
                 self.progress(0.2 + 0.8 * (index + 1) / len(merged))
 
     def _with_exact_labels(self) -> Iterator[pa.Table]:
         """Bag the whole label column at once, and then hand each row its bag."""
         job = self.job
-        y, within = (
-            np.empty(job.n_rows),
-            None if job.grouping is None else np.empty(job.n_rows, np.int64),
-        )
+        y = np.empty(job.n_rows)
+        within = None if job.grouping is None else np.empty(job.n_rows, np.int64)
         # Rows take random places, so that ties between labels are not broken by the file's order.
         rng, done = job.rng(BAGS, 0), 0
         places = shuffled(job.n_rows, rng.random)
-        for table, _ in self._marked():
+        for table, _ in self._marked([]):
             rows, done = places[done : done + len(table)], done + len(table)
             y[rows] = table[LABEL if job.noises_rows else TRUTH].to_numpy()
             if within is not None:
@@ -124,7 +120,7 @@ class _Run:
 
         def attached() -> Iterator[pa.Table]:
             done = 0
-            for table, first in self._marked():
+            for table, first in self._marked(job.roles.carried, noised=False):
                 mine, done = ids[done : done + len(table)], done + len(table)
                 self.progress(first / job.n_input_rows)
                 yield appended(table, {BAG: mine, BAG_LABEL: labels[mine]})
@@ -145,10 +141,10 @@ class _Run:
                 del table
             for part in np.flatnonzero(spill.counts).tolist():
                 table = spill.read([part])
-                order = (
-                    np.argsort(table[ROW])
-                    if job.options.keep_order
-                    else shuffled(len(table), uniform)
-                )
-                yield take(table, order)
+                if job.options.keep_order:
+                    pieces = take_slowly(table, np.argsort(table[ROW]))
+                else:
+                    pieces = take_slowly(table, shuffled(len(table), uniform))
+                del table
+                yield from (piece for piece, _ in pieces)
                 pa.default_memory_pool().release_unused()

@@ -1,4 +1,5 @@
 import errno
+import itertools
 import os
 import pathlib
 
@@ -60,3 +61,38 @@ def test_another_releases_manifest_is_refused(two_releases, tmp_path, suffix):
     (tmp_path / f"b.{suffix}").replace(tmp_path / f"a.{suffix}")
     with pytest.raises(fa.InputError, match="does not match its manifest"):
         fa.TableRelease.load(tmp_path / f"a.{suffix}")
+
+
+@pytest.fixture
+def small_pieces(cli, people, monkeypatch):
+    """An input that is written in several pieces, with the disk synced between them."""
+    monkeypatch.setattr("fastagg._columns.frames._PIECE_BYTES", 1)
+    monkeypatch.setattr("fastagg._files.write._SYNC_BYTES", 1)
+    frame = people.sample(5000, replace=True, random_state=0).assign(id=range(5000))
+    frame.astype({"city": "category"}).to_parquet("in.parquet", index=False)
+    return frame
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet", "out.arrow"])
+def test_pieces_are_written_in_order(cli, small_pieces, name):
+    cli(f"release in.parquet --label spend -k 5 --strategy random --keep-order -o {name}")
+    table = fa.TableRelease.load(name).table.to_pandas()
+    assert table.id.tolist() == list(range(5000))
+    assert table.city.tolist() == small_pieces.city.tolist()
+    means = small_pieces.spend.groupby(table.bag.to_numpy()).transform("mean")
+    assert table.bag_label.to_numpy() == pytest.approx(means)
+
+
+@pytest.mark.parametrize("step", ["os.fsync", "pyarrow.parquet.ParquetWriter.write_table"])
+@pytest.mark.usefixtures("small_pieces")
+def test_a_failure_in_the_background_is_not_lost(cli, monkeypatch, step):
+    calls = itertools.count()
+
+    def second_fails(*_):
+        if next(calls) == 1:
+            raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(step, second_fails)
+    result = cli("release in.parquet --label spend -k 5 --strategy random -o out.parquet", code=2)
+    assert "no space left" in result.stderr
+    assert os.listdir() == ["in.parquet"]

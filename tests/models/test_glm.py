@@ -22,11 +22,9 @@ def simulated(family, seed, n_rows=3000, mode="llp", strategy="whitened"):
 
 
 def literal_loss(theta, X, released, family, loss, alpha, weights):
-    ids, labels, link = (
-        released.bags.ids,
-        released.labels,
-        expit if family == "binomial" else np.exp,
-    )
+    ids = released.bags.ids
+    labels = released.labels
+    link = expit if family == "binomial" else np.exp
     means = link((centroids(X, ids) if loss == "aggregate" else X) @ theta[1:] + theta[0])
     means = centroids(means[:, None], ids)[:, 0] if loss == "bag" else means
     labels = labels[ids] if loss == "instance" else labels

@@ -104,10 +104,8 @@ def test_ill_conditioning_keeps_its_digits(rng, kind, loss):
 
 @pytest.mark.parametrize("loss", ["instance", "bag"])
 def test_X_is_not_copied(rng, loss):
-    X, released = (
-        rng.normal(size=(400_000, 32)).astype(np.float32),
-        given_release(rng, 400_000, 40_000),
-    )
+    X = rng.normal(size=(400_000, 32)).astype(np.float32)
+    released = given_release(rng, 400_000, 40_000)
     fa.fit(X, released, loss=loss)
     tracemalloc.start()
     fa.fit(X, released, loss=loss, threads=2)
@@ -128,10 +126,8 @@ def test_auto_picks_the_loss_and_a_wrong_pairing_warns(rng):
 def test_standard_errors_match_statsmodels(rng):
     X, released = rng.normal(5, 1, size=(900, 3)), given_release(rng, 900, 100)
     ids, labels = released.bags.ids, released.labels
-    model, oracle = (
-        fa.fit(X, released),
-        sm.OLS(labels, sm.add_constant(centroids(X, ids))).fit(cov_type="HC1"),
-    )
+    model = fa.fit(X, released)
+    oracle = sm.OLS(labels, sm.add_constant(centroids(X, ids))).fit(cov_type="HC1")
     assert [model.intercept_stderr, *model.stderr] == pytest.approx(oracle.bse)
     assert "95% from" in model.summary()
     clustered = {"groups": ids, "use_correction": False}

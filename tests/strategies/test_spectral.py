@@ -90,11 +90,9 @@ def test_joint_beats_both_of_its_parts_under_mir(rng, quiet):
 
 
 def test_describe_bags(rng):
-    X, y, ids = (
-        rng.normal(size=(300, 3)) * [1, 50, 0.1] + 7,
-        rng.normal(size=300),
-        rng.integers(0, 20, 300),
-    )
+    X = rng.normal(size=(300, 3)) * [1, 50, 0.1] + 7
+    y = rng.normal(size=300)
+    ids = rng.integers(0, 20, 300)
     report = fa.describe_bags(fa.Bags.from_ids(ids), X, y)
     assert report.eigenvalues == pytest.approx(spectrum(X, ids)[::-1])
     assert report.condition_number == pytest.approx(report.eigenvalues[0] / report.eigenvalues[-1])

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import fastagg as fa
@@ -47,33 +48,34 @@ def test_the_same_kind_comes_back_and_fits(people, kind, tmp_path):
         )
 
 
-def test_odd_types_pass_through(tmp_path):
+@pytest.mark.parametrize("is_huge", [False, True])
+def test_odd_types_pass_through(cli, monkeypatch, is_huge):
+    if is_huge:
+        monkeypatch.setattr("fastagg._columns.frames._CHUNK_BYTES", 8)
     columns = {
         "list": [[1], [], None, [2]],
         "bytes": [b"\xff", b"", None, b"a"],
         "decimal": [decimal.Decimal(text) for text in ("1.10", "2.25", "7.00", "9.99")],
         "time": [datetime.time(hour) for hour in (1, 5, 3, 9)],
         "zoned": pa.array([1, 5, 9, 2], pa.timestamp("ms", "Asia/Tokyo")),
+        "text": pa.chunked_array([["one", None], ["two", "one"]]),
         "view": pa.array(list("abab"), pa.string_view()),
         "null": pa.nulls(4),
         "big": pa.array([2**64 - 1, 5, None, 7], pa.uint64()),
     }
     table = pa.table({**columns, "spend": [1, 2, 3, 4]})
-    released(table, min_size=2, keep_order=True).save(tmp_path / "r.parquet")
-    assert (
-        fa.TableRelease.load(tmp_path / "r.parquet")
-        .table.select(list(columns))
-        .equals(pa.table(columns))
-    )
+    pq.write_table(table, "in.parquet")
+    released(table, min_size=2, keep_order=True).save("frame.parquet")
+    cli("release in.parquet --label spend -k 2 --keep-order -o file.parquet")
+    for name in "frame.parquet", "file.parquet":
+        assert fa.TableRelease.load(name).table.select(list(columns)).equals(pa.table(columns))
     with pytest.raises(fa.InputError, match="CSV cannot"):
-        released(table, min_size=2).save(tmp_path / "r.csv")
+        released(table, min_size=2).save("r.csv")
 
 
 def test_gaps_and_new_categories_at_prediction(people):
-    model, rows = (
-        fa.fit_table(released(people)),
-        people[:3].assign(city=["Lima", "Rome", "Oslo"], age=np.nan),
-    )
+    model = fa.fit_table(released(people))
+    rows = people[:3].assign(city=["Lima", "Rome", "Oslo"], age=np.nan)
     with pytest.warns(fa.FastaggWarning, match="Lima") as notices:
         predictions = model.predict(rows)
     assert len(notices) == 1
@@ -83,11 +85,9 @@ def test_gaps_and_new_categories_at_prediction(people):
 
 
 def test_small_groups(people):
-    people.loc[:3, "city"], people.loc[4:10, "city"], people.loc[11:30, "city"] = (
-        "Rome",
-        "Lima",
-        None,
-    )
+    people.loc[:3, "city"] = "Rome"
+    people.loc[4:10, "city"] = "Lima"
+    people.loc[11:30, "city"] = None
     with pytest.raises(fa.InputError, match=r'"Lima".* 7 rows.*--small-groups'):
         released(people, within="city")
     dropped = released(people, within="city", small_groups="drop")

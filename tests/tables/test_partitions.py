@@ -151,6 +151,18 @@ def test_ranges_split_ties(frame):
     assert released.table.map_partitions(len).compute().max() < 6000
 
 
+@pytest.mark.parametrize("n_values", [2, 10**6])
+def test_feature_partitions_are_even_and_apart(frame, n_values):
+    frame = frame.assign(a=frame.a.rank(pct=True).mul(n_values - 1).round() + 1e9)[["a", "y"]]
+    released = fastagg.dask.release(
+        dd.from_pandas(frame, 4), label="y", min_size=10, partition_rows=N // 7 + 1, features="a"
+    )
+    parts = [part.compute().a for part in released.table.partitions]
+    assert [len(part) for part in parts] == pytest.approx([N / 7] * 7, rel=0.1)
+    edges = np.ravel(sorted((part.min(), part.max()) for part in parts))
+    assert (np.diff(edges) >= 0).all()
+
+
 def test_a_retry_gives_identical_bytes(frame, monkeypatch):
     bag, retried = Job.bag, []
 
@@ -226,7 +238,7 @@ def test_a_failed_job_leaves_nothing(frame, tmp_path, monkeypatch):
     released = fastagg.dask.release(
         dd.from_pandas(frame, 2), label="y", min_size=10, strategy="random"
     )
-    monkeypatch.setattr("pyarrow.parquet.write_table", lambda *_: 1 / 0)
+    monkeypatch.setattr("pyarrow.parquet.ParquetWriter.write_table", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         released.save(tmp_path / "out")
     assert list(tmp_path.iterdir()) == []

@@ -1,0 +1,24 @@
+"""The pass over rows that makes their bags' labels."""
+
+import numpy as np
+
+from fastagg._kernels.compiler import kernel
+from fastagg._kernels.vectors import prefetch
+from fastagg._types import FloatArray, IndexArray, Out
+
+_AHEAD = 32
+
+
+@kernel
+def add_labels(values: FloatArray, ids: IndexArray, tallies: Out[FloatArray]) -> None:
+    """Add values to their bags' tallies, which start as (0, ∞).
+
+    A tally is the bag's sum, and its one value: NaN once it has two.
+    """
+    for row in range(len(values)):
+        if row + _AHEAD < len(values):
+            prefetch(tallies, ids[row + _AHEAD], 0)
+        bag, value = np.uint64(ids[row]), values[row]
+        tallies[bag, 0] += value
+        is_alike = (tallies[bag, 1] == value) | (tallies[bag, 1] == np.inf)
+        tallies[bag, 1] = value if is_alike else np.nan

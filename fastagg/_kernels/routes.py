@@ -1,0 +1,53 @@
+"""Sending rows down a tree of cuts to their partitions.
+
+A node holds a range of partitions and halves it. It is known by the first partition of its upper
+half, which no other node shares.
+"""
+
+from typing import NamedTuple
+
+from fastagg._kernels.compiler import kernel, subkernel
+from fastagg._types import FloatArray, IndexArray, Out
+
+
+class Cuts(NamedTuple):
+    directions: FloatArray
+    thresholds: FloatArray
+    tied_below: FloatArray
+    """The share of the rows on the threshold that go to the lower half."""
+
+
+@subkernel
+def _along(point: FloatArray, direction: FloatArray) -> float:
+    """A dot product under which equal rows tie exactly, as they need not under BLAS."""
+    value = 0.0
+    for column in range(len(point)):
+        value += point[column] * direction[column]
+    return value
+
+
+@kernel
+def project(points: FloatArray, direction: FloatArray, values: Out[FloatArray]) -> None:
+    for row in range(len(points)):
+        values[row] = _along(points[row], direction)
+
+
+@kernel
+def descend(
+    points: FloatArray, cuts: Cuts, counts: IndexArray, uniform: FloatArray, parts: Out[IndexArray]
+) -> None:
+    """Move each row on to one of the `counts` partitions that begin at its entry in `parts`.
+
+    Its number in [0, 1) from `uniform` breaks all its ties, and is stretched back after each.
+    """
+    for row in range(len(points)):
+        first, count, luck = parts[row], counts[row], uniform[row]
+        while count > 1:
+            node = first + count // 2
+            value, share = _along(points[row], cuts.directions[node]), cuts.tied_below[node]
+            upper = value > cuts.thresholds[node]
+            if value == cuts.thresholds[node]:
+                upper = luck >= share
+                luck = (luck - share) / (1.0 - share) if upper else luck / share
+            first, count = (node, count - count // 2) if upper else (first, count // 2)
+        parts[row] = first
