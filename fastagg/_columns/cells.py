@@ -92,7 +92,8 @@ def numbers(batch: Batch, name: str) -> FloatArray:
     field, column = batch.table.field(name), batch.table[name]
     if not (is_numeric(field.remove_metadata()) or pa.types.is_boolean(field.type)):
         column = _parsed(batch, name) if mark(field) not in (INTEGERS, NUMBERS) else column
-    values = column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    column = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
+    values = column.to_numpy(zero_copy_only=False)
     if np.isinf(values).any():
         raise InputError(
             f"column {quoted(name)} is infinite {batch.where(np.isinf(values).argmax())}. "

@@ -1,6 +1,6 @@
 """The one map from columns to features, which is saved with a model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -16,7 +16,9 @@ from fastagg._storage import Document
 from fastagg._threads import available_cores, chunks, parallel_map, row_chunks
 from fastagg._types import FloatArray, IndexArray
 
-_MOST_THREADS = 4  # Each holds a chunk of features, and they all share Python's lock.
+_BAND_COLUMNS = 24
+_TASK_CELLS = 2**20
+_MOST_THREADS = 4  # Each holds a task's cells, and they all share Python's lock.
 
 Unseen = dict[str, set[str]]
 """For each column, some of the categories met that the encoder does not know."""
@@ -127,45 +129,55 @@ class Encoder:
 
     def matrix(self, batch: Batch, unseen: Unseen | None = None) -> FloatArray:
         X = np.empty((len(batch.table), len(self.names)))
-        self._fill(X, batch, {} if unseen is None else unseen)
+
+        def put(rows: slice, band: slice, tile: FloatArray) -> None:
+            X[rows, band] = tile
+
+        self._encode(batch, {} if unseen is None else unseen, put)
         return X
 
     def standardised(self, table: pa.Table, places: IndexArray | None = None) -> FloatArray:
         """Features for distances, with row i at `places[i]`. No features make one constant."""
         if not self.columns:
             return np.zeros((len(table), 1))
-        X = np.empty((len(table), len(self.names)))
-        self._fill(X, Batch(table), {}, self.units, places)
+        X, units = np.empty((len(table), len(self.names))), self.units
+
+        def put(rows: slice, band: slice, tile: FloatArray) -> None:
+            scaled = np.divide(tile, units[band], order="C")
+            X[rows if places is None else places[rows], band] = scaled
+
+        self._encode(Batch(table), {}, put)
         return X
 
-    def _fill(
-        self,
-        X: FloatArray,
-        batch: Batch,
-        unseen: Unseen,
-        units: FloatArray | None = None,
-        places: IndexArray | None = None,
+    def _encode(
+        self, batch: Batch, unseen: Unseen, put: Callable[[slice, slice, FloatArray], None]
     ) -> None:
-        names = [find_column(name, batch.table.column_names, "the model") for name in self.kinds]
-        table, edges = batch.table.select(names), np.cumsum([len(c.names) for c in self.columns])
+        """Hand `put` the features in tiles that fit the cache, with their rows and columns.
 
-        def fill(rows: slice) -> None:
-            part = Batch(table[rows], batch.first + rows.start, batch.locate)
-            features = np.zeros((X.shape[1], len(part.table)))
-            blocks = np.split(features, edges[:-1])
-            for column, name, block in zip(self.columns, names, blocks, strict=False):
-                column.encode(part, name, block, unseen)
-            if units is not None:
-                features /= units[:, None]
-            for tile in row_chunks(len(part.table), len(features)):  # Transposed within the cache.
-                if places is None:
-                    X[rows][tile] = features[:, tile].T
-                else:
-                    X[places[rows][tile]] = np.ascontiguousarray(features[:, tile].T)
+        A task takes a band of the columns, so that it has many rows however wide the table is.
+        """
+        given = batch.table.column_names
+        names = [find_column(name, given, "the model") for name in self.kinds]
+        edges = np.cumsum([0, *(len(column.names) for column in self.columns)]).tolist()
 
-        # An odd number of rows keeps a tile's columns from sharing one set of the cache.
-        step = max(4096, 2**20 // max(1, X.shape[1])) + 40
-        parallel_map(fill, chunks(len(table), step), min(available_cores(), _MOST_THREADS))
+        def encode(columns: slice, rows: slice) -> None:
+            band = slice(edges[columns.start], edges[columns.stop])
+            table = batch.table.select(names[columns])[rows]
+            part = Batch(table, batch.first + rows.start, batch.locate)
+            features = np.zeros((band.stop - band.start, len(table)))
+            for column in range(columns.start, columns.stop):
+                block = features[edges[column] - band.start : edges[column + 1] - band.start]
+                self.columns[column].encode(part, names[column], block, unseen)
+            for tile in row_chunks(len(table), len(features)):
+                where = slice(rows.start + tile.start, rows.start + tile.stop)
+                put(where, band, features[:, tile].T)
+
+        tasks = []
+        for columns in chunks(len(names), _BAND_COLUMNS):
+            # Rows of a round length would all fall on the same few sets of the cache.
+            step = max(1024, _TASK_CELLS // (1 + edges[columns.stop] - edges[columns.start])) | 8
+            tasks += [(columns, rows) for rows in chunks(len(batch.table), step)]
+        parallel_map(lambda task: encode(*task), tasks, min(available_cores(), _MOST_THREADS))
 
     def batches(self, table: Any) -> Iterator[FloatArray]:
         """The features of a user's table, in batches, with one notice of new categories."""

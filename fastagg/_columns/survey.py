@@ -1,5 +1,6 @@
 """Learning an encoder from batches of rows. Tallies of batches add up, in any route."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -53,8 +54,10 @@ class Moments:
         if other.count:
             self.count += other.count
             share, gap = other.count / self.count, other.mean - self.mean
-            weights = np.sqrt([1 - share, share, share * (1 - share)])
-            self.deviation = np.hypot.reduce(weights * [self.deviation, other.deviation, gap])
+            ours, theirs = math.sqrt(1 - share), math.sqrt(share)
+            self.deviation = math.hypot(
+                ours * self.deviation, theirs * other.deviation, ours * theirs * gap
+            )
             self.mean += share * gap
             self.low, self.high = min(self.low, other.low), max(self.high, other.high)
 
@@ -180,8 +183,10 @@ class Tally:
 
 def _are_distinct_integers(column: pa.ChunkedArray, values: FloatArray) -> bool:
     """`values` is `column` as floats, which may round long integers together."""
+    if (np.floor(values) < values).any():
+        return False
     filled = column.filter(~np.isnan(values))
-    return not (np.floor(values) < values).any() and len(pc.unique(filled)) == len(filled)
+    return len(pc.unique(filled)) == len(filled)
 
 
 @dataclass

@@ -1,12 +1,14 @@
 """A table on disk or on standard input, which can be read in batches again and again."""
 
-import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from fastagg._columns.frames import Batch
+from fastagg._threads import chunks
+
+_BATCH_BYTES = 2**25
 
 
 def _row(row: int) -> str:
@@ -41,19 +43,17 @@ class Source:
     locate: Callable[[int], str] = _row
 
     def batches(self, rows: int = 1) -> Iterator[Batch]:
-        """All rows, in batches of `rows` to twice as many; by default as they are read."""
-        first, waiting = 0, []
-        pieces: Iterable[pa.Table] = self.tables
-        if rows > 1:
-            pieces = (
-                t[start : start + rows] for t in self.tables for start in range(0, len(t), rows)
-            )
-        for piece in itertools.chain(pieces, [None]):
-            waiting += [] if piece is None else [piece]
-            count = sum(map(len, waiting))
-            if count >= rows or (count and piece is None):
-                yield Batch(pa.concat_tables(waiting), first, self.locate)
-                first, waiting = first + count, []
+        """All rows as they are read, or `rows` to twice as many at a time; fewer of long rows."""
+        first, count, size, waiting = 0, 0, 0, []
+        for table in self.tables:
+            for some in chunks(len(table), rows if rows > 1 else len(table) + 1):
+                waiting.append(table[some])
+                count, size = count + len(waiting[-1]), size + waiting[-1].nbytes
+                if count >= rows or size >= _BATCH_BYTES:
+                    yield Batch(pa.concat_tables(waiting), first, self.locate)
+                    first, count, size, waiting = first + count, 0, 0, []
+        if waiting:
+            yield Batch(pa.concat_tables(waiting), first, self.locate)
 
     def whole(self) -> Batch:
         return Batch(

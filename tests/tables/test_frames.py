@@ -73,6 +73,15 @@ def test_odd_types_pass_through(cli, monkeypatch, is_huge):
         released(table, min_size=2).save("r.csv")
 
 
+def test_a_wide_table_is_encoded_as_pandas_would(rng, monkeypatch):
+    monkeypatch.setattr("fastagg._columns.encoder._TASK_CELLS", 1)
+    frame = pd.DataFrame(rng.normal(size=(2500, 60))).add_prefix("x")
+    frame = frame.assign(x7=rng.choice(list("abc"), 2500), x30=rng.choice(list("de"), 2500))
+    X, y = pd.get_dummies(frame).to_numpy(float), rng.normal(size=2500)
+    model = fa.fit_table(frame.assign(bag=range(2500), bag_label=y), loss="bag")
+    assert model.predict(frame) == pytest.approx(X @ np.linalg.lstsq(X, y)[0])
+
+
 def test_gaps_and_new_categories_at_prediction(people):
     model = fa.fit_table(released(people))
     rows = people[:3].assign(city=["Lima", "Rome", "Oslo"], age=np.nan)

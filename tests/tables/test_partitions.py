@@ -8,11 +8,13 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 
 import fastagg as fa
 import fastagg.dask
+from fastagg._files.read import opened
 from fastagg._names import STRATEGIES
 from fastagg._tables.job import Job
 from fastagg._tables.routing import Router
@@ -129,6 +131,15 @@ def test_streamed_fits_equal_those_in_memory(cli, frame, options):
     assert pd.read_parquet("p.parquet").prediction.to_numpy() == pytest.approx(
         whole.predict(pd.read_parquet("in.parquet"))
     )
+
+
+def test_long_repeated_text_is_read_in_small_batches(tmp_path):
+    notes = pa.chunked_array([["short"] * 20_000, ["long" * 1000] * 20_000])
+    pq.write_table(pa.table({"note": notes}), tmp_path / "in.parquet", row_group_size=20_000)
+    with opened(tmp_path / "in.parquet", room=0) as source:
+        tables = [batch.table for batch in source.batches(2**18)]
+    assert sum(map(len, tables)) == 40_000
+    assert max(table.nbytes for table in tables) < 52e6
 
 
 def test_partitions_below_the_minimum_size_are_merged(frame, monkeypatch):
