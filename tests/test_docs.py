@@ -13,9 +13,10 @@ BLOCKS = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCKS.search(page.read_text())], ids=lambda page: page.name
 )
-def test_examples_run(page, cli, people, quiet):
-    people.to_csv("people.csv", index=False)
-    people.to_parquet("people.parquet")
+def test_examples_run(page, cli, quiet):
+    if page.name != "README.md":  # Which makes its own.
+        cli("demo --sample people.csv")
+        cli("demo --sample people.parquet")
     names, ran = {}, 0
     for language, code in BLOCKS.findall(page.read_text()):
         if language == "python":

@@ -9,8 +9,9 @@ import typer
 from fastagg import __version__
 from fastagg._cli.annotate import join, pick
 from fastagg._cli.audit import audit
-from fastagg._cli.compare import compare, demo
+from fastagg._cli.compare import compare
 from fastagg._cli.console import reporting
+from fastagg._cli.demo import demo
 from fastagg._cli.fit import fit
 from fastagg._cli.predict import predict
 from fastagg._cli.release import release

@@ -1,4 +1,4 @@
-"""`fastagg compare`, and `fastagg demo`, which is a short run of it."""
+"""`fastagg compare`."""
 
 from collections.abc import Callable
 from importlib import import_module
@@ -109,28 +109,6 @@ def compare(
         result.save(output)
         say(f"Wrote {shown(output)}.")
     print(result.to_json() if as_json else result)
-
-
-def demo() -> None:
-    """Compare a few strategies on made-up data."""
-    from fastagg._studies.compare import compare_synthetic
-
-    strategies = ["random", "labels", "whitened"]
-    with progress_bar("Comparing") as progress:
-        result = compare_synthetic(
-            "isotropic",
-            10_000,
-            8,
-            signal=8.0,
-            min_sizes=10,
-            strategies=strategies,
-            repeats=3,
-            rng=0,
-            progress=progress,
-        )
-    print("Each model below saw one label for every 10 rows, and predicts single rows.\n")
-    print(result)
-    print("\nOn your own file: fastagg compare FILE --label COLUMN -k 10,50")
 
 
 def _split(text: str, convert: Callable[[str], Any], flag: str) -> list[Any]:

@@ -3,9 +3,10 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
+from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -161,6 +162,7 @@ class Tally:
                     f"column {quoted(name)} has more than {MOST_CATEGORIES:,} categories, the "
                     "limit. Carry it unused with --ignore, or merge its rare values."
                 )
+            _report_twins(name, self.levels)
             ranked = sorted(self.levels.items(), key=lambda item: (-item[1], item[0]))
             shares = [count / self.n_rows for _, count in ranked]
             return Category(name, [level for level, _ in ranked], shares)
@@ -179,6 +181,19 @@ class Tally:
         kind = DATE if len(kinds) > 1 and dates is None else kind  # No cell showed the order.
         missing = 1 - moments.count / self.n_rows if moments.count else 0.0
         return Quantity(name, kind, float(moments.mean), float(moments.deviation), missing)
+
+
+def _report_twins(name: str, levels: Iterable[str]) -> None:
+    """Codes can differ by case alone, so such levels stay apart. But more often it is a slip."""
+    spellings: dict[str, str] = {}
+    for level in sorted(levels):
+        twin = spellings.setdefault(normalize("NFKC", level).casefold().rstrip("."), level)
+        if twin not in (level, ""):
+            warn(
+                f"column {quoted(name)} has both {quoted(twin)} and {quoted(level)}, which count "
+                "as different categories. If they are one, spell them alike."
+            )
+            return
 
 
 def _are_distinct_integers(column: pa.ChunkedArray, values: FloatArray) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
@@ -18,6 +19,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 # to every slice, which is an atomic write to memory that all threads share.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
+_compile_times: list[float] = []
 
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 """A cast for kernels. On a constant it stops Numba compiling a callee again for that value."""
@@ -57,10 +59,17 @@ def _compile(dispatcher: Any, arguments: tuple[Any, ...]) -> None:
     signature = tuple(map(_argument_type, annotations, arguments))
     with numba.core.compiler_lock.global_compiler_lock:
         if dispatcher._can_compile:
+            start = time.perf_counter()
             with suppress(RuntimeError, OSError):  # No folder is writable: run without a cache.
                 dispatcher._cache = _ForgivingCache(dispatcher.py_func)
             dispatcher.compile(signature)
             dispatcher.disable_compile()
+            _compile_times.append(time.perf_counter() - start)
+
+
+def work_clock() -> float:
+    """Seconds by a clock that stands still while kernels are compiled or loaded."""
+    return time.perf_counter() - sum(_compile_times)
 
 
 def _argument_type(annotation: Any, argument: Any) -> Any:

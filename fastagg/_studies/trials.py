@@ -1,7 +1,6 @@
 """One repeat of a comparison: every release of one split of the data, measured."""
 
 import inspect
-import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import numpy as np
 from fastagg._bags import Bags
 from fastagg._checks import read_only
 from fastagg._errors import FastaggWarning, InputError, counted
+from fastagg._kernels.compiler import work_clock
 from fastagg._models.error import expected_error
 from fastagg._models.fit import Provenance, Settings, fit_parts, whole
 from fastagg._models.model import Model
@@ -127,10 +127,10 @@ class Trial:
                 reason = f"too few bags: {counted(n_bags, 'bag')} for {n_parameters} parameters."
                 yield cell._replace(loss=loss), {"failure": reason}
                 continue
-            start = time.perf_counter()
+            start = work_clock()
             model = self._fit(released, loss)
             figures: dict[str, Any] = {
-                "seconds": seconds + time.perf_counter() - start,
+                "seconds": seconds + work_clock() - start,
                 **shared,
                 **self._figures(model),
             }
@@ -143,7 +143,7 @@ class Trial:
         """The release, the seconds that its bags took, and their condition number."""
         X, y = self.split.X, self.split.y
         strategy = self.grid.strategies[cell.strategy]
-        start = time.perf_counter()
+        start = work_clock()
         bounds = self.grid.bounds or (y.min(), y.max())
         privacy = None if cell.epsilon is None else Privacy(cell.epsilon, bounds)
         if strategy == PRIORBOOST:
@@ -157,7 +157,7 @@ class Trial:
                 privacy=privacy,
                 rng=self.rng,
             )
-            seconds = time.perf_counter() - start
+            seconds = work_clock() - start
             return released, seconds, describe_bags(released.bags, X).condition_number
         reads_y = "y" in (
             STRATEGIES[strategy].reads if isinstance(strategy, str) else parameters(strategy)
@@ -166,7 +166,7 @@ class Trial:
         if key not in made:
             labels = y if key is None else privatize(y, key)
             bags = self._bags(strategy, labels, cell.min_size)
-            seconds = time.perf_counter() - start
+            seconds = work_clock() - start
             made[key] = labels, bags, seconds, describe_bags(bags, X).condition_number
         labels, bags, seconds, condition = made[key]
         released = release(labels, bags, mode=cell.mode, privacy=privacy, rng=self.rng)

@@ -130,6 +130,12 @@ def test_demo(cli):
     assert max(map(len, lines)) <= 100
 
 
+def test_the_sample_replaces_nothing(cli):
+    cli("demo --sample people.csv")
+    assert pd.read_csv("people.csv").spend.between(0, 200).all()
+    assert "exists" in cli("demo --sample people.csv", code=2).stderr
+
+
 ADULT = "--no-header --label column15 --positive >50K"
 
 

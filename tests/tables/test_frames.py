@@ -198,6 +198,14 @@ def test_accents_and_spaces_have_one_spelling(people):
     assert model.predict(row.assign(city=" Sa\u0303o\u00a0Paulo")) == model.predict(row)
 
 
+@pytest.mark.parametrize("twin", ["OSLO", "Oslo.", "Ｏｓｌｏ"])
+def test_categories_that_look_like_slips_are_named(people, twin):
+    people.loc[:9, "city"] = twin
+    with pytest.warns(fa.FastaggWarning, match=f'"city" has both .*"{twin}"'):
+        model = fa.fit_table(released(people))
+    assert f"city = {twin}" in model.feature_names
+
+
 def test_a_bare_table_needs_its_loss(people):
     result = released(people)
     with pytest.raises(fa.InputError, match="name the loss"):

@@ -1,0 +1,50 @@
+"""`fastagg demo`."""
+
+import os
+from typing import Annotated
+
+from typer import Option
+
+from fastagg._cli.console import progress_bar
+from fastagg._errors import InputError
+
+
+def demo(
+    sample: Annotated[
+        str | None,
+        Option(metavar="OUT", help="Only write a made-up table to try the other commands on."),
+    ] = None,
+) -> None:
+    """Compare a few strategies on made-up data."""
+    if sample is not None:
+        _write_sample(sample)
+        return
+    from fastagg._studies.compare import compare_synthetic
+
+    with progress_bar("Comparing") as progress:
+        result = compare_synthetic(
+            "isotropic",
+            10_000,
+            8,
+            signal=8.0,
+            min_sizes=10,
+            strategies=["random", "labels", "whitened"],
+            repeats=3,
+            rng=0,
+            progress=progress,
+        )
+    print("Each model below saw one label for every 10 rows, and predicts single rows.\n")
+    print(result)
+    print("\nOn your own file: fastagg compare FILE --label COLUMN -k 10,50")
+
+
+def _write_sample(path: str) -> None:
+    from fastagg._files.write import save_tables
+    from fastagg._storage import shown
+    from fastagg._tables.sample import people
+
+    if os.path.lexists(path):
+        raise InputError(f"{shown(path)} exists, and a sample replaces nothing. Name a new file.")
+    save_tables([people()], path)
+    if path != "-":
+        print(f'Wrote {shown(path)}: made-up people, whose label is "spend".')
