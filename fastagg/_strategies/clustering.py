@@ -4,7 +4,7 @@ A round sorts the centroids into blocks of near neighbours, by a fresh random tr
 each block alone. So a round takes O(n d) and no n × (n / k) table exists.
 """
 
-import threading
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -40,6 +40,7 @@ class Clustering:
         centroids = aligned(len(sizes), points.shape[1])
         self.bags = Partition(order, starts, sizes, centroids)
         self._next = Partition(np.empty_like(order), starts.copy(), sizes.copy(), centroids)
+        self._work_spaces: dict[Any, list[Any]] = defaultdict(list)
         self.restore((order, bounds))
 
     def snapshot(self) -> Snapshot:
@@ -121,19 +122,25 @@ class Clustering:
         request, source, target = self.request, self.bags, self._next
         slots, cuts = self._blocks(block_bags)
         places = bounds_of(np.add.reduceat(source.sizes[slots], cuts[:-1]))
-        most_rows, costs = int(np.diff(places).max()), np.empty((len(cuts) - 1, 2))
+        costs, idle = np.empty((len(cuts) - 1, 2)), self._work_spaces[improve, block_bags]
         settings = (request.min_size, int(request.rng.integers(2**62)), *settings, target)
-        mine = threading.local()
+
+        def new_work_space() -> tuple[Block, Any]:
+            most_rows = min(len(self.points), block_bags * (2 * request.min_size - 1))
+            rows, bags = np.empty((2, most_rows), np.int64)
+            sizes, cursors = np.empty((2, WIDE), np.int64)
+            centres = aligned(WIDE, self.points.shape[1])
+            return Block(rows, bags, sizes, centres, cursors), work_space(most_rows)
 
         def run(task: slice) -> None:
-            if not hasattr(mine, "work"):
-                rows, bags = np.empty((2, most_rows), np.int64)
-                sizes, cursors = np.empty((2, WIDE), np.int64)
-                centres = aligned(WIDE, self.points.shape[1])
-                mine.work = Block(rows, bags, sizes, centres, cursors), work_space(most_rows)
+            try:
+                work = idle.pop()
+            except IndexError:
+                work = new_work_space()
             edges = slice(task.start, task.stop + 1)
             blocks = slots, cuts[edges], places[edges]
-            improve(self.points, source, *blocks, *settings, *mine.work, costs[task])
+            improve(self.points, source, *blocks, *settings, *work, costs[task])
+            idle.append(work)
 
         parallel_map(run, batches(places[1:], task_rows), request.threads)
         before, after = costs.T

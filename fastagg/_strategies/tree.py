@@ -37,6 +37,10 @@ def sort_into_leaves(
     # Large nodes are halved a level at a time, until there are enough subtrees to share out.
     limit = int(np.clip(len(rows) // 6, 2**11, 2**15))
     nodes, subtrees = np.column_stack([firsts[:-1], firsts[1:]]), []
+    if len(rows) <= limit:
+        grow(nodes, whole=True)
+        rows &= tree.ROW_MASK
+        return
     while len(nodes):
         nodes = nodes[nodes[:, 1] - nodes[:, 0] > 1]
         large = sizes(nodes) > limit
@@ -53,5 +57,6 @@ def sort_into_leaves(
 
 def batches(ends: IndexArray, size: int) -> list[slice]:
     """Slices of neighbouring items with about `size` rows each. `ends` counts the rows so far."""
-    cuts = np.flatnonzero(np.diff((ends - 1) // size, prepend=-1, append=-1))
+    numbers = np.concatenate([[-1], (ends - 1) // size, [-1]])
+    cuts = np.flatnonzero(numbers[1:] != numbers[:-1])
     return [slice(start, stop) for start, stop in pairwise(cuts.tolist())]
