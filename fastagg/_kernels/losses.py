@@ -9,7 +9,7 @@ Features are measured from `origin`. If `theta` is longer than `origin`, it ends
 
 import numpy as np
 
-from fastagg._kernels.compiler import kernel, subkernel
+from fastagg._kernels.compiler import inlined, kernel
 from fastagg._kernels.vectors import NARROW, narrow, prefetch, store, total
 from fastagg._types import FloatArray, IndexArray, Out
 
@@ -19,7 +19,7 @@ _AHEAD = 12
 _TINY = 1e-280
 
 
-@subkernel
+@inlined
 def _predictor(row: FloatArray, origin: FloatArray, theta: FloatArray) -> float:
     blocked, predictor = len(origin) // NARROW * NARROW, 0.0
     if blocked:
@@ -33,7 +33,7 @@ def _predictor(row: FloatArray, origin: FloatArray, theta: FloatArray) -> float:
     return predictor + (theta[-1] if len(theta) > len(origin) else 0.0)
 
 
-@subkernel
+@inlined
 def _response(predictor: float, family: int) -> tuple[float, float]:
     """The mean, and what multiplies it to give its variance: 1 − mean, kept exact, or 1."""
     if family == POISSON:
@@ -51,42 +51,52 @@ def row_terms(
     weights: FloatArray,
     theta: FloatArray,
     family: int,
+    scores: bool,
     tile: Out[FloatArray],
 ) -> float:
-    """Fill the tile for one term a row, and return the deviance less a constant."""
+    """Fill the tile for one term a row, and return the deviance less a constant.
+
+    For `scores`, the tile's rows are the terms' gradients instead, with a spare last column.
+    """
     deviance, blocked = 0.0, len(origin) // NARROW * NARROW
+    chances = 1.0  # A product of many takes one logarithm.
     for index in range(len(rows)):
         _fetch(rows, index + _AHEAD)  # A prefetch past the end is harmless.
-        row, label, term = rows[index], labels[index], tile[index]
+        row, label, weight, term = rows[index], labels[index], weights[index], tile[index]
         predictor = _predictor(row, origin, theta)
         residual, variance = label - predictor, 1.0
         if family == GAUSSIAN:
-            deviance += weights[index] * residual * residual
+            deviance += weight * residual * residual
         else:
             mean, rest = _response(predictor, family)
             residual, variance = label - mean, max(mean * rest, _TINY)
             if family == BINOMIAL:
-                residual = label * rest - (1.0 - label) * mean
-                mean = max(predictor, 0.0) - np.log(max(mean, rest))
-            deviance += 2.0 * weights[index] * (mean - label * predictor)
-        root = np.sqrt(weights[index] * variance)
+                residual, chance = label * rest - (1.0 - label) * mean, max(mean, rest)
+                mean = max(predictor, 0.0)
+                if weight == 1.0 and chances > _TINY:
+                    chances *= chance
+                else:
+                    deviance -= 2.0 * (weight * np.log(chance) + np.log(chances))
+                    chances = 1.0
+            deviance += 2.0 * weight * (mean - label * predictor)
+        factor = weight * residual if scores else np.sqrt(weight * variance)
         for column in range(0, blocked, NARROW):
-            store(term, column, 0, (narrow(row, column, 0) - narrow(origin, column, 0)) * root)
+            store(term, column, 0, (narrow(row, column, 0) - narrow(origin, column, 0)) * factor)
         for column in range(blocked, len(origin)):
-            term[column] = root * (row[column] - origin[column])
-        term[len(origin)] = root
-        term[len(theta)] = weights[index] * residual / root
-    return deviance
+            term[column] = factor * (row[column] - origin[column])
+        term[len(origin)] = factor
+        term[len(theta)] = 1.0 if scores else weight * residual / factor
+    return deviance - 2.0 * np.log(chances)
 
 
-@subkernel
+@inlined
 def _fetch(X: FloatArray, row: int) -> None:
     for column in range(0, min(X.shape[1], 64), 8):
         prefetch(X, row, column)
     prefetch(X, row, X.shape[1] - 1)
 
 
-@subkernel
+@inlined
 def _add_row(sums: FloatArray, weight: float, row: FloatArray, origin: FloatArray) -> None:
     """Add a weighted row, and the weight itself if `sums` has room for an intercept."""
     blocked = len(origin) // NARROW * NARROW

@@ -143,7 +143,7 @@ class Part:
         self, objective: Objective, theta: FloatArray, basis: FloatArray | None
     ) -> FloatArray:
         """The Gram matrix of the bags' gradients: the filling of the sandwich."""
-        terms, tiles = self._terms(objective, theta)
+        terms, tiles = self._terms(objective, theta, scores=True)
         sums = None
         if objective.loss == "instance" and not self._singletons:
             # These errors describe a biased fit, and are not worth a second full pass over X.
@@ -153,12 +153,10 @@ class Part:
             tiles = _tiles(sums)
 
         def task(tile: slice) -> FloatArray:
-            if sums is None:
-                rows = terms(tile)[0]
-                scores = rows[:, :-1] * rows[:, -1:]
-            else:
-                scores = sums[tile]
-            return gram_of(scores if basis is None else scores @ basis)
+            scores = terms(tile)[0] if sums is None else sums[tile]
+            if basis is None:
+                return gram_of(scores)[: len(theta), : len(theta)]
+            return gram_of(scores[:, : len(theta)] @ basis)
 
         return parallel_sum(np.errstate(all="ignore")(task), tiles, self.threads)
 
@@ -218,8 +216,13 @@ class Part:
     def _singletons(self) -> bool:
         return self.bags.n_bags == len(self.X)
 
-    def _terms(self, objective: Objective, theta: FloatArray) -> tuple[_Terms, list[slice]]:
-        """A function from a slice of the loss's terms to their tile and deviance; the slices."""
+    def _terms(
+        self, objective: Objective, theta: FloatArray, scores: bool = False
+    ) -> tuple[_Terms, list[slice]]:
+        """A function from a slice of the loss's terms to their tile and deviance; the slices.
+
+        `scores` is as in `losses.row_terms`.
+        """
         bags, origin, family = self.bags, objective.origin, FAMILIES.index(objective.family)
         by_row = objective.loss == "instance" or self._singletons
 
@@ -235,8 +238,8 @@ class Part:
             if family == losses.BINOMIAL:
                 residuals = labels * rest - (1 - labels) * mean
                 terms = -labels * np.log(mean) - (1 - labels) * np.log(rest)
-            rows = np.column_stack([slopes, residuals])
-            rows *= np.sqrt(weight / (mean * rest))[:, None]
+            rows, precision = np.column_stack([slopes, residuals]), weight / (mean * rest)
+            rows *= (precision * residuals if scores else np.sqrt(precision))[:, None]
             return rows, 2 * float(weight @ terms)
 
         if objective.averages_predictions and not by_row:
@@ -248,7 +251,7 @@ class Part:
             labels = self.labels[bags.ids[tile] if by_row else tile]
             rows, features = np.empty((len(labels), len(theta) + 1)), float_rows(design, tile)
             return rows, losses.row_terms(
-                features, offset, labels, weights(tile), theta, family, rows
+                features, offset, labels, weights(tile), theta, family, scores, rows
             )
 
         return of_rows, _tiles(design)
