@@ -8,12 +8,15 @@ from pathlib import Path
 
 from bench.common import markdown
 
+ORDER = "label_bags", "feature_bags", "fits", "noise", "commands"
+
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.json")
         options = [f"--benchmark-json={results}", "--benchmark-quiet", *sys.argv[1:]]
-        command = [sys.executable, "-m", "pytest", str(Path(__file__).parent), *options]
+        files = [Path(__file__).with_name(f"test_{name}.py") for name in ORDER]
+        command = [sys.executable, "-m", "pytest", *files, *options]
         status = subprocess.run(command, stdout=sys.stderr).returncode
         cases = json.loads(results.read_text())["benchmarks"]
 

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 import fastagg as fa
@@ -25,11 +26,14 @@ def test_against_peers(race, min_size, entrant):
     race(f"`labels`, 10M rows, k = {min_size:,}", entrant, call, rounds)
 
 
-@pytest.mark.parametrize("shape", ["normal", "0 or 1", "1,000 values", "sorted", "one of -1e15"])
+@pytest.mark.parametrize(
+    "shape", ["normal", "lognormal", "0 or 1", "1,000 values", "sorted", "one of -1e15"]
+)
 def test_awkward_labels(race, shape):
     y = gaussian(N, 1)[:, 0]
     y = {
         "normal": lambda: y,
+        "lognormal": lambda: np.exp(3 * y),
         "0 or 1": lambda: (y > 1) * 1.0,
         "1,000 values": lambda: np.round(100 * y),
         "sorted": lambda: np.sort(y),
@@ -42,3 +46,14 @@ def test_awkward_labels(race, shape):
 def test_growth(race, millions):
     y = gaussian(millions * 10**6, 1)[:, 0]
     race("`labels`, k = 10, by rows", f"{millions}M", ours(y), peak_per=len(y))
+
+
+@pytest.mark.parametrize("entrant", ["fastagg", "pandas groupby"])
+def test_release(race, entrant):
+    y = gaussian(N, 1)[:, 0]
+    ids = ours(y)().ids
+    call = {
+        "fastagg": lambda: fa.release(y, fa.Bags.from_ids(ids)),
+        "pandas groupby": lambda: pd.Series(y).groupby(ids).mean(),
+    }[entrant]
+    race("bag means, 10M rows, k = 10", entrant, call, 5)

@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from fastagg._files.columnar import arrow_file, columnar_source, parquet_file, parquet_folder
+from fastagg._files.columnar import arrow_file, columnar_source
 from fastagg._files.delimited import text_source
 from fastagg._files.dialect import sniff
 from fastagg._files.options import ReadOptions
+from fastagg._files.parquet import parquet_file, parquet_folder
 from fastagg._files.source import Source
 from fastagg._files.text import as_utf8, head_of, unpacked
 from fastagg._storage import PathLike, shown, unreadable
@@ -20,7 +21,10 @@ from fastagg._storage import PathLike, shown, unreadable
 def opened(
     path: PathLike, options: ReadOptions | None = None, room: float = float("inf")
 ) -> Iterator[Source]:
-    """A CSV, Parquet or Arrow file by its content, a folder of Parquet files, or "-"."""
+    """A CSV, Parquet or Arrow file by its content, a folder of Parquet files, or "-".
+
+    Its rows are kept after the first pass if they take under `room` bytes.
+    """
     name = "standard input" if path == "-" else shown(path)
     with ExitStack() as cleanup:
 
@@ -40,7 +44,7 @@ def _open(
     path: Path, name: str, options: ReadOptions, room: float, scratch: Callable[[], Path]
 ) -> Source:
     if path.is_dir():
-        return columnar_source(name, room, lambda: parquet_folder(path, name))
+        return columnar_source(name, room, lambda: parquet_folder(path, name, room))
     if not path.is_file():  # A pipe can be read only once.
         copy = scratch()
         with (
@@ -52,7 +56,7 @@ def _open(
     path = unpacked(path, name, scratch)
     head = head_of(path)
     if head.startswith(b"PAR1") and b"\x15" in head[:16]:
-        return columnar_source(name, room, lambda: parquet_file(path))
+        return columnar_source(name, room, lambda: parquet_file(path, room))
     if head.startswith((b"ARROW1", b"\xff\xff\xff\xff")):
         return columnar_source(name, room, lambda: arrow_file(path))
     dialect = sniff(as_utf8(path, name, options.encoding, scratch), name, options)

@@ -29,17 +29,21 @@ class Spill:
         table, ends = take(table, np.argsort(narrow, kind="stable")), counts.cumsum()
         self.counts += counts
         for part in np.flatnonzero(counts).tolist():
-            try:
-                start = self._file.seek(0, os.SEEK_END)
-                with pa.ipc.new_stream(self._file, table.schema) as writer:
-                    writer.write_table(table[ends[part] - counts[part] : ends[part]])
-                self._pieces[part].append((start, self._file.tell() - start))
-                self._file.flush()
-            except OSError as error:
-                raise InputError(
-                    f"cannot write working data to {tempfile.gettempdir()}: {reason(error)}. "
-                    "Set TMPDIR to a folder with room for the table, uncompressed."
-                ) from error
+            self.put(part, table[ends[part] - counts[part] : ends[part]])
+
+    def put(self, part: int, table: pa.Table) -> None:
+        """Append a whole table to one partition, without counting its rows."""
+        try:
+            start = self._file.seek(0, os.SEEK_END)
+            with pa.ipc.new_stream(self._file, table.schema) as writer:
+                writer.write_table(table)
+            self._pieces[part].append((start, self._file.tell() - start))
+            self._file.flush()
+        except OSError as error:
+            raise InputError(
+                f"cannot write working data to {tempfile.gettempdir()}: {reason(error)}. "
+                "Set TMPDIR to a folder with room for the table, uncompressed."
+            ) from error
 
     def read(self, parts: Iterable[int]) -> pa.Table:
         """The rows of these partitions, of which some must have rows."""
@@ -53,7 +57,7 @@ class Spill:
 
 
 @contextmanager
-def spilling(n_parts: int) -> Iterator[Spill]:
+def spilling(n_parts: int = 0) -> Iterator[Spill]:
     """The file has no name, so the true labels in it vanish even if the process is killed."""
     with tempfile.TemporaryFile() as file:
         yield Spill(file, n_parts)

@@ -142,6 +142,17 @@ def test_long_repeated_text_is_read_in_small_batches(tmp_path):
     assert max(table.nbytes for table in tables) < 52e6
 
 
+@pytest.mark.parametrize("reader_bytes", [1, 200_000])
+def test_a_wide_file_is_read_in_bands(frame, tmp_path, monkeypatch, reader_bytes):
+    monkeypatch.setattr("fastagg._files.parquet._READER_BYTES", reader_bytes)
+    monkeypatch.setattr("fastagg._files.parquet._BATCH_BYTES", 200_000)
+    table = pa.Table.from_pandas(frame.astype({"shop": "category"}).rename(columns={"a": "n.b"}))
+    table = table.append_column("n", pa.array([{"b": [row]} for row in range(N)]))
+    pq.write_table(table, tmp_path / "in.parquet", row_group_size=11_000)
+    with opened(tmp_path / "in.parquet", room=0) as source:
+        assert source.whole().table.to_pydict() == table.to_pydict()
+
+
 def test_partitions_below_the_minimum_size_are_merged(frame, monkeypatch):
     def lopsided(router, table, index):
         return np.minimum(table["__fastagg_row"].to_numpy() // 4, 2) * 2
