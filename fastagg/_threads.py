@@ -13,8 +13,6 @@ from threadpoolctl import ThreadpoolController
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-
-
 _ceiling: ContextVar[int | None] = ContextVar("fastagg threads", default=None)
 
 

@@ -88,7 +88,7 @@ def take(table: pa.Table, rows: IndexArray) -> pa.Table:
     return pa.Table.from_arrays(map_columns(taken, table.columns, len(rows)), schema=table.schema)
 
 
-def take_slowly(table: pa.Table, rows: IndexArray) -> Iterator[tuple[pa.Table, slice]]:
+def take_in_pieces(table: pa.Table, rows: IndexArray) -> Iterator[tuple[pa.Table, slice]]:
     """`take` in small tables, each with its slice of `rows`. It lets go of `table` at once."""
     schema, step = table.schema, 1 + len(table) * _PIECE_BYTES // (1 + table.nbytes)
     columns = map_columns(_in_one_piece, table.columns, len(table))

@@ -53,9 +53,10 @@ def parquet_folder(path: Path, name: str, room: float) -> Iterator[pa.Table]:
     yield schema.empty_table()
     for part, keys in parts.items():
         for table in parquet_file(part, room):
+            stored = set(table.column_names)
             columns = [
                 table[field.name].cast(field.type)
-                if field.name in table.column_names
+                if field.name in stored
                 else pa.repeat(pa.scalar(keys.get(field.name), field.type), len(table))
                 for field in schema
             ]
@@ -66,11 +67,17 @@ def _row_bytes(file: pq.ParquetFile, groups: list[pq.RowGroupMetaData]) -> float
     """What a row takes in memory, in the file's heavier parts."""
     sizes = [group.total_byte_size / group.num_rows for group in groups if group.num_rows]
     # Repeated text is far larger once read than the file says, so read a little here and there.
-    if not all(pa.types.is_primitive(kind) for kind in file.schema_arrow.types):
-        for group in range(0, len(groups), len(groups) // 8 + 1):
-            for batch in islice(file.iter_batches(256, [group]), 1):
-                plain = (each for each in batch.columns if not pa.types.is_dictionary(each.type))
-                sizes.append(sum(column.nbytes for column in plain) / max(1, len(batch)))
+    varying = [
+        field.name
+        for field in file.schema_arrow
+        if not (pa.types.is_primitive(field.type) or pa.types.is_dictionary(field.type))
+    ]
+    for group in range(0, len(groups), len(groups) // 8 + 1):
+        bands = (
+            file.iter_batches(256, [group], varying[band]) for band in chunks(len(varying), 16)
+        )
+        heads = (batch for batches in bands for batch in islice(batches, 1))
+        sizes.append(sum(head.nbytes / max(1, len(head)) for head in heads))
     return max(1, 8 * file.metadata.num_columns, *sizes)
 
 

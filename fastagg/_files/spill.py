@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedRandom
 
 import numpy as np
@@ -59,5 +59,9 @@ class Spill:
 @contextmanager
 def spilling(n_parts: int = 0) -> Iterator[Spill]:
     """The file has no name, so the true labels in it vanish even if the process is killed."""
-    with tempfile.TemporaryFile() as file:
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    try:
         yield Spill(file, n_parts)
+    finally:
+        with suppress(OSError):  # Closing repeats a failed write, and would hide its message.
+            file.close()

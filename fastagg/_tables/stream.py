@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import pyarrow as pa
 
-from fastagg._columns.frames import appended, take_slowly
+from fastagg._columns.frames import appended, take_in_pieces
 from fastagg._errors import warn
 from fastagg._files.manifest import KEY, Manifest, encoded, save_release
 from fastagg._files.source import Source
@@ -60,9 +60,8 @@ class _Run:
     def tables(self) -> Iterator[pa.Table]:
         job = self.job
         if job.n_input_rows <= self.capacity:
-            return self._bagged(
-                job.marked(self.source.whole(), job.roles.carried), 0, self.progress
-            )
+            whole = job.marked(self.source.whole(), job.roles.carried)
+            return self._bagged(whole, 0, self.progress)
         if job.strategy == "labels" and job.n_rows * _EXACT_LABEL_BYTES <= self.budget.room:
             return self._with_exact_labels()
         tables = self._by_partition()
@@ -79,7 +78,7 @@ class _Run:
         self.n_bags += bagged.n_bags
         return (
             appended(piece, {name: values[some] for name, values in bagged.columns.items()})
-            for piece, some in take_slowly(table, bagged.rows)
+            for piece, some in take_in_pieces(table, bagged.rows)
         )
 
     def _by_partition(self) -> Iterator[pa.Table]:
@@ -142,9 +141,9 @@ class _Run:
             for part in np.flatnonzero(spill.counts).tolist():
                 table = spill.read([part])
                 if job.options.keep_order:
-                    pieces = take_slowly(table, np.argsort(table[ROW]))
+                    pieces = take_in_pieces(table, np.argsort(table[ROW]))
                 else:
-                    pieces = take_slowly(table, shuffled(len(table), uniform))
+                    pieces = take_in_pieces(table, shuffled(len(table), uniform))
                 del table
                 yield from (piece for piece, _ in pieces)
                 pa.default_memory_pool().release_unused()

@@ -1,6 +1,8 @@
 import multiprocessing
 import os
+import resource
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -86,6 +88,32 @@ def test_streamed_private_groups(cli, frame, options):
     assert table.id.is_monotonic_increasing == (options == "--keep-order")
     assert table.groupby("bag").shop.nunique().max() == 1
     cli("audit r.csv --original in.csv")
+
+
+@pytest.mark.parametrize("options", ["", "--strategy labels", "--keep-order"])
+def test_batches_in_which_every_row_is_dropped(cli, frame, options):
+    frame = frame.astype({"shop": "category"}).assign(y=frame.y.where(frame.id >= 9000))
+    frame.assign(tags=[[row] for row in range(N)]).to_parquet("in.parquet")
+    cli(
+        f"release in.parquet --label y -k 10 -o r.parquet {SMALL} --missing-labels drop "
+        f"--effort fast --features a,b {options}"
+    )
+    assert_whole(pd.read_parquet("r.parquet"), frame[9000:].reset_index(drop=True))
+
+
+def test_a_full_scratch_disk_is_named(cli, frame):
+    frame.to_parquet("in.parquet")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    line = f"release in.parquet --label y -k 10 -o r.parquet {SMALL} --strategy random"
+    result = subprocess.run(
+        [sys.executable, "-m", "fastagg", *line.split()],
+        capture_output=True,
+        text=True,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1])),
+    )
+    assert result.returncode == 2
+    assert "Set TMPDIR" in result.stderr
+    assert os.listdir() == ["in.parquet"]
 
 
 def test_partitions_ignore_the_files_order(cli, frame):
