@@ -46,7 +46,7 @@ def test_parquet(race, tmp_path, entrant):
     call = command("release", source, "--label", "y", "-k", 10, "--strategy", "random", "-o", out)
     if entrant != "fastagg":
         call = lambda: pq.write_table(pq.read_table(source), out)  # noqa: E731
-    race("`fastagg release`, 5M × 10 Parquet, `random`", entrant, call)
+    race("`fastagg release`, 5M × 10 Parquet, `random`", entrant, call, 5)
 
 
 def test_compare(race):

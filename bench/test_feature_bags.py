@@ -44,7 +44,7 @@ def test_settings(race, entrant):
         "1 thread": {"threads": 1},
         "effort fast": {"effort": "fast"},
     }[entrant]
-    race("`whitened`, 1M × 32", entrant, ours(X, **options), 2, cost(X))
+    race("`whitened`, 1M × 32", entrant, ours(X, **options), 7, cost(X))
 
 
 @pytest.mark.parametrize("n_groups", [1, 100_000])
@@ -88,4 +88,4 @@ def test_awkward_tables(race, name, entrant):
 @pytest.mark.parametrize("n_rows", [10**5, 10**6])
 def test_strategies(race, n_rows, strategy):
     X, y, _ = fa.make_correlated(n_rows, 32, rng=0)
-    race(f"correlated, {n_rows:,} × 32", f"`{strategy}`", ours(X, y, strategy=strategy), 2)
+    race(f"correlated, {n_rows:,} × 32", f"`{strategy}`", ours(X, y, strategy=strategy), 5)

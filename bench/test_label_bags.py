@@ -45,7 +45,7 @@ def test_awkward_labels(race, shape):
 @pytest.mark.parametrize("millions", [5, 50])
 def test_growth(race, millions):
     y = gaussian(millions * 10**6, 1)[:, 0]
-    race("`labels`, k = 10, by rows", f"{millions}M", ours(y), peak_per=len(y))
+    race("`labels`, k = 10, by rows", f"{millions}M", ours(y), 7, peak_per=len(y))
 
 
 @pytest.mark.parametrize("entrant", ["fastagg", "pandas groupby"])
