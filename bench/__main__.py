@@ -15,7 +15,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.json")
         options = [f"--benchmark-json={results}", "--benchmark-quiet", *sys.argv[1:]]
-        files = [Path(__file__).with_name(f"test_{name}.py") for name in ORDER]
+        found = Path(__file__).parent.glob("test_*.py")
+        files = sorted(found, key=lambda path: ORDER.index(path.stem.removeprefix("test_")))
         command = [sys.executable, "-m", "pytest", *files, *options]
         status = subprocess.run(command, stdout=sys.stderr).returncode
         cases = json.loads(results.read_text())["benchmarks"]

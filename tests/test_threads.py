@@ -26,3 +26,4 @@ def test_one_thread_holds_for_encoding_too(rng, monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", lambda _: pytest.fail("a thread was started"))
     released = fa.release_table(table, label="y", min_size=10, effort="fast", threads=1)
     assert fa.fit_table(released, threads=1).n_bags == 3000
+    assert len(fa.pick(table, min_size=10, effort="fast", threads=1).table) == 30_000

@@ -81,7 +81,7 @@ def take(table: pa.Table, rows: IndexArray) -> pa.Table:
     """`table.take(rows)`, also for what Arrow cannot take from: views, and text of over 2 GB."""
 
     def taken(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        whole, step = _in_one_piece(column), 1 + len(column) * _CHUNK_BYTES // (1 + column.nbytes)
+        whole, step = _in_one_piece(column), _rows_in(_CHUNK_BYTES, column)
         pieces = [whole.take(rows[some]).cast(column.type) for some in chunks(len(rows), step)]
         return pa.chunked_array(pieces, column.type)
 
@@ -90,12 +90,17 @@ def take(table: pa.Table, rows: IndexArray) -> pa.Table:
 
 def take_in_pieces(table: pa.Table, rows: IndexArray) -> Iterator[tuple[pa.Table, slice]]:
     """`take` in small tables, each with its slice of `rows`. It lets go of `table` at once."""
-    schema, step = table.schema, 1 + len(table) * _PIECE_BYTES // (1 + table.nbytes)
+    schema, step = table.schema, _rows_in(_PIECE_BYTES, table)
     columns = map_columns(_in_one_piece, table.columns, len(table))
     del table
     for some in chunks(len(rows), max(step, 1024)):
         taken = map_columns(methodcaller("take", rows[some]), columns, some.stop - some.start)
         yield pa.Table.from_arrays(taken, schema=schema), some
+
+
+def _rows_in(n_bytes: int, data: pa.Table | pa.ChunkedArray) -> int:
+    """About how many rows of `data` take that many bytes."""
+    return 1 + len(data) * n_bytes // (1 + data.nbytes)
 
 
 def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:

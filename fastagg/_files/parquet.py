@@ -90,9 +90,9 @@ def _by_bands(
     with spilling() as spill:
         for band, names in enumerate(bands):
             for index, batch in enumerate(file.iter_batches(rows, [group], names)):
-                spill.put(index * len(bands) + band, pa.table(batch.select(names)))
+                spill.put((index, band), pa.table(batch.select(names)))
                 n_batches = index + 1
         for index in range(n_batches):
-            pieces = (spill.read([index * len(bands) + band]) for band in range(len(bands)))
+            pieces = (spill.read([(index, band)]) for band in range(len(bands)))
             columns = [column for piece in pieces for column in piece.columns]
             yield pa.Table.from_arrays(columns, schema=schema)

@@ -55,7 +55,9 @@ class Source:
         if waiting:
             yield Batch(pa.concat_tables(waiting), first, self.locate)
 
-    def whole(self) -> Batch:
-        return Batch(
-            pa.concat_tables(list(self.tables) or [self.schema.empty_table()]), 0, self.locate
-        )
+    def whole(self, columns: list[str] | None = None) -> Batch:
+        """All rows, of these columns or else of all."""
+        kept = self.schema.names if columns is None else columns
+        tables = [table.select(kept) for table in self.tables]
+        empty = self.schema.empty_table().select(kept)
+        return Batch(pa.concat_tables(tables or [empty]), 0, self.locate)

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedRandom
 
@@ -19,7 +19,7 @@ from fastagg._types import IndexArray
 class Spill:
     def __init__(self, file: BufferedRandom, n_parts: int) -> None:
         self._file = file
-        self._pieces: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._pieces: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
         self.counts = np.zeros(n_parts, np.int64)
 
     def add(self, table: pa.Table, parts: IndexArray) -> None:
@@ -31,8 +31,8 @@ class Spill:
         for part in np.flatnonzero(counts).tolist():
             self.put(part, table[ends[part] - counts[part] : ends[part]])
 
-    def put(self, part: int, table: pa.Table) -> None:
-        """Append a whole table to one partition, without counting its rows."""
+    def put(self, part: Hashable, table: pa.Table) -> None:
+        """Append a whole table to the partition with this key, without counting its rows."""
         try:
             start = self._file.seek(0, os.SEEK_END)
             with pa.ipc.new_stream(self._file, table.schema) as writer:
@@ -45,7 +45,7 @@ class Spill:
                 "Set TMPDIR to a folder with room for the table, uncompressed."
             ) from error
 
-    def read(self, parts: Iterable[int]) -> pa.Table:
+    def read(self, parts: Iterable[Hashable]) -> pa.Table:
         """The rows of these partitions, of which some must have rows."""
         tables = []
         for start, size in (piece for part in parts for piece in self._pieces[part]):

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastagg._checks import as_choice, as_generator
+from fastagg._checks import as_choice, as_generator, as_threads
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, as_batch, find_column, find_columns, rebuilt, to_arrow
 from fastagg._columns.survey import Survey
 from fastagg._errors import InputError, counted, quoted, warn
 from fastagg._files.manifest import new_manifest
 from fastagg._names import STRATEGIES
-from fastagg._orders import shuffled
+from fastagg._orders import inverse, shuffled
 from fastagg._strategies.make import make_bags
 from fastagg._tables.bag_columns import bags_of
 from fastagg._tables.groups import group_keys
@@ -21,6 +21,7 @@ from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import BAG, BAG_LABEL, ColumnOptions, Names, require_free
 from fastagg._tables.plan import ASKED, PLAN_FORMAT, PLAN_VERSION, ROW_ID, Plan
 from fastagg._tables.released import TableRelease
+from fastagg._threads import using_threads
 from fastagg._types import FloatArray, IndexArray, Progress, Seed
 
 
@@ -69,12 +70,14 @@ def pick(
         _require_ids(batch, named[0])
 
     groups, generator = find_columns(within, columns, "--within"), as_generator(rng)
-    survey = Survey.of(batch, options.candidates(columns, named))
-    encoder = survey.encoder(options.chosen(columns), dates, groups)
-    rows = shuffled(len(batch.table), generator.random)
+    rows, threads = shuffled(len(batch.table), generator.random), as_threads(threads)
+    with using_threads(threads):
+        survey = Survey.of(batch, options.candidates(columns, named))
+        encoder = survey.encoder(options.chosen(columns), dates, groups)
+        X = encoder.standardised(batch.table, inverse(rows))
     keys = group_keys(batch.table, groups).to_numpy(zero_copy_only=False)[rows] if groups else None
     bags = make_bags(
-        encoder.standardised(batch.table)[rows],
+        X,
         min_size=min_size,
         strategy=strategy,
         within=keys,
@@ -96,7 +99,8 @@ def pick(
         "feature_kinds": encoder.kinds,
         "within": groups,
     }
-    return Plan(rebuilt(table, rows, carried, added, True), details)
+    with using_threads(threads):
+        return Plan(rebuilt(table, rows, carried, added, True), details)
 
 
 def join(plan: Plan, answers: Any, *, label: str, positive: Any = None) -> TableRelease:

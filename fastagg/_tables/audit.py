@@ -1,7 +1,6 @@
 """Auditing a released table: does it keep its manifest's word, and what does it give away?"""
 
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -57,14 +56,12 @@ def audit_table(released: TableRelease, original: Any = None) -> TableAudit:
 
 
 def audit_file(released: Source, manifest: Manifest, original: Batch | None) -> TableAudit:
-    """Without an `original`, only the columns of bags, labels and groups are held in memory."""
+    """Without an `original`, only the columns of bags, labels and groups are gathered."""
     columns = kept = released.schema.names
     if original is None:
         checked = BAG, BAG_LABEL, *manifest["within"], manifest["bags_from"]
         kept = [name for name in columns if name in checked]
-    tables = chain([released.schema.empty_table()], released.tables)
-    table = pa.concat_tables(each.select(kept) for each in tables)
-    return _audit(table, columns, manifest, original)
+    return _audit(released.whole(kept).table, columns, manifest, original)
 
 
 def _audit(
