@@ -1,17 +1,14 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled."""
 
-import hashlib
-import logging
 import time
 from collections.abc import Callable
-from contextlib import suppress
-from functools import cache, wraps
-from pathlib import Path
+from functools import wraps
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache
+
+from fastagg._kernels.cache import KernelCache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -60,8 +57,7 @@ def _compile(dispatcher: Any, arguments: tuple[Any, ...]) -> None:
     with numba.core.compiler_lock.global_compiler_lock:
         if dispatcher._can_compile:
             start = time.perf_counter()
-            with suppress(RuntimeError, OSError):  # No folder is writable: run without a cache.
-                dispatcher._cache = _ForgivingCache(dispatcher.py_func)
+            dispatcher._cache = KernelCache(dispatcher.py_func)
             dispatcher.compile(signature)
             dispatcher.disable_compile()
             _compile_times.append(time.perf_counter() - start)
@@ -80,38 +76,3 @@ def _argument_type(annotation: Any, argument: Any) -> Any:
         return found
     marks = getattr(annotation, "__metadata__", ())
     return found.copy(layout="A" if "strided" in marks else "C", readonly="written" not in marks)
-
-
-@cache
-def _source_digest() -> str:
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()
-
-
-class _ForgivingCache(FunctionCache):
-    """A cache whose failures cost a compilation and nothing else.
-
-    It is stamped with every kernel's source, since Numba's own stamp misses an edit to a callee
-    in another file.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file._source_stamp = _source_digest()
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            # The public method first imports all of Numba's library, and with it SciPy: a second
-            # that only compiling needs.
-            compiled = self._load_overload(signature, context)
-        except Exception:  # A cut-off pickle can raise nearly anything.
-            compiled = None
-            with suppress(OSError):
-                self.flush()
-        if compiled is None:
-            logging.getLogger("fastagg").info("compiling kernels, which later runs will reuse")
-        return compiled
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(Exception):
-            super().save_overload(signature, compiled)

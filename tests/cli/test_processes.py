@@ -57,16 +57,47 @@ def test_no_writable_folder(tmp_path):
         ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked)
     )
     assert python(SMALL_JOB, cwd=tmp_path, env=environment) == "3"
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert not list(tmp_path.rglob("*.nbc"))
 
 
 def test_a_damaged_cache_is_rebuilt(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
-    for pattern in "*.nbi", "*.nbc", "*.nbi":
-        for path in tmp_path.rglob(pattern):
-            path.write_bytes(b"")
-        assert python(SMALL_JOB, env=environment) == "3"
-    assert all(path.stat().st_size for path in tmp_path.rglob("*.nb?"))
+    assert python(SMALL_JOB, env=environment) == "3"
+    sizes = {path: path.stat().st_size for path in tmp_path.rglob("*.nbc")}
+    for path in sizes:
+        path.write_bytes(path.read_bytes()[:999])
+    assert python(SMALL_JOB, env=environment) == "3"
+    assert min(path.stat().st_size for path in sizes) > 999
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_an_edited_callee_never_runs_stale(tmp_path, zipped):
+    """Not even after a run that could not write its cache."""
+    package = tmp_path / "source" / "fastagg"
+    shutil.copytree(Path(fa.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    (package / "_kernels" / "probe.py").write_text(
+        "from fastagg._kernels.compiler import kernel\n"
+        "from fastagg._kernels.deep.callee import value\n"
+        "@kernel\ndef probe() -> int: return value()"
+    )
+    (package / "_kernels" / "deep").mkdir()
+    (package / "_kernels" / "deep" / "__init__.py").touch()
+    full_disk = "import resource as r; r.setrlimit(r.RLIMIT_FSIZE, (999, 999)); "
+    for value, prelude in (1, ""), (2, full_disk), (2, ""):
+        (package / "_kernels" / "deep" / "callee.py").write_text(
+            f"from fastagg._kernels.compiler import subkernel\nvalue = subkernel(lambda: {value})"
+        )
+        place = package.parent
+        if zipped:
+            place = shutil.make_archive(tmp_path / "installed", "zip", place)
+        environment = os.environ | {
+            "PYTHONPATH": str(place),
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "XDG_CACHE_HOME": str(tmp_path),
+        }
+        code = prelude + "from fastagg._kernels.probe import probe; print(probe())"
+        assert python(code, cwd=tmp_path, env=environment) == str(value)
+        assert list(tmp_path.rglob("probe.*.nbc"))
 
 
 def test_ctrl_c_ends_a_long_call(request):
