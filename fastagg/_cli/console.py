@@ -8,7 +8,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
 
@@ -27,12 +27,10 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**arguments: Any) -> None:
-        if threading.current_thread() is threading.main_thread():  # Unwind, to remove drafts.
-            signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
-            with _notices(), using_threads(arguments.get("threads")):
+            with _unwinding(), _notices(), using_threads(arguments.get("threads")):
                 command(**arguments)
             sys.stdout.flush()
         except BrokenPipeError:
@@ -43,6 +41,16 @@ def reporting(command: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(2) from None
 
     return run
+
+
+@contextmanager
+def _unwinding() -> Iterator[None]:
+    """Let SIGTERM unwind the stack, which removes drafts."""
+    with ExitStack() as cleanup:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            cleanup.callback(signal.signal, signal.SIGTERM, before)
+        yield
 
 
 def _explained(error: Exception) -> str:
