@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
 from pathlib import Path
@@ -25,13 +26,22 @@ _TOTAL = re.compile(rb'[\s",;|]*(grand )?(totals?|sum)[\s":]*[,;|\t]', re.IGNORE
 def text_source(
     dialect: Dialect, options: ReadOptions, room: float, scratch: Callable[[], Path]
 ) -> Source:
-    parsed = _requoted(dialect, scratch()) if dialect.padded_quotes else dialect
-    raw = Replay(lambda: _text_tables(parsed, dialect, options.escape), room)
-    reader, n_rows, has_breaks = NumberReader(dialect.columns, dialect.delimiter, options), 0, False
-    for table in raw:
-        reader.see(table, n_rows)
-        n_rows += len(table)
-        has_breaks = has_breaks or any(map(_has_line_break, table.columns))
+    def survey(parsed: Dialect) -> tuple[Replay, NumberReader, int, bool]:
+        raw = Replay(lambda: _text_tables(parsed, options.escape), room)
+        reader = NumberReader(dialect.columns, dialect.delimiter, options)
+        n_rows, has_breaks = 0, False
+        for table in raw:
+            reader.see(table, n_rows)
+            n_rows += len(table)
+            has_breaks = has_breaks or any(map(_has_line_break, table.columns))
+        return raw, reader, n_rows, has_breaks
+
+    found = None
+    if not dialect.padded_quotes:
+        with suppress(_Unparsed):
+            found = survey(dialect)
+    # The slow parser names a ragged row, and passes over a short one that is blank.
+    raw, reader, n_rows, has_breaks = found or survey(_requoted(dialect, scratch()))
     # PyArrow lets an unclosed quote swallow the rows after it, or end a cut-off file.
     last_line = _last_line(dialect.path)
     if has_breaks or last_line.count(b'"') % 2:
@@ -53,14 +63,16 @@ def text_source(
     return Source(reader.rewrite(empty).schema, tables, dialect.locate)
 
 
-def _text_tables(dialect: Dialect, original: Dialect, unescape: bool) -> Iterator[pa.Table]:
-    """Trimmed text with null for empty cells, and without blank rows."""
+class _Unparsed(InputError):
+    pass
 
-    def blank_or_error(row: pyarrow.csv.InvalidRow) -> str:
-        return (
-            "error" if row.text.replace(dialect.delimiter, "").replace('"', "").strip() else "skip"
-        )
 
+def _text_tables(dialect: Dialect, unescape: bool) -> Iterator[pa.Table]:
+    """Trimmed text with null for empty cells, and without blank rows.
+
+    Arrow gets no Python handler for bad rows: its threads may let go of one while Python is
+    shutting down, which aborts the process.
+    """
     if next(dialect.rows(), None) is None:
         return
     try:
@@ -72,11 +84,7 @@ def _text_tables(dialect: Dialect, original: Dialect, unescape: bool) -> Iterato
                 block_size=LONGEST_LINE,
                 use_threads=False,
             ),
-            pyarrow.csv.ParseOptions(
-                delimiter=dialect.delimiter,
-                newlines_in_values=True,
-                invalid_row_handler=blank_or_error,
-            ),
+            pyarrow.csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=True),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(dialect.columns, pa.large_string())
             ),
@@ -86,8 +94,7 @@ def _text_tables(dialect: Dialect, original: Dialect, unescape: bool) -> Iterato
             blank = reduce(pc.and_, map(pc.is_null, columns))
             yield table.filter(pc.invert(blank)) if blank.true_count else table
     except pa.ArrowInvalid as error:
-        original.check_rows()
-        raise InputError(
+        raise _Unparsed(
             f"cannot read {dialect.name} as a table ({printable(str(error))[:200]}). "
             f"Check its quotes, and that no row is over {LONGEST_LINE >> 20} MiB."
         ) from error
@@ -101,6 +108,7 @@ def _tidied(unescape: bool, column: pa.Array) -> pa.Array:
 
 
 def _requoted(dialect: Dialect, copy: Path) -> Dialect:
+    dialect.check_rows()
     with copy.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file, delimiter=dialect.delimiter).writerows(row.cells for row in dialect.rows())
     return replace(dialect, path=copy, skipped=0)

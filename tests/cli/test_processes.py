@@ -134,3 +134,11 @@ def test_a_missing_extra_names_its_install_command():
     code = "import sys; sys.modules['sklearn'] = None\n"
     code += "try: import fastagg.sklearn\nexcept ImportError as e: print(e)"
     assert 'pip install ".[sklearn]"' in python(code)
+
+
+def test_a_ragged_row_ends_in_an_error_and_not_an_abort(tmp_path):
+    (tmp_path / "in.csv").write_text("x,y\n" + "1,2\n" * 999 + "1,2,3\n" + "1,2\n" * 3_000_000)
+    line = "-m fastagg release in.csv --label y -k 5 -o out.csv"
+    done = subprocess.run([sys.executable, *line.split()], cwd=tmp_path, capture_output=True)
+    assert (done.returncode, done.stderr.count(b"\n")) == (2, 1)
+    assert b"line 1,001" in done.stderr
