@@ -97,7 +97,8 @@ def release(
     bags : from `make_bags` or `Bags.from_ids`.
     mode : "llp" releases each bag's mean, "mir" the label of one row drawn uniformly.
     privacy : adds noise for label differential privacy. Without it there is no guarantee.
-    rng : seeds the MIR draw, but never under privacy: that uses the system's entropy.
+    rng : seeds the MIR draw together with the labels, so that a guessed seed does not reveal it.
+        Under privacy the system's entropy is used instead.
 
     Examples
     --------
@@ -125,12 +126,14 @@ def release_with(
         _require_blind(bags, noise_id(y))
 
     if privacy is not None and carried is None:
-        return Release(bags, noisy_bag_labels(labels, bags, mode, privacy, entropy), mode, privacy)
+        noisy = noisy_bag_labels(labels, bags, mode, privacy, entropy.bound_to(labels, bags.ids))
+        return Release(bags, noisy, mode, privacy)
     if mode == "llp":
         return Release(bags, bag_means(labels, bags), mode, carried)
-    if carried is not None:
-        return Release(bags, labels[secret_draw(bags, entropy)], mode, carried)
-    return Release(bags, labels[bags._order[bags._bounds[:-1] + rng.integers(bags.sizes)]], mode)
+    if carried is None:  # A seed can be guessed, but replaying this draw takes every label too.
+        entropy = Entropy.keyed(rng.bytes(32), b"")
+    drawn = secret_draw(bags, entropy.bound_to(labels, bags.ids))
+    return Release(bags, labels[drawn], mode, carried)
 
 
 def bag_means(values: FloatArray, bags: Bags) -> FloatArray:

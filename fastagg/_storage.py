@@ -54,6 +54,21 @@ def drafting(path: PathLike) -> Iterator[Path]:
             draft.unlink()
 
 
+@contextmanager
+def exclusively(path: PathLike) -> Iterator[None]:
+    """Take turns with any other process that is changing `path` and the files that go with it."""
+    from filelock import FileLock
+
+    target = Path(os.path.realpath(path))
+    lock = target.with_name(f".{target.name[:100]}.lock")
+    with FileLock(lock):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Whoever waits for it sees that it is gone, and makes another.
+                lock.unlink()
+
+
 def sync(draft: Path) -> None:
     with draft.open("rb+") as file:
         os.fsync(file.fileno())

@@ -4,8 +4,10 @@ The input's partitions must hold the same rows in the same order each time that 
 computed, as those read from files do. `persist` anything that comes out of a shuffle.
 """
 
+import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,10 +15,19 @@ from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from fastagg._columns.frames import Batch, to_arrow
+from fastagg._columns.hashing import row_hashes
+from fastagg._columns.published import published, without_riders
 from fastagg._errors import InputError, needs_extra, warn
-from fastagg._files.manifest import KEY, Manifest, encoded, manifest_path, publish_with_manifest
+from fastagg._files.manifest import (
+    MANIFEST_KEY,
+    Manifest,
+    encoded,
+    publish_with_manifest,
+)
+from fastagg._files.stamp import Stamp
 from fastagg._files.write import save_tables, with_metadata
 from fastagg._models.model import Model
 from fastagg._models.passes import Part
@@ -25,10 +36,11 @@ from fastagg._storage import PathLike, drafting, shown
 from fastagg._studies.audit import Audit
 from fastagg._tables.digest import audit_sample, audit_samples
 from fastagg._tables.fitting import FitOptions, Fitting, Layout
-from fastagg._tables.job import GROUP, LABEL, ROW, TRUTH, Census, Job, prepare
+from fastagg._tables.job import Census, Job, prepare
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.memory import Budget
 from fastagg._tables.options import BAG, BAG_LABEL, Roles
+from fastagg._tables.randomness import GROUP, KEY, LABEL, ROW, TRUTH, KeyCounts
 from fastagg._tables.release import release_options
 from fastagg._tables.released import opened_release, summary
 from fastagg._tables.routing import Router
@@ -67,6 +79,8 @@ class DaskRelease:
         with drafting(path) as draft, drafting(path) as old:
             draft.mkdir()
             _gather(self.table, partial(_write_part, draft, self.manifest))
+            for leftover in draft.glob(".*"):  # From a worker that was killed as it wrote.
+                leftover.unlink()
 
             def put() -> None:
                 if target.exists():
@@ -106,30 +120,32 @@ def release(
             "a cluster shuffles the rows. Leave keep_order out, and sort by an id later."
         )
     frame = _checked(frame)
-    roles, reader = prepare(settings, list(frame.columns))
-    job = Job.of(settings, roles, reader, _gather(frame, partial(_census, roles, reader)))
+    roles, reader = prepare(settings, to_arrow(frame._meta))
+    censuses, digests = zip(*_gather(frame, partial(_census, roles, reader)), strict=True)
+    job = Job.of(settings, roles, reader, censuses)
     capacity = partition_rows or Budget.of(memory_limit).rows(job.row_bytes, len(job.encoder.names))
     router = Router(job, capacity)
     if caveat := router.caveat():
         warn(caveat)
+    if router.needs_keys:
+        router.learn_keys(_gather(frame, partial(_count_keys, job)))
     if router.needs_sample:
         router.learn(_gather(frame, partial(_sample, router)))
 
-    counts = np.sum(_gather(frame, partial(_count, router)), axis=0)
+    counts = np.sum(_gather(frame, partial(_count, router, digests)), axis=0)
     merged, homes = router.merged(counts), np.zeros(len(counts), np.int64)
     for home, parts in enumerate(merged):
         homes[parts] = home
     # A partition has at most one bag for every `min_size` rows, so these ids cannot collide.
     first_bags = bounds_of(np.array([counts[parts].sum() // min_size for parts in merged]))
-    routed = _mapped(frame, partial(_route, router, homes), _route(router, homes, frame._meta, 0))
+    meta = _route(router, homes, (), frame._meta, 0)
+    routed = _mapped(frame, partial(_route, router, homes, digests), meta)
     shuffled = routed.set_index(_PART, divisions=[*range(len(merged)), len(merged) - 1])
     meta = frame._meta[roles.carried].assign(**{TRUTH: 0.0, BAG: np.int64(0), BAG_LABEL: 0.0})
-    table = _mapped(shuffled, partial(_bag, job, first_bags), meta.reset_index(drop=True)).persist()
+    meta = dd.utils.clear_known_categories(without_riders(meta).reset_index(drop=True))
+    table = _mapped(shuffled, partial(_bag, job, first_bags), meta).persist()
 
-    sizes = _gather(table, lambda part, _: (len(part), part[BAG].nunique()))
-    n_rows, n_bags = (int(total) for total in np.sum(sizes, axis=0))
-    if n_rows != job.n_rows:
-        raise InputError("the data frame changed between passes. Call persist() on it first.")
+    n_bags = sum(_gather(table, lambda part, _: int(part[BAG].nunique())))
     audit = audit_samples(job, _gather(table, lambda part, _: audit_sample(job, to_arrow(part))))
     return DaskRelease(
         table.drop(columns=TRUTH).persist(), job.manifest(n_bags, len(merged)), audit
@@ -143,15 +159,22 @@ def fit(released: Any, **options: Any) -> Model:
     if isinstance(released, DaskRelease):
         manifest, frame = released.manifest, released.table
     elif isinstance(released, str | os.PathLike):
+        stamp = Stamp(released)
         with opened_release(released) as (_, manifest):
-            frame = read_parquet(released)
+            model = _fit(read_parquet(released), manifest, False, options)
+        stamp.check()
+        return model
+    return _fit(frame, manifest, isinstance(released, DaskRelease), options)
+
+
+def _fit(frame: Any, manifest: Manifest | None, is_by_bag: bool, options: dict[str, Any]) -> Model:
     frame = _checked(frame)
     layout = Layout.of(FitOptions(**_on_a_worker(options)), list(frame.columns), manifest)
     fitting = Fitting.of(
         layout, _gather(frame, lambda part, index: layout.census(_batch(part, index)))
     )
     frame = frame[fitting.columns]
-    if not isinstance(released, DaskRelease):  # Only then are bags known to lie in one partition.
+    if not is_by_bag:
         frame = frame.shuffle(layout.bag)
     pieces = dask.persist(*_tasks(frame, partial(_part, fitting)))
 
@@ -177,7 +200,8 @@ def _checked(frame: Any) -> Any:
         isinstance(name, str) for name in frame.columns
     ):
         raise InputError("pass a Dask DataFrame with string column names, or use release_table.")
-    return frame if frame.index.name is None else frame.reset_index()
+    name = frame.index.name
+    return frame if name is None else frame.reset_index(drop=name in frame.columns)
 
 
 def _tasks(frame: Any, task: Callable[[Any, int], Any]) -> list[Any]:
@@ -208,37 +232,53 @@ def _batch(part: Any, index: int) -> Batch:
     return Batch(to_arrow(part), index << _ROW_BITS, _where)
 
 
-def _census(roles: Roles, reader: LabelReader, part: Any, index: int) -> Census:
-    return Census.of(_batch(part, index), roles, reader)
+def _digest(batch: Batch) -> bytes:
+    return hashlib.sha256(row_hashes(batch.table, batch.table.column_names, {}).data).digest()
+
+
+def _census(roles: Roles, reader: LabelReader, part: Any, index: int) -> tuple[Census, bytes]:
+    batch = _batch(part, index)
+    return Census.of(batch, roles, reader), _digest(batch)
+
+
+def _unchanged(digests: Sequence[bytes], part: Any, index: int) -> Batch:
+    batch = _batch(part, index)
+    if digests and _digest(batch) != digests[index]:
+        raise InputError("the data frame changed between passes. Call persist() on it first.")
+    return batch
+
+
+def _count_keys(job: Job, part: Any, index: int) -> KeyCounts:
+    return KeyCounts.of(job.marked(_batch(part, index), [], noised=False))
 
 
 def _sample(router: Router, part: Any, index: int) -> pa.Table:
-    return router.sample(
-        router.job.marked(_batch(part, index), list(router.job.encoder.kinds)), index
-    )
+    return router.sample(router.job.marked(_batch(part, index), list(router.job.encoder.kinds)))
 
 
-def _count(router: Router, part: Any, index: int) -> IndexArray:
-    table = router.job.marked(_batch(part, index), list(router.job.encoder.kinds))
-    return np.bincount(router.parts(table, index), minlength=router.n_parts)
+def _count(router: Router, digests: Sequence[bytes], part: Any, index: int) -> IndexArray:
+    table = router.job.marked(_unchanged(digests, part, index), list(router.job.encoder.kinds))
+    return np.bincount(router.parts(table), minlength=router.n_parts)
 
 
-def _route(router: Router, homes: IndexArray, part: Any, index: int) -> Any:
-    job, batch = router.job, _batch(part, index)
+def _route(
+    router: Router, homes: IndexArray, digests: Sequence[bytes], part: Any, index: int
+) -> Any:
+    job, batch = router.job, _unchanged(digests, part, index)
     table = job.marked(batch, list(job.encoder.kinds))
     marks = {
         name: table[name].to_numpy()
-        for name in (ROW, TRUTH, LABEL, GROUP)
+        for name in (ROW, KEY, TRUTH, LABEL, GROUP)
         if name in table.column_names
     }
     kept = part[job.roles.carried].iloc[marks[ROW] - batch.first].reset_index(drop=True)
-    return kept.assign(**marks, **{_PART: homes[router.parts(table, index)]})
+    return kept.assign(**marks, **{_PART: homes[router.parts(table)]})
 
 
 def _bag(job: Job, first_bags: IndexArray, part: Any, index: int) -> Any:
     bagged = job.bag(to_arrow(part), index, first_bags[index])
     rows = part[[*job.roles.carried, TRUTH]].iloc[bagged.rows]
-    return rows.reset_index(drop=True).assign(**bagged.columns)
+    return without_riders(rows).reset_index(drop=True).assign(**bagged.columns)
 
 
 def _part(fitting: Fitting, part: Any, _: int) -> list[Part]:
@@ -251,15 +291,32 @@ def _apply(task: Callable[[Part], _Result], pieces: list[Part]) -> list[_Result]
 
 def _write_part(folder: Path, manifest: Manifest, part: Any, index: int) -> None:
     path = folder / f"part-{index:05}.parquet"
-    save_tables([with_metadata(to_arrow(part), {KEY: encoded(manifest)})], path)
+    table = published(to_arrow(part))
+    # pandas narrows its codes to each part's own categories, but readers want one schema.
+    fields = [
+        field.with_type(pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered))
+        if pa.types.is_dictionary(field.type)
+        else field
+        for field in table.schema
+    ]
+    table = table.cast(pa.schema(fields, table.schema.metadata))
+    save_tables([with_metadata(table, {MANIFEST_KEY: encoded(manifest)})], path)
 
 
 def _require_replaceable(path: PathLike) -> None:
+    """An earlier release is known by its parts, since a kill can leave it with no manifest."""
+
+    def is_ours(part: Path) -> bool:
+        if part.match(".part-*.partial"):
+            return True
+        with suppress(OSError, ValueError):
+            return part.match("part-*.parquet") and MANIFEST_KEY in (
+                pq.read_schema(part).metadata or {}
+            )
+        return False
+
     target = Path(path)
-    ours = target.is_dir() and all(each.match("part-*.parquet") for each in target.iterdir())
-    if target.exists() and not (
-        ours and (manifest_path(path).exists() or not any(target.iterdir()))
-    ):
+    if target.exists() and not (target.is_dir() and all(map(is_ours, target.iterdir()))):
         raise InputError(
             f"{shown(path)} exists and is not a folder that fastagg released. Choose another name."
         )

@@ -1,23 +1,26 @@
 """A release for Spark's `mapInArrow`. Each Spark partition is bagged alone."""
 
-import secrets
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from fastagg._checks import as_generator
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, appended, find_column, take
+from fastagg._columns.hashing import row_hashes
+from fastagg._columns.published import published
 from fastagg._errors import InputError, quoted
+from fastagg._tables.digest import warn_of_disguises
 from fastagg._tables.job import Census, Job, prepare
+from fastagg._tables.randomness import ROUTE, TRUTH, Randomness
 from fastagg._tables.release import release_options
 from fastagg._threads import using_threads
 
 __all__ = ["release_batches"]
 
-_BAG_BITS = 32  # A bag's id is its partition's number, above its own.
+_ID_BITS = 62  # A partition numbers its bags from a random point below this power of 2.
 
 
 def release_batches(
@@ -32,13 +35,14 @@ def release_batches(
     those dropped, then `bag` (long) and `bag_label` (double).
 
     One secret key is drawn here and travels with the function, so a task that is run again gives
-    the same bytes. Make a new function for each release.
+    the same bytes, while other rows or labels get other noise and bag ids. The cluster sees that
+    key and the true labels. Make a new function for each release.
 
     Parameters
     ----------
     row_key : a column that is different in every row. Rows are sorted by it first, because Spark
         does not keep their order. Repartition by it, or by the `within` columns.
-    partition_id : gives the current partition's number; by default Spark's own.
+    partition_id : gives the current partition's number, for messages; by default Spark's own.
     **options : those of `fastagg.release_table`. A text label needs `positive`.
 
     Examples
@@ -51,40 +55,47 @@ def release_batches(
     [2.0, 6.0, 2.0, 6.0]
     """
     settings = release_options(label=label, min_size=min_size, **{"threads": 1, **options})
-    seed, key = int(as_generator(settings.rng).integers(2**63)), secrets.token_bytes(32)
+    randomness = Randomness.of(settings.rng, settings.privacy is not None)
 
     def release(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        index = (partition_id or _spark_partition)()
         if filled := [each for each in batches if len(each)]:
             with using_threads(settings.threads):
-                table = released(pa.Table.from_batches(filled), index)
+                table = released(pa.Table.from_batches(filled), (partition_id or _partition)())
             yield from table.to_batches(2**16)
 
-    def released(table: pa.Table, index: int) -> pa.Table:
+    def released(table: pa.Table, number: int) -> pa.Table:
         name = find_column(row_key, table.column_names, "row_key")
-        roles, reader = prepare(settings, table.column_names)
+        roles, reader = prepare(settings, table)
         if name == roles.label or len(table[name].unique()) < len(table):
             raise InputError(
                 f"row_key {quoted(name)} repeats, or is the label. Give each row an id."
             )
-        if settings.positive is None and cells.is_text(cells.value_type(table.field(roles.label))):
+        is_text = cells.is_text(cells.value_type(table.field(roles.label)))
+        if is_text and settings.positive is None and settings.privacy is None:
             raise InputError("partitions must agree on which label counts as 1. Pass positive=.")
         if len(table) < min_size:
-            raise InputError(f"partition {index} has too few rows for a bag. Use fewer partitions.")
+            raise InputError(
+                f"partition {number} has too few rows for a bag. Use fewer partitions."
+            )
 
-        batch = Batch(table.sort_by(name), index << 40, lambda _: f"in partition {index}")
+        batch = Batch(table.sort_by(name), 0, lambda _: f"in partition {number}")
         roles.candidates.pop(name, None)
         census = Census.of(batch, roles, reader)
         census.labels.n_positive += 1  # Another partition may hold all the positives.
-        job = replace(Job.of(settings, roles, reader, [census]), seed=seed, key=key)
+        job = Job.of(settings, roles, reader, [census])
+        # Spark gives several partitions one number, after `coalesce` and in each streaming batch.
+        rows = np.sort(row_hashes(batch.table, sorted({name, *roles.carried}), {}))
+        job = replace(job, randomness=randomness.of_partition(rows))
         marked = job.marked(batch, roles.carried)
-        bagged = job.bag(marked, index, index << _BAG_BITS)
-        return appended(take(marked.select(roles.carried), bagged.rows), bagged.columns)
+        bagged = job.bag(marked, 0, job.randomness.secret(ROUTE, 0).word() % 2**_ID_BITS)
+        kept = published(take(marked.select(roles.carried), bagged.rows))
+        warn_of_disguises(kept, marked[TRUTH].to_numpy()[bagged.rows])
+        return appended(kept, bagged.columns)
 
     return release
 
 
-def _spark_partition() -> int:
+def _partition() -> int:
     from pyspark import TaskContext
 
     return int(TaskContext.get().partitionId())

@@ -34,7 +34,7 @@ def pick(
     """Bag unlabelled rows, and draw one row a bag to be labelled."""
     from fastagg._files.read import opened
     from fastagg._files.write import kind_of, require_separate, write_tables
-    from fastagg._storage import replacing, shown
+    from fastagg._storage import exclusively, replacing, shown
     from fastagg._tables import annotation
 
     require_separate([output, plan], [source])
@@ -57,7 +57,8 @@ def pick(
             threads=threads,
             progress=progress,
         )
-    with replacing(output) as draft:  # Questions appear only once their plan is safe.
+    # Questions appear only once their plan is safe.
+    with exclusively(plan), replacing(output) as draft:
         write_tables([picked.ask], draft, output, reading.escape)
         picked.save(plan)
     print(f"Wrote {shown(output)}: {len(picked.ask):,} of {len(picked.table):,} rows to label.")

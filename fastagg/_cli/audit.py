@@ -1,5 +1,6 @@
 """`fastagg audit`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Argument, Exit, Option
@@ -30,6 +31,8 @@ def audit(
             if original is None:
                 result = audit_file(released, manifest, None)
             else:
+                if manifest["privacy"]:
+                    reading = replace(reading, private_label=manifest["label"]["name"])
                 with opened(original, reading) as labelled:
                     result = audit_file(released, manifest, labelled.whole())
     except MismatchError as error:

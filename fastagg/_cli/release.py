@@ -1,5 +1,6 @@
 """`fastagg release`."""
 
+from dataclasses import replace
 from typing import Annotated
 
 from typer import Option
@@ -56,6 +57,7 @@ def release(
     """Replace a table's labels by one label a bag."""
     from fastagg._files.manifest import manifest_path
     from fastagg._files.read import opened
+    from fastagg._files.stamp import Stamp
     from fastagg._files.write import kind_of, require_separate
     from fastagg._storage import shown
     from fastagg._tables.memory import Budget
@@ -90,14 +92,17 @@ def release(
     if scheduler is None:
         kind_of(output)
         budget = Budget.of(memory_limit)
+        if options.privacy is not None:
+            reading = replace(reading, private_label=label, withheld=tuple(drop or ()))
         with opened(source, reading, budget.cache) as table, progress_bar("Bagging") as progress:
             manifest, audit = release_file(table, output, options, budget, reading.escape, progress)
     else:
         with connected(scheduler, source):
             from fastagg import dask
 
-            frame = dask.read_parquet(source)
+            stamp, frame = Stamp(source), dask.read_parquet(source)
             released = dask.release(frame, memory_limit=memory_limit or "2GB", **vars(options))
+            stamp.check()
             released.save(output)
             manifest, audit = released.manifest, released.audit
     print(f"Wrote {shown(output)}: {summary(manifest)}.")

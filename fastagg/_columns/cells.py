@@ -87,14 +87,14 @@ def categories(table: pa.Table, name: str) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(encoded.indices, values)
 
 
-def numbers(batch: Batch, name: str) -> FloatArray:
-    """A column as float64, with NaN for a gap. Text and infinities are errors."""
+def numbers(batch: Batch, name: str, finite: bool = True) -> FloatArray:
+    """A column as float64, with NaN for a gap. Text is an error, as is infinity if `finite`."""
     field, column = batch.table.field(name), batch.table[name]
     if not (is_numeric(field.remove_metadata()) or pa.types.is_boolean(field.type)):
         column = _parsed(batch, name) if mark(field) not in (INTEGERS, NUMBERS) else column
     column = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
     values = column.to_numpy(zero_copy_only=False)
-    if np.isinf(values).any():
+    if finite and np.isinf(values).any():
         raise InputError(
             f"column {quoted(name)} is infinite {batch.where(np.isinf(values).argmax())}. "
             "Give that cell a finite value, or leave it empty."

@@ -1,5 +1,6 @@
 """The one map from columns to features, which is saved with a model."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -140,13 +141,14 @@ class Encoder:
         """Features for distances, with row i at `places[i]`. No features make one constant."""
         if not self.columns:
             return np.zeros((len(table), 1))
-        X, units = np.empty((len(table), len(self.names))), self.units
+        encoder = Encoder(tuple(map(_rounded, self.columns)))
+        X, units = np.empty((len(table), len(self.names))), encoder.units
 
         def put(rows: slice, band: slice, tile: FloatArray) -> None:
             scaled = np.divide(tile, units[band], order="C")
             X[rows if places is None else places[rows], band] = scaled
 
-        self._encode(Batch(table), {}, put)
+        encoder._encode(Batch(table), {}, put)
         return X
 
     def _encode(
@@ -192,6 +194,15 @@ class Encoder:
     @classmethod
     def from_json(cls, documents: list[Document]) -> "Encoder":
         return cls(tuple(map(_column_from_json, documents)))
+
+
+def _rounded(column: Quantity | Category) -> Quantity | Category:
+    """Without the last digits of its moments, in which the order of the rows shows."""
+    if isinstance(column, Category) or not 1e-290 < column.scale < 1e290:
+        return column
+    step = 2.0 ** (math.frexp(column.scale)[1] - 20)
+    mean, scale = (value - math.remainder(value, step) for value in (column.mean, column.scale))
+    return replace(column, mean=mean, scale=scale)
 
 
 def _column_from_json(document: Document) -> Quantity | Category:

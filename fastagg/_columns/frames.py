@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, SupportsInt
 import narwhals as nw
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from fastagg._errors import InputError, choose_from, printable, quoted
 from fastagg._threads import chunks, map_columns
@@ -14,6 +15,7 @@ from fastagg._types import IndexArray
 
 _CHUNK_BYTES = 2**29  # Well inside the 32-bit offsets of text.
 _PIECE_BYTES = 2**25
+_WITH_OFFSETS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def _row(row: int) -> str:
@@ -49,7 +51,7 @@ def to_arrow(table: Any, named_index: bool = False) -> pa.Table:
             kept = named_index and any(name is not None for name in table.index.names)
             return pa.Table.from_pandas(table.rename(columns=str), preserve_index=kept)
         return nw.from_native(table, eager_only=True).to_arrow()
-    except pa.ArrowException as error:
+    except (pa.ArrowException, OverflowError) as error:
         detail = printable("; ".join(map(str, error.args)))
         raise InputError(f"a column mixes types ({detail}). Give it one type.") from error
     except TypeError as error:
@@ -59,29 +61,18 @@ def to_arrow(table: Any, named_index: bool = False) -> pa.Table:
         ) from error
 
 
-def rebuilt(
-    table: Any, rows: IndexArray, columns: Sequence[str], added: dict[str, Any], shuffled: bool
-) -> Any:
-    """These rows and columns of `table`, and the `added` ones, in its own kind and types."""
-    if nw.dependencies.is_pandas_dataframe(table):
-        kept = set(columns)
-        result = table.iloc[rows, [str(name) in kept for name in table.columns]]
-        if shuffled and table.index.names == [None] and table.index.dtype.kind in "iu":
-            result = result.reset_index(drop=True)  # It would give the old order away.
-        return result.assign(**added)
-    if isinstance(table, pa.Table | pa.RecordBatch):
-        return appended(take(to_arrow(table).select(columns), rows), added)
-    frame = nw.from_native(table, eager_only=True)
-    series = [nw.new_series(name, added[name], backend=frame.implementation) for name in added]
-    frame = frame[rows].with_columns(series)
-    return frame[:, [*columns, *added]].to_native()
+def every(step: int, table: Any) -> pa.Table:
+    """Every `step`th row of any supported table, with its named index."""
+    if isinstance(table, pa.Table):
+        return take(table, np.arange(0, len(table), step))
+    return to_arrow(table[::step], named_index=True)
 
 
 def take(table: pa.Table, rows: IndexArray) -> pa.Table:
     """`table.take(rows)`, also for what Arrow cannot take from: views, and text of over 2 GB."""
 
     def taken(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        whole, step = _in_one_piece(column), _rows_in(_CHUNK_BYTES, column)
+        whole, step = _in_one_piece(column), 1 + len(column) * _CHUNK_BYTES // (1 + column.nbytes)
         pieces = [whole.take(rows[some]).cast(column.type) for some in chunks(len(rows), step)]
         return pa.chunked_array(pieces, column.type)
 
@@ -90,7 +81,8 @@ def take(table: pa.Table, rows: IndexArray) -> pa.Table:
 
 def take_in_pieces(table: pa.Table, rows: IndexArray) -> Iterator[tuple[pa.Table, slice]]:
     """`take` in small tables, each with its slice of `rows`. It lets go of `table` at once."""
-    schema, step = table.schema, _rows_in(_PIECE_BYTES, table)
+    schema = table.schema
+    step = 1 + len(table) * _PIECE_BYTES // (1 + sum(map(value_bytes, table.columns)))
     columns = map_columns(_in_one_piece, table.columns, len(table))
     del table
     for some in chunks(len(rows), max(step, 1024)):
@@ -98,13 +90,28 @@ def take_in_pieces(table: pa.Table, rows: IndexArray) -> Iterator[tuple[pa.Table
         yield pa.Table.from_arrays(taken, schema=schema), some
 
 
-def _rows_in(n_bytes: int, data: pa.Table | pa.ChunkedArray) -> int:
-    """About how many rows of `data` take that many bytes."""
-    return 1 + len(data) * n_bytes // (1 + data.nbytes)
+def value_bytes(column: pa.ChunkedArray) -> int:
+    """About what a column's values take in memory.
+
+    Unlike `nbytes` it does not depend on the chunks that they were read in, which labels sway.
+    """
+    kind = column.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return sum(value_bytes(pa.chunked_array([chunk.storage])) for chunk in column.chunks)
+    if pa.types.is_struct(kind):
+        return sum(map(value_bytes, column.flatten()))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
+        return 8 * len(column) + value_bytes(pc.list_flatten(column))
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_dictionary(kind):
+        return len(column) * max(1, kind.bit_width // 8)
+    if pa.types.is_nested(kind) or pa.types.is_null(kind):
+        return column.nbytes
+    lengths = pc.binary_length(column.cast(_WITH_OFFSETS.get(kind, kind)))
+    return 8 * len(column) + (pc.sum(lengths).as_py() or 0)
 
 
 def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:
-    wide = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+    wide = dict(_WITH_OFFSETS)
     if column.nbytes > _CHUNK_BYTES:
         wide |= {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
     column = column.cast(wide.get(column.type, column.type))

@@ -16,9 +16,10 @@ from fastagg._columns import cells
 from fastagg._columns.dates import DATE, ORDERS, spelt_days, typed_days
 from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import Batch
+from fastagg._columns.hashing import cell_words, combined, text_hashes
 from fastagg._errors import InputError, listed, quoted, warn
 from fastagg._threads import map_columns
-from fastagg._types import FloatArray
+from fastagg._types import FloatArray, WordArray
 
 MOST_CATEGORIES = 1000
 MOST_FEATURES = 4000
@@ -26,7 +27,7 @@ MOST_FEATURES = 4000
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|row)|^__index_level_\d+__)$|[a-z]I[dD]$"
 )
-_SAMPLE = 2**16
+_SKETCH_SIZE = 2**12
 
 
 @dataclass
@@ -63,6 +64,31 @@ class Moments:
             self.low, self.high = min(self.low, other.low), max(self.high, other.high)
 
 
+class Sketch:
+    """The least hashes of a column's distinct values, which count them in any order of the rows.
+
+    The count is exact up to `_SKETCH_SIZE`, and beyond that has an error of about 2%.
+    """
+
+    def __init__(self, hashes: WordArray) -> None:
+        least = hashes[hashes <= (2**64 - 1) // (1 + len(hashes) // (2 * _SKETCH_SIZE))]
+        distinct = pc.unique(least)
+        if len(distinct) < _SKETCH_SIZE and len(least) < len(hashes):
+            distinct = pc.unique(hashes)
+        self.hashes = np.sort(distinct.to_numpy())[:_SKETCH_SIZE]
+
+    def add(self, other: Self) -> None:
+        self.hashes = np.union1d(self.hashes, other.hashes)[:_SKETCH_SIZE]
+
+    @property
+    def is_exact(self) -> bool:
+        return len(self.hashes) < _SKETCH_SIZE
+
+    @property
+    def count(self) -> float:
+        return len(self.hashes) if self.is_exact else _SKETCH_SIZE * 2.0**64 / self.hashes[-1]
+
+
 @dataclass
 class Tally:
     """What is known of one column: its moments under each way of reading it, and its levels."""
@@ -72,8 +98,8 @@ class Tally:
     moments: dict[str, Moments] = field(default_factory=dict)
     levels: Counter[str] = field(default_factory=Counter)
     """Cut short once there are too many."""
-    all_distinct: bool = True
-    """Whether a sample of each batch held integers or text, nearly all different."""
+    distinct: Sketch | None = None
+    """Of the filled cells, while all have been integers or text."""
     ambiguity: str | None = None
     """A date that reads differently in each order, and where it is."""
     strays: dict[str, str] = field(default_factory=dict)
@@ -88,13 +114,12 @@ class Tally:
             return tally
         if kind != "category" and pa.types.is_temporal(column.type):
             tally.moments[DATE] = Moments.of(typed_days(table[name]))
-            tally.all_distinct = False
         elif kind == "number" or (kind is None and cells.is_numeric(column)):
             values = cells.numbers(batch, name)
             tally.moments["number"] = Moments.of(values)
-            tally.all_distinct = all(
-                _are_distinct_integers(table[name][:size], values[:size]) for size in (200, _SAMPLE)
-            )
+            if not any((np.floor(some) < some).any() for some in (values[:200], values)):
+                words = cell_words(table, name)[~np.isnan(values)]
+                tally.distinct = Sketch(combined(len(words), words))
         else:
             tally._count_text(batch, name, kind)
             return tally
@@ -109,7 +134,7 @@ class Tally:
             self.levels[level] += int(count)
         filled = cells.flags(cells.without_missing(values).is_valid())
         self.n_filled = int(counts[filled].sum())
-        self.all_distinct = filled.sum() >= 0.9 * self.n_filled
+        self.distinct = Sketch(text_hashes(values)[filled])
         if kind == "category" or np.isnan(list(spelt_days(values[:50]).values())).all():
             return
         days = spelt_days(values)
@@ -132,9 +157,20 @@ class Tally:
             self.moments.setdefault(kind, Moments()).add(moments)
         if len(self.levels) <= MOST_CATEGORIES:
             self.levels.update(other.levels)
-        self.all_distinct &= other.all_distinct
+        if self.distinct and other.distinct:
+            self.distinct.add(other.distinct)
+        else:
+            self.distinct = None
         self.ambiguity = self.ambiguity or other.ambiguity
         self.strays = other.strays | self.strays
+
+    @property
+    def all_distinct(self) -> bool:
+        """Whether it holds integers that all differ, or text that nearly all does."""
+        if self.distinct is None:
+            return False
+        share = 1.0 if "number" in self.moments and self.distinct.is_exact else 0.9
+        return self.distinct.count >= share * self.n_filled
 
     def is_id_like(self, name: str) -> bool:
         """Distinct text, or distinct integers that count the rows or are named as an id."""
@@ -194,14 +230,6 @@ def _report_twins(name: str, levels: Iterable[str]) -> None:
                 "as different categories. If they are one, spell them alike."
             )
             return
-
-
-def _are_distinct_integers(column: pa.ChunkedArray, values: FloatArray) -> bool:
-    """`values` is `column` as floats, which may round long integers together."""
-    if (np.floor(values) < values).any():
-        return False
-    filled = column.filter(~np.isnan(values))
-    return len(pc.unique(filled)) == len(filled)
 
 
 @dataclass

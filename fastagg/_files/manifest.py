@@ -20,11 +20,11 @@ from fastagg._errors import InputError
 from fastagg._files.write import kind_of, write_tables
 from fastagg._names import MODES
 from fastagg._privacy.guarantee import Privacy
-from fastagg._storage import Document, PathLike, drafting, publish, read_bytes, shown
+from fastagg._storage import Document, PathLike, drafting, exclusively, publish, read_bytes, shown
 
 Manifest: TypeAlias = dict[str, Any]
 FORMAT, VERSION = "fastagg release", 1
-KEY = b"fastagg.manifest"
+MANIFEST_KEY = b"fastagg.manifest"
 
 _FIELDS = {
     "release_id": str,
@@ -118,7 +118,7 @@ def save_release(
     if os.path.isdir(path):
         raise InputError(f"{shown(path)} is a folder. Name a file to write to.")
     with drafting(path) as draft:
-        write_tables(tables, draft, path, escape, lambda: {KEY: encoded(manifest())})
+        write_tables(tables, draft, path, escape, lambda: {MANIFEST_KEY: encoded(manifest())})
         stored, kind = manifest(), kind_of(path)
         if kind != "parquet":
             delimiter = kind if len(kind) == 1 else None
@@ -129,6 +129,11 @@ def save_release(
 
 def publish_with_manifest(put: Callable[[], None], manifest: Manifest, path: PathLike) -> None:
     """Call `put`, which replaces the release at `path`, and change the manifest with it."""
+    with exclusively(path):
+        _publish_with_manifest(put, manifest, path)
+
+
+def _publish_with_manifest(put: Callable[[], None], manifest: Manifest, path: PathLike) -> None:
     current, incoming, outgoing = _places(path)
     if current.is_dir():
         raise InputError(f"{shown(current)} is a folder, where the manifest must go. Move it.")
@@ -166,7 +171,7 @@ def load_manifest(path: PathLike, schema: pa.Schema, beside: Manifest | None) ->
     """The release's manifest, if it has one. Parquet holds its own, which `beside` must equal."""
     if beside is not None and beside.get("sha256"):
         return beside
-    inside = (schema.metadata or {}).get(KEY)
+    inside = (schema.metadata or {}).get(MANIFEST_KEY)
     embedded = None if inside is None else _parsed(inside, path) | {"sha256": None}
     if beside is not None and embedded != beside | {"sha256": None}:
         raise _mismatch(path)

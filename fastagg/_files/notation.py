@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._errors import InputError, quoted
+from fastagg._columns.frames import find_column, find_columns
+from fastagg._errors import InputError, quoted, warn
 from fastagg._files.options import ReadOptions
 from fastagg._threads import map_columns
 
@@ -67,6 +68,11 @@ class NumberReader:
         self.notations = {mark: Notation(mark, options.thousands) for mark in _OTHER}
         self.evidence = {name: _Evidence() for name in columns}
         self.choices: dict[str, tuple[bytes, str]] = {}
+        self.private_label = options.private_label and find_column(
+            options.private_label, columns, "--label"
+        )
+        self.withheld = [self.private_label, *find_columns(options.withheld, columns, "--drop")]
+        self.label_marks: list[str | None] = []
 
     def see(self, table: pa.Table, first: int) -> None:
         def see_column(name: str) -> None:
@@ -129,7 +135,14 @@ class NumberReader:
     def settle(self, locate: Callable[[int], str]) -> None:
         """Choose each numeric column's mark: by its own cells, or else by the other columns'."""
         possible = {name: self._marks(evidence) for name, evidence in self.evidence.items()}
-        shown = {marks[0] for marks in possible.values() if len(marks) == 1}
+        shown = {
+            marks[0]
+            for name, marks in possible.items()
+            if len(marks) == 1 and name not in self.withheld
+        }
+        if self.private_label:
+            del possible[self.private_label]
+            self.label_marks = self._label_marks(shown)
         for name, marks in possible.items():
             evidence = self.evidence[name]
             if not marks or name in self.text or (evidence.is_whole and evidence.is_code):
@@ -150,6 +163,21 @@ class NumberReader:
                 marks[0],
             )
 
+    def _label_marks(self, shown: set[str]) -> list[str | None]:
+        """The decimal marks to try on each private label, which cannot learn from the others.
+
+        None stands for whichever mark a cell has, so that 1,234 and 1.234 are both just over 1.
+        """
+        known = self.given or (next(iter(shown)) if len(shown) == 1 else None)
+        if known or self.delimiter == ",":
+            return [known or ".", *([] if self.given else [_OTHER[known or "."]])]
+        if (ambiguous := self.evidence[self.private_label or ""].ambiguous) is not None:
+            warn(
+                f"the label {quoted(ambiguous[0])} is read as having a decimal mark. If that is a "
+                "thousands mark, say so with --decimal or --thousands."
+            )
+        return [None, *_OTHER]
+
     def _marks(self, evidence: _Evidence) -> list[str]:
         """The decimal marks that suit a column best, or none if it is text."""
         misses = {self.given: evidence.misses[self.given]} if self.given else evidence.misses
@@ -164,8 +192,20 @@ class NumberReader:
             if self.own_missing:
                 column = cells.without_missing(column, self.own_missing)
             holds, mark = self.choices.get(name, (None, "."))
-            if holds and not self.evidence[name].is_plain:
+            if name == self.private_label:
+                column = self._cell_by_cell(column)
+            elif holds and not self.evidence[name].is_plain:
                 column = self.notations[mark].plain(cells.without_missing(column))
             columns.append(column)
             fields.append(pa.field(name, column.type, metadata=holds and {cells.MARK: holds}))
         return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+    def _cell_by_cell(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        """Each cell written plainly by the first of the label's marks that reads it."""
+        result = column
+        for mark in reversed(self.label_marks):
+            notation = Notation(",", "") if mark is None else self.notations[mark]
+            result = pc.if_else(
+                cells.matches(column, notation.pattern), notation.plain(column), result
+            )
+        return result

@@ -16,3 +16,6 @@ class ReadOptions:
     escape: bool = True
     text: tuple[str, ...] = ()
     """Columns that are known not to be numbers."""
+    private_label: str | None = None
+    withheld: tuple[str, ...] = ()
+    """With a private label, the other columns that must have no say in how the rest are read."""

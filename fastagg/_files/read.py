@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from fastagg._files.columnar import arrow_file, columnar_source
@@ -13,6 +14,7 @@ from fastagg._files.dialect import sniff
 from fastagg._files.options import ReadOptions
 from fastagg._files.parquet import parquet_file, parquet_folder
 from fastagg._files.source import Source
+from fastagg._files.stamp import Stamp, Watched
 from fastagg._files.text import as_utf8, head_of, unpacked
 from fastagg._storage import PathLike, shown, unreadable
 
@@ -33,11 +35,16 @@ def opened(
                 cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fastagg-")), "input"
             )
 
+        stamp = Stamp(path)
         try:
-            source = _open(Path(path), name, options or ReadOptions(), room, scratch)
-        except OSError as error:
-            raise unreadable(name, error) from error
-        yield source
+            try:
+                source = _open(Path(path), name, options or ReadOptions(), room, scratch)
+            except OSError as error:
+                raise unreadable(name, error) from error
+            yield replace(source, tables=Watched(source.tables, stamp))
+        except Exception:
+            stamp.check()  # If the input changed, that is the cause.
+            raise
 
 
 def _open(

@@ -26,14 +26,14 @@ class Replay:
         if self.kept is not None:
             yield from self.kept
             return
-        kept: list[pa.Table] = []
+        kept, room = [], self.room
         for table in self.read():
-            self.room -= table.nbytes
+            room -= table.nbytes
             kept.append(table)
-            if self.room < 0:
+            if room < 0:
                 kept.clear()
             yield table
-        self.kept = kept if self.room >= 0 else None
+        self.kept = kept if room >= 0 else None
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,10 @@ class Source:
                     first, count, size, waiting = first + count, 0, 0, []
         if waiting:
             yield Batch(pa.concat_tables(waiting), first, self.locate)
+
+    def head(self) -> pa.Table:
+        """The first rows."""
+        return next((table for table in self.tables if len(table)), self.schema.empty_table())
 
     def whole(self, columns: list[str] | None = None) -> Batch:
         """All rows, of these columns or else of all."""

@@ -2,7 +2,6 @@
 
 import bz2
 import gzip
-import json
 import lzma
 import os
 import sys
@@ -16,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from fastagg._columns import cells
+from fastagg._columns.published import pandas_types
 from fastagg._errors import InputError
 from fastagg._files.lines import as_text, lines
 from fastagg._storage import PathLike, replacing, shown, sync
@@ -141,15 +141,7 @@ def typed(table: pa.Table) -> pa.Table:
             table = table.set_column(place, field.name, column)
     found = table.schema.metadata or {}
     metadata = {key: found[key] for key in found if key.startswith(b"fastagg")}
-    if described := table.schema.pandas_metadata:
-        names = table.column_names
-        described["columns"] = [
-            each for each in described["columns"] if each.get("field_name") in names
-        ]
-        described["index_columns"] = [each for each in described["index_columns"] if each in names]
-        described.pop("attributes", None)
-        metadata[b"pandas"] = json.dumps(described).encode()
-    return table.replace_schema_metadata(metadata)
+    return table.replace_schema_metadata(metadata | pandas_types(table.schema))
 
 
 def _is_repetitive(column: pa.ChunkedArray) -> bool:

@@ -1,11 +1,13 @@
-"""Secret random bytes, and exact draws from them. No seed of a user's ever reaches this file."""
+"""Secret random bytes, and exact draws from them. No seed of a user's ever reaches noise."""
 
 import hashlib
 import itertools
 import os
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastagg._kernels import noise
 from fastagg._types import FloatArray, IndexArray
@@ -25,6 +27,20 @@ class Entropy:
         counter = itertools.count()
         prefix = key + hashlib.sha256(context).digest()
         return cls(lambda size: hashlib.shake_256(prefix + next(counter).to_bytes(8)).digest(size))
+
+    def bound_to(self, *arrays: NDArray[Any]) -> "Entropy":
+        """A stream that is repeated only for the same `arrays`.
+
+        Noise that is used twice on different labels cancels, so a keyed stream must be bound to
+        the labels that it hides. The system's own never repeats.
+        """
+        if self._source is os.urandom:
+            return self
+        digests = (hashlib.sha256(np.ascontiguousarray(array).data).digest() for array in arrays)
+        return Entropy.keyed(self._source(32), b"".join(digests))
+
+    def word(self) -> int:
+        return int.from_bytes(self._source(8))
 
     def fractions(self, count: int) -> FloatArray:
         """Uniform numbers in [0, 1), for shuffling."""

@@ -1,14 +1,16 @@
 """What a release gives away, measured against the true labels."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._checks import as_matrix, as_vector, float_rows, require_rows
+from fastagg._models.model import column_names
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release, bag_means, one_label_a_bag
 from fastagg._space import Space
+from fastagg._studies.disguise import disguise_notice, revealing_columns, sample_step
 from fastagg._threads import available_cores, row_chunks
 from fastagg._types import FloatArray, Matrix
 
@@ -30,6 +32,8 @@ class Audit:
     homogeneous_share : the share of rows in bags whose labels are all equal.
     homogeneous_by_class : that share among the rows of each label value, if there are few values.
     clipped_share : the share of labels outside the privacy bounds.
+    revealing_columns : the published columns that each all but give the label away.
+    features_suffice : whether a linear model of the features does, with no release at all.
     """
 
     n_rows: int
@@ -44,6 +48,8 @@ class Audit:
     homogeneous_share: float
     homogeneous_by_class: dict[float, float]
     clipped_share: float
+    revealing_columns: tuple[str, ...] = ()
+    features_suffice: bool = False
 
     @property
     def reveals_labels(self) -> bool:
@@ -52,17 +58,21 @@ class Audit:
         return exact or self.guess_error_ratio < _REVEALING_RATIO
 
     def digest(self) -> str:
-        """The audit in two lines."""
+        """The audit in a few lines."""
+        together = self.features_suffice and not self.revealing_columns
         verdict = ": this release gives labels away" if self.reveals_labels else ""
         clipped = f"; {self.clipped_share:.1%} of labels were clipped" if self.privacy else ""
         return (
             f"Guarantee: {self.privacy or 'none'}. An outsider's error in guessing a label is "
             f"{self.guess_error_ratio:.2f} of that from features alone{verdict}.\n"
             f"{self.homogeneous_share:.1%} of rows are in bags whose labels are all equal{clipped}."
+            + ("\nThe features together give the label away: drop some." if together else "")
         )
 
     def __str__(self) -> str:
         lines = [self.digest()]
+        if self.revealing_columns:
+            lines.insert(0, f"Warning: {disguise_notice(self.revealing_columns)}")
         lines += [
             f"  among rows labelled {value:g}: {share:.1%}"
             for value, share in self.homogeneous_by_class.items()
@@ -92,7 +102,21 @@ def audit(X: ArrayLike | None, y: ArrayLike, release: Release) -> Audit:
     require_rows("y", len(labels), "the release", len(as_release(release).bags.ids))
     features = np.zeros((len(labels), 1)) if X is None else as_matrix(X)
     require_rows("X", len(features), "y", len(labels))
-    return audit_against(linear_guess(features, labels), labels, release)
+    step = sample_step(*features.shape)
+    names = column_names(X) or [f"x{column}" for column in range(features.shape[1])]
+    columns = zip(names, float_rows(features, slice(None, None, step)).T, strict=True)
+    revealing = revealing_columns(columns, labels[::step])
+    return replace(audit_bags(features, labels, release), revealing_columns=revealing)
+
+
+def audit_bags(X: Matrix, y: FloatArray, release: Release) -> Audit:
+    """`audit`, without its look at single columns."""
+    if release.privacy is not None:  # A label that was clipped may be too large to square.
+        low, high = release.privacy.bounds
+        y = np.clip(y, low - 1e3 * (high - low), high + 1e3 * (high - low))
+    baseline, unit = linear_guess(X, y), float(np.ptp(y)) or 1.0
+    is_exact = np.std((y - baseline) / unit) < 0.01 * np.std(y / unit) and len(y) > 4 * X.shape[1]
+    return replace(audit_against(baseline, y, release), features_suffice=bool(is_exact))
 
 
 def audit_against(baseline: FloatArray, y: FloatArray, release: Release) -> Audit:

@@ -6,20 +6,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastagg._checks import as_choice, as_generator, as_threads
+from fastagg._checks import as_choice, as_threads
 from fastagg._columns import cells
-from fastagg._columns.frames import Batch, as_batch, find_column, find_columns, rebuilt, to_arrow
+from fastagg._columns.frames import Batch, as_batch, find_column, find_columns, to_arrow
+from fastagg._columns.hashing import row_hashes
+from fastagg._columns.published import rebuilt, telltale_index_columns, without_levels
 from fastagg._columns.survey import Survey
 from fastagg._errors import InputError, counted, quoted, warn
 from fastagg._files.manifest import new_manifest
 from fastagg._names import STRATEGIES
-from fastagg._orders import inverse, shuffled
+from fastagg._orders import inverse
+from fastagg._privacy.labels import secret_draw
 from fastagg._strategies.make import make_bags
 from fastagg._tables.bag_columns import bags_of
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
-from fastagg._tables.options import BAG, BAG_LABEL, ColumnOptions, Names, require_free
+from fastagg._tables.options import BAG, BAG_LABEL, ColumnOptions, Names, as_names, require_free
 from fastagg._tables.plan import ASKED, PLAN_FORMAT, PLAN_VERSION, ROW_ID, Plan
+from fastagg._tables.randomness import BAGS, Randomness
 from fastagg._tables.released import TableRelease
 from fastagg._threads import using_threads
 from fastagg._types import FloatArray, IndexArray, Progress, Seed
@@ -53,8 +57,9 @@ def pick(
     >>> join(plan, answers, label="y").manifest["n_rows"]
     4
     """
+    table, dropped = without_levels(table, as_names(drop))
     options = ColumnOptions(
-        features=features, ignore=ignore, drop=drop, categorical=categorical, dates=dates
+        features=features, ignore=ignore, drop=dropped, categorical=categorical, dates=dates
     )
     batch = as_batch(table)
     table, columns = batch.table if table is batch else table, batch.table.column_names
@@ -64,30 +69,39 @@ def pick(
         [n for n, s in STRATEGIES.items() if "y" not in s.reads],
     )
     named = [] if id is None else [find_column(id, columns, "--id")]
-    carried = [name for name in columns if name in named or name not in options.dropped(columns)]
+    removed = options.dropped(columns)
+    removed += telltale_index_columns(batch.table, removed, shuffled=True)
+    carried = [name for name in columns if name in named or name not in removed]
     require_free(carried, (BAG, BAG_LABEL, ASKED) if named else (BAG, BAG_LABEL, ASKED, ROW_ID))
     if named:
         _require_ids(batch, named[0])
 
-    groups, generator = find_columns(within, columns, "--within"), as_generator(rng)
-    rows, threads = shuffled(len(batch.table), generator.random), as_threads(threads)
-    with using_threads(threads):
-        survey = Survey.of(batch, options.candidates(columns, named))
+    groups, randomness = find_columns(within, columns, "--within"), Randomness.of(rng, False)
+    with using_threads(threads := as_threads(threads)):
+        survey = Survey.of(batch, options.candidates(columns, [*named, *removed]))
         encoder = survey.encoder(options.chosen(columns), dates, groups)
+        # There are no labels yet, so what a receiver lacks is the order and the dropped columns.
+        whole, keys = np.empty(0, np.uint64), None
+        if randomness.is_seeded:
+            whole = row_hashes(batch.table, columns, encoder.kinds)
+            keys = randomness.keys(batch.table, carried, encoder.kinds)
+        rows = randomness.shuffle(0, len(batch.table), keys, whole)
         X = encoder.standardised(batch.table, inverse(rows))
-    keys = group_keys(batch.table, groups).to_numpy(zero_copy_only=False)[rows] if groups else None
+    within = (
+        group_keys(batch.table, groups).to_numpy(zero_copy_only=False)[rows] if groups else None
+    )
     bags = make_bags(
         X,
         min_size=min_size,
         strategy=strategy,
-        within=keys,
+        within=within,
         effort=effort,
-        rng=generator,
+        rng=randomness.generator(BAGS, 0),
         threads=threads,
         progress=progress,
     )
     asked = np.zeros(len(rows), np.bool_)
-    asked[bags._order[bags._bounds[:-1] + generator.integers(bags.sizes)]] = True
+    asked[secret_draw(bags, randomness.secret(BAGS, 0, whole))] = True
     added = ({} if named else {ROW_ID: rows + 1}) | {BAG: bags.ids, ASKED: asked}
     details = {
         "format": PLAN_FORMAT,
@@ -115,7 +129,7 @@ def join(plan: Plan, answers: Any, *, label: str, positive: Any = None) -> Table
     table, details = to_arrow(plan.table), plan.details
     name = find_column(label, batch.table.column_names, "--label")
     reader = LabelReader.checked(name, positive, "drop", False)
-    reader = reader.settled(reader.tally(batch)[0], False)
+    reader = reader.settled(reader.tally(batch)[0])
     bags = bags_of(table, BAG)
     labels = _answers_by_bag(batch, reader.read(batch), table, bags.ids, details["id"])
 

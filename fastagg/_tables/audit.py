@@ -1,6 +1,6 @@
 """Auditing a released table: does it keep its manifest's word, and what does it give away?"""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,9 @@ from fastagg._files.manifest import Manifest, privacy_of
 from fastagg._files.source import Source
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, one_label_a_bag
-from fastagg._studies.audit import Audit, audit
+from fastagg._studies.audit import Audit, audit_bags
 from fastagg._tables.bag_columns import bag_labels, bags_of
+from fastagg._tables.digest import disguises
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import BAG, BAG_LABEL
@@ -128,15 +129,16 @@ def _bag_violations(table: pa.Table, bags: Bags, manifest: Manifest) -> list[str
 def _disclosure(table: pa.Table, manifest: Manifest, original: Batch) -> Audit:
     label, columns = manifest["label"], original.table.column_names
     missing = "drop" if label["missing"] == "error" else label["missing"]
-    reader = LabelReader.checked(
-        find_column(label["name"], columns, "the label"), label["positive"], missing, False
-    )
-    truth = reader.settled(reader.tally(original)[0], False).read(original)
+    name = find_column(label["name"], columns, "the label")
+    reader = LabelReader.checked(name, label["positive"], missing, False)
+    reader = replace(reader, is_private=manifest["privacy"] is not None)
+    truth = reader.settled(reader.tally(original)[0]).read(original)
     bags, labels = bag_labels(table, BAG, BAG_LABEL)
     y = truth[_original_rows(table, labels[bags.ids], original.table, truth)]
     kinds = manifest["feature_kinds"]
     X = Survey.of(Batch(table), kinds).encoder(list(kinds), None).standardised(table)
-    return audit(X, y, Release(bags, labels, manifest["mode"], privacy_of(manifest)))
+    audit = audit_bags(X, y, Release(bags, labels, manifest["mode"], privacy_of(manifest)))
+    return replace(audit, revealing_columns=disguises(table, y))
 
 
 def _original_rows(

@@ -42,7 +42,7 @@ def compare_table(
     reader = LabelReader.checked(
         find_column(label, columns, "--label"), positive, missing_labels, False
     )
-    y = reader.settled(reader.tally(batch)[0], False).read(batch)
+    y = reader.settled(reader.tally(batch)[0]).read(batch)
     kept = np.flatnonzero(~np.isnan(y))
     if len(kept) < len(y):
         warn(f"left out {counted(len(y) - len(kept), 'row')} with no label.")

@@ -5,7 +5,6 @@ bags each partition. Both steps depend only on the job, the rows and an index, s
 run again gives the same bytes and spends no more ε.
 """
 
-import secrets
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -17,14 +16,13 @@ import pyarrow as pa
 from fastagg._bags import GIVEN, Bags
 from fastagg._checks import as_generator, as_threads
 from fastagg._columns.encoder import Encoder
-from fastagg._columns.frames import Batch, appended, take
+from fastagg._columns.frames import Batch, appended, take, value_bytes
 from fastagg._columns.survey import Survey
 from fastagg._errors import InputError, counted, warn
 from fastagg._files.manifest import Manifest, new_manifest
 from fastagg._names import PRIORBOOST, STRATEGIES, sorts_labels
 from fastagg._orders import inverse, shuffled
 from fastagg._privacy.calibration import noise_scale
-from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.labels import carrying, noisy_rows
 from fastagg._release import Release, release_with
 from fastagg._strategies.make import make_bags
@@ -32,13 +30,18 @@ from fastagg._studies.priorboost import boost
 from fastagg._tables.groups import DROPPED, Grouping, add_counts, count_keys, group_keys
 from fastagg._tables.labels import LabelReader, LabelTally
 from fastagg._tables.options import BAG, BAG_LABEL, ReleaseOptions, Roles
+from fastagg._tables.randomness import (
+    BAGS,
+    GROUP,
+    KEY,
+    LABEL,
+    NOISE,
+    OUTPUT,
+    ROW,
+    TRUTH,
+    Randomness,
+)
 from fastagg._types import FloatArray, IndexArray, Progress
-
-ROW, TRUTH, LABEL, GROUP = (f"__fastagg_{name}" for name in ("row", "truth", "label", "group"))
-"""Working columns: a stable key, the true label, the label that bags may see, and the group."""
-
-MARK, ROUTE, SAMPLE, BAGS = range(4)
-"""The steps that draw random numbers, each from its own streams."""
 
 
 @dataclass
@@ -47,6 +50,7 @@ class Census:
 
     n_rows: int
     n_bytes: int
+    """Of the published columns and a number for the label, whose own size must have no say."""
     features: Survey
     labels: LabelTally
     groups: list[pa.Table]
@@ -59,7 +63,8 @@ class Census:
         counts = [
             count_keys(each.filter(~gaps) if reader.missing == "drop" else each) for each in keys
         ]
-        return cls(len(table), table.nbytes, Survey.of(batch, roles.candidates), labels, counts)
+        n_bytes = 8 * len(table) + sum(value_bytes(table[name]) for name in roles.carried)
+        return cls(len(table), n_bytes, Survey.of(batch, roles.candidates), labels, counts)
 
     def add(self, other: Self) -> Self:
         self.n_rows += other.n_rows
@@ -85,9 +90,9 @@ class Bagged(NamedTuple):
         return {BAG: self.ids, BAG_LABEL: self.labels}
 
 
-def prepare(options: ReleaseOptions, columns: list[str]) -> tuple[Roles, LabelReader]:
-    """Everything that can be checked before a row is read."""
-    roles, private = Roles.of(options, columns), options.privacy is not None
+def prepare(options: ReleaseOptions, sample: pa.Table) -> tuple[Roles, LabelReader]:
+    """Everything that can be checked on the first rows."""
+    roles, private = Roles.of(options, sample), options.privacy is not None
     as_generator(options.rng)
     as_threads(options.threads)
     if options.privacy is not None:
@@ -107,9 +112,7 @@ class Job:
     n_input_rows: int
     left_out: dict[str, int]
     row_bytes: float
-    seed: int = field(repr=False)
-    key: bytes = field(default_factory=lambda: secrets.token_bytes(32), repr=False)
-    """The secret behind all noise and private draws. It is never written out."""
+    randomness: Randomness
     release_id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
@@ -121,7 +124,7 @@ class Job:
             census = each if census is None else census.add(each)
         if census is None or not census.n_rows:
             raise InputError("the input has no rows. Give a table with at least one bag's worth.")
-        reader, grouping = reader.settled(census.labels, options.privacy is not None), None
+        reader, grouping = reader.settled(census.labels), None
         left_out = {"missing label": census.labels.n_missing * (reader.missing == "drop")}
         if roles.groups and census.n_rows >= options.min_size:
             counts = add_counts(census.groups)
@@ -135,10 +138,18 @@ class Job:
                 f"{options.min_size}. Lower the minimum size (-k), or add rows."
             )
         encoder = census.features.encoder(roles.chosen, options.dates, roles.groups)
-        seed = int(as_generator(options.rng).integers(2**63))
+        randomness = Randomness.of(options.rng, options.privacy is not None)
         row_bytes = census.n_bytes / census.n_rows
         job = cls(
-            options, roles, reader, encoder, grouping, census.n_rows, left_out, row_bytes, seed
+            options,
+            roles,
+            reader,
+            encoder,
+            grouping,
+            census.n_rows,
+            left_out,
+            row_bytes,
+            randomness,
         )
         job._advise()
         return job
@@ -185,22 +196,20 @@ class Job:
     def noises_rows(self) -> bool:
         return self.options.privacy is not None and "y" in self.reads
 
-    def rng(self, step: int, index: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed, step, index])
-
-    def entropy(self, step: int, index: int) -> Entropy:
-        return Entropy.keyed(self.key, f"{step} {index}".encode())
-
     def marked(self, batch: Batch, columns: list[str], noised: bool = True) -> pa.Table:
         """These columns of a batch's released rows, and the working ones: LABEL if `noised`."""
         truth = self.reader.read(batch)
         groups = None if self.grouping is None else self.grouping.numbers_of(batch.table)
         kept = np.flatnonzero(~np.isnan(truth) & (True if groups is None else groups != DROPPED))
         marks = {ROW: batch.first + kept, TRUTH: truth[kept]}
+        if self.randomness.is_seeded:
+            marks[KEY] = self.randomness.keys(batch.table, self.roles.carried, self.encoder.kinds)[
+                kept
+            ]
         if groups is not None:
             marks[GROUP] = groups[kept]
         if self.options.privacy is not None and self.noises_rows and noised:
-            entropy = self.entropy(MARK, batch.first)
+            entropy = self.randomness.secret(NOISE, batch.first).bound_to(marks[TRUTH])
             marks[LABEL] = np.asarray(noisy_rows(truth[kept], self.options.privacy, entropy))
         if not columns:
             return pa.table(marks)
@@ -211,23 +220,21 @@ class Job:
         self, table: pa.Table, index: int, first_bag: int = 0, progress: Progress | None = None
     ) -> Bagged:
         """Bag and label one partition of marked rows, in whatever order they arrived."""
-        options, rng, entropy = self.options, self.rng(BAGS, index), self.entropy(BAGS, index)
-        keys = table[ROW].to_numpy()
-        # Files are often sorted by their label, so bags must not see the rows' places.
-        rows = shuffled(len(table), rng.random)
-        if (keys[1:] < keys[:-1]).any():
-            rows = np.argsort(keys, kind="stable")[rows]
+        options, places = self.options, table[ROW].to_numpy()
+        arrival = np.argsort(places) if (places[1:] < places[:-1]).any() else slice(None)
+        keys = table[KEY].to_numpy()[arrival] if self.randomness.is_seeded else None
+        rows = self.randomness.shuffle(index, len(table), keys, table[TRUTH].to_numpy()[arrival])
+        rows = rows if isinstance(arrival, slice) else arrival[rows]
         X, y = None, table[LABEL if self.noises_rows else TRUTH].to_numpy()[rows]
         within = None if self.grouping is None else table[GROUP].to_numpy()[rows]
         if "X" in self.reads:
             X = self.encoder.standardised(table, inverse(rows))
-        released = self.release(X, y, within, rng, entropy, progress)
+        released = self.release(X, y, within, index, progress)
         ids = released.bags.ids
         if options.keep_order or options.privacy is not None:
+            secret = self.randomness.secret(OUTPUT, index).fractions
             written = (
-                np.argsort(keys[rows])
-                if options.keep_order
-                else shuffled(len(rows), entropy.fractions)
+                np.argsort(places[rows]) if options.keep_order else shuffled(len(rows), secret)
             )
             rows, ids = rows[written], ids[written]
         return Bagged(rows, ids + first_bag, released.labels[ids], len(released.labels))
@@ -237,12 +244,12 @@ class Job:
         X: FloatArray | None,
         y: FloatArray,
         within: IndexArray | None,
-        rng: np.random.Generator,
-        entropy: Entropy,
+        index: int,
         progress: Progress | None,
     ) -> Release:
         """Bags and labels for shuffled rows. If `noises_rows`, y has its noise already."""
-        options = self.options
+        options, rng = self.options, self.randomness.generator(BAGS, index)
+        entropy = self.randomness.secret(BAGS, index)
         y = carrying(y, options.privacy, self.release_id) if self.noises_rows else y
         shared: dict[str, Any] = {"min_size": options.min_size, "within": within, "rng": rng}
         shared["threads"] = as_threads(options.threads)

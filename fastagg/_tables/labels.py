@@ -1,20 +1,24 @@
 """From a table's label column to numbers."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from unicodedata import normalize
 
+import narwhals as nw
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._checks import as_real
 from fastagg._columns import cells
-from fastagg._columns.frames import Batch
+from fastagg._columns.frames import Batch, find_column
 from fastagg._errors import InputError, counted, listed, quoted, warn
 from fastagg._types import FloatArray
 
 _MOST_VALUES = 12
+_LARGEST = np.finfo(np.float64).max
+_NUMBER = cells.NUMBER + "|(?i:[+-]?inf(inity)?)"
 
 
 @dataclass
@@ -42,6 +46,8 @@ class LabelReader:
     missing: str | float = "error"
     values: tuple[float, ...] = ()
     """The label's two values as released, if it is known to have two."""
+    is_private: bool = False
+    """Then each label is read from its own cell alone, and no valid one can stop the job."""
 
     @classmethod
     def checked(cls, name: str, positive: object, missing: object, private: bool) -> "LabelReader":
@@ -58,9 +64,8 @@ class LabelReader:
                 "Give them a value with --missing-labels NUMBER."
             )
         policy = missing if isinstance(missing, str) else as_real(missing, "missing_labels")
-        return cls(
-            name, None if positive is None else normalize("NFC", str(positive).strip()), policy
-        )
+        spelt = None if positive is None else normalize("NFC", str(positive).strip())
+        return cls(name, spelt, policy, is_private=private)
 
     def tally(self, batch: Batch) -> tuple[LabelTally, np.typing.NDArray[np.bool_]]:
         """What the batch's labels are like, and which of its rows have none."""
@@ -75,9 +80,10 @@ class LabelReader:
             tally.n_positive = self._is_positive(column).true_count
         return tally, gaps
 
-    def settled(self, tally: LabelTally, private: bool) -> "LabelReader":
+    def settled(self, tally: LabelTally) -> "LabelReader":
         """The reader for labels like these. Under privacy only the owner's word sets the kind."""
-        name, values = quoted(self.name), sorted(tally.values)
+        name, private = quoted(self.name), self.is_private
+        values = sorted(tally.values, key=lambda value: (isinstance(value, str), value))
         if tally.n_missing and self.missing == "error":
             drop = "" if private else "Leave those rows out with --missing-labels drop. "
             raise InputError(
@@ -87,9 +93,12 @@ class LabelReader:
         shown = listed(f"{value:g}" if isinstance(value, float) else value for value in values)
         positive = self.positive
         if positive is not None and not tally.n_positive:
-            raise InputError(
+            problem = (
                 f"--positive {quoted(positive)} matches no row of {name}. Choose from {shown}."
             )
+            if not private:
+                raise InputError(problem)
+            warn(f"{problem} The release is made all the same, since a failure would tell.")
         if positive is None and any(isinstance(value, str) for value in values):
             if private or len(values) != 2:
                 raise InputError(
@@ -99,11 +108,11 @@ class LabelReader:
             positive = values[1]
             warn(f"{quoted(positive)} counts as 1 in {name}. --positive overrides this.")
         if positive is not None:
-            return LabelReader(self.name, positive, self.missing, (0.0, 1.0))
+            return replace(self, positive=positive, values=(0.0, 1.0))
         pair = tuple(values) if len(values) == 2 and not private else ()
         if pair and tally.n_missing and not isinstance(self.missing, str):
             pair = pair if pair[0] <= self.missing <= pair[1] else ()
-        return LabelReader(self.name, None, self.missing, pair)
+        return replace(self, values=pair)
 
     def read(self, batch: Batch) -> FloatArray:
         """The labels, with NaN in rows that are to be dropped."""
@@ -112,7 +121,8 @@ class LabelReader:
             column = self._is_positive(column).cast(pa.float64())
         if not isinstance(self.missing, str):
             column = column.fill_null(self.missing)
-        return column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return np.clip(values, -_LARGEST, _LARGEST) if self.is_private else values
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -130,18 +140,53 @@ class LabelReader:
         named = self.positive is not None and cells.mark(field) == cells.MOSTLY_NUMBERS
         if (cells.is_numeric(field.with_type(kind)) or pa.types.is_boolean(kind)) and not named:
             table = batch.table.select([self.name]).cast(pa.schema([field.with_type(kind)]))
-            values = cells.numbers(batch._replace(table=table), self.name)
+            values = cells.numbers(batch._replace(table=table), self.name, not self.is_private)
             return pa.array(values, mask=np.isnan(values))
         text = cells.categories(batch.table, self.name).dictionary_decode()
+        if self.is_private and self.positive is None:
+            return self._as_numbers(cells.without_missing(text), batch)
         # "none" can be a class of its own.
         return cells.without_missing(text, tuple(set(cells.MISSING) - {"none", "nil", "-"}))
 
+    def _as_numbers(self, text: pa.Array, batch: Batch) -> pa.Array:
+        values = _numbers_in(text)
+        if (stray := cells.flags(pc.and_(values.is_null(), text.is_valid()))).any():
+            raise InputError(
+                f"label column {quoted(self.name)} holds text: {quoted(text[stray.argmax()])} "
+                f"{batch.where(stray.argmax())}. Correct that cell, or name the value that counts "
+                "as 1 with --positive."
+            )
+        return values
+
     def _is_positive(self, column: pa.Array) -> pa.Array:
         positive = self.positive or ""
-        is_boolean = positive.lower() in ("true", "false")
-        if cells.is_text(column.type):
-            return pc.equal(column, positive.lower() if is_boolean else positive)
-        try:
-            return pc.equal(column, float(positive.lower() == "true" if is_boolean else positive))
-        except ValueError:
-            return pc.equal(column, np.nan)
+        positive = positive.lower() if positive.lower() in ("true", "false") else positive
+        number = _numbers_in(pa.array([positive]))[0]
+        if not cells.is_text(column.type):
+            return pc.equal(column, number if number.is_valid else np.nan)
+        is_equal = pc.equal(column, positive)
+        if not self.is_private:
+            return is_equal
+        # In a column of numbers 1.0 is 1, and in one of codes 01 is not. Here each cell decides.
+        is_code = pc.or_(cells.matches(column, r"0\d+"), bool(re.fullmatch(r"0\d+", positive)))
+        is_same_number = pc.and_not(pc.equal(_numbers_in(column), number), is_code)
+        return pc.or_(is_equal, is_same_number.fill_null(False))
+
+
+def _numbers_in(text: pa.Array) -> pa.Array:
+    """The cells as float64, with true as 1 and false as 0, and null for other text."""
+    for word, digit in ("^true$", "1"), ("^false$", "0"):
+        text = pc.replace_substring_regex(text, word, digit)
+    return pc.if_else(cells.matches(text, _NUMBER), text, None).cast(pa.float64())
+
+
+def with_text_label(table: Any, label: str) -> Any:
+    """A pandas column of Python objects as text, since one label of another type would fail it."""
+    if not nw.dependencies.is_pandas_dataframe(table):
+        return table
+    names = [str(name) for name in table.columns]
+    place = names.index(find_column(label, names, "--label"))
+    if table.dtypes.iloc[place].name == "object":
+        table = table.copy(deep=False)
+        table.isetitem(place, table.iloc[:, place].map(str, na_action="ignore"))
+    return table

@@ -4,9 +4,12 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import pyarrow as pa
+
 from fastagg._checks import as_choice, as_count
 from fastagg._columns.dates import ORDERS
 from fastagg._columns.frames import find_column, find_columns
+from fastagg._columns.published import telltale_index_columns
 from fastagg._errors import InputError, quoted
 from fastagg._names import EFFORTS, MODES, PRIORBOOST, SMALL_GROUPS, STRATEGIES
 from fastagg._privacy.guarantee import Privacy, as_privacy
@@ -14,6 +17,13 @@ from fastagg._types import Seed
 
 Names: TypeAlias = str | Iterable[str] | None
 BAG, BAG_LABEL = "bag", "bag_label"
+
+
+def as_names(names: Names) -> tuple[str, ...]:
+    """Names that can be read more than once, as a generator's cannot."""
+    if names is None:
+        return ()
+    return tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,6 +35,8 @@ class ColumnOptions:
     dates: str | None = None
 
     def __post_init__(self) -> None:
+        for name in "features", "ignore", "drop", "categorical":
+            object.__setattr__(self, name, as_names(getattr(self, name)))
         if self.dates is not None:
             as_choice(self.dates, "date order", ORDERS)
 
@@ -70,6 +82,7 @@ class ReleaseOptions(ColumnOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "within", as_names(self.within))
         as_count(self.min_size, "the minimum size (-k)")
         as_choice(self.strategy, "strategy", (*STRATEGIES, PRIORBOOST))
         as_choice(self.mode, "mode", MODES)
@@ -107,7 +120,8 @@ class Roles:
     carried: list[str]
 
     @classmethod
-    def of(cls, options: ReleaseOptions, columns: Sequence[str]) -> "Roles":
+    def of(cls, options: ReleaseOptions, sample: pa.Table) -> "Roles":
+        columns = sample.column_names
         label = find_column(options.label, columns, "--label")
         fixed = (
             []
@@ -121,9 +135,10 @@ class Roles:
                 "Choose another column for --within or --bags-from."
             )
         removed = [label, *options.dropped(columns)]
+        removed += telltale_index_columns(sample, removed, not options.keep_order)
         carried = [name for name in columns if name not in removed]
         require_free(carried, (BAG, BAG_LABEL))
-        candidates = options.candidates(columns, [label, *fixed])
+        candidates = options.candidates(columns, [*removed, *fixed])
         return cls(label, candidates, options.chosen(columns), groups, carried)
 
 

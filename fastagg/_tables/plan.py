@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from fastagg._columns import cells
-from fastagg._columns.frames import rebuilt, to_arrow
+from fastagg._columns.frames import to_arrow
+from fastagg._columns.published import rebuilt
 from fastagg._errors import InputError, counted
 from fastagg._files.manifest import check_kinds
 from fastagg._files.read import opened

@@ -4,11 +4,16 @@ from dataclasses import fields
 from typing import Any
 
 from fastagg._checks import as_choice
-from fastagg._columns.frames import Batch, rebuilt, to_arrow
+from fastagg._columns.frames import Batch, every, to_arrow
+from fastagg._columns.published import rebuilt, without_levels
 from fastagg._errors import InputError
 from fastagg._privacy.guarantee import Privacy
-from fastagg._tables.job import ROW, Census, Job, prepare
-from fastagg._tables.options import Names, ReleaseOptions, privacy_from
+from fastagg._studies.disguise import sample_step
+from fastagg._tables.digest import warn_of_disguises
+from fastagg._tables.job import Census, Job, prepare
+from fastagg._tables.labels import with_text_label
+from fastagg._tables.options import Names, ReleaseOptions, as_names, privacy_from
+from fastagg._tables.randomness import ROW, TRUTH
 from fastagg._tables.released import TableRelease
 from fastagg._threads import using_threads
 from fastagg._types import Progress, Seed
@@ -68,6 +73,7 @@ def release_table(
     >>> released.table["bag_label"].to_pylist()
     [2.0, 8.0, 2.0, 8.0]
     """
+    table, dropped = without_levels(table, as_names(drop))
     options = release_options(
         label=label,
         min_size=min_size,
@@ -78,7 +84,7 @@ def release_table(
         keep_order=keep_order,
         features=features,
         ignore=ignore,
-        drop=drop,
+        drop=dropped,
         categorical=categorical,
         dates=dates,
         positive=positive,
@@ -90,14 +96,16 @@ def release_table(
         threads=threads,
         **flags,
     )
-    batch = Batch(to_arrow(table))
-    roles, reader = prepare(options, batch.table.column_names)
+    batch = Batch(to_arrow(table if options.privacy is None else with_text_label(table, label)))
+    roles, reader = prepare(options, batch.table)
     with using_threads(threads):
         job = Job.of(options, roles, reader, [Census.of(batch, roles, reader)])
         marked = job.marked(batch, list(job.encoder.kinds))
         bagged = job.bag(marked, 0, progress=progress)
         rows = marked[ROW].to_numpy()[bagged.rows]
         result = rebuilt(table, rows, roles.carried, bagged.columns, not keep_order)
+        step = sample_step(len(rows), len(roles.carried))
+        warn_of_disguises(every(step, result), marked[TRUTH].to_numpy()[bagged.rows[::step]])
     return TableRelease(result, job.manifest(bagged.n_bags))
 
 

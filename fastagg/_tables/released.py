@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from fastagg._columns.frames import to_arrow
+from fastagg._columns.published import published
 from fastagg._errors import InputError, counted, printable
 from fastagg._files.manifest import (
-    KEY,
+    MANIFEST_KEY,
     Manifest,
     encoded,
     load_manifest,
@@ -19,6 +20,7 @@ from fastagg._files.manifest import (
 from fastagg._files.options import ReadOptions
 from fastagg._files.read import opened
 from fastagg._files.source import Source
+from fastagg._files.stamp import Stamp
 from fastagg._files.write import typed, with_metadata
 from fastagg._storage import PathLike, shown
 
@@ -41,10 +43,13 @@ class TableRelease:
 
         Both appear whole or not at all. In CSV, `escape` guards text that looks like a formula.
         """
-        table = to_arrow(self.table, named_index=True)
+        table = published(to_arrow(self.table, named_index=True))
         manifest = self.manifest | {"sha256": None, "columns": table.column_names}
         save_release(
-            [with_metadata(table, {KEY: encoded(manifest)})], lambda: manifest, path, escape
+            [with_metadata(table, {MANIFEST_KEY: encoded(manifest)})],
+            lambda: manifest,
+            path,
+            escape,
         )
 
     @classmethod
@@ -64,7 +69,7 @@ def opened_release(
     path: PathLike, options: ReadOptions | None = None, room: float = float("inf")
 ) -> Iterator[tuple[Source, Manifest | None]]:
     """A release and its manifest. Text that fastagg wrote is read with no guessing."""
-    beside = manifest_beside(path)
+    stamp, beside = Stamp(path), manifest_beside(path)
     if beside is not None and beside.get("sha256"):
         kinds = beside["feature_kinds"]
         options = ReadOptions(
@@ -77,6 +82,7 @@ def opened_release(
             text=tuple(name for name in kinds if kinds[name] != "number"),
         )
     with opened(path, options, room) as source:
+        stamp.check()
         yield source, load_manifest(path, source.schema, beside)
 
 

@@ -16,7 +16,8 @@ from fastagg._kernels import routes
 from fastagg._names import sorts_labels
 from fastagg._orders import bounds_of
 from fastagg._space import Space
-from fastagg._tables.job import GROUP, LABEL, ROUTE, SAMPLE, TRUTH, Job
+from fastagg._tables.job import Job
+from fastagg._tables.randomness import GROUP, LABEL, ROUTE, SAMPLE, TRUTH, KeyCounts, Lottery
 from fastagg._threads import available_cores, parallel_map, row_chunks
 from fastagg._types import FloatArray, IndexArray
 
@@ -45,6 +46,14 @@ class Router:
             for group, (first, end) in zip(np.flatnonzero(large), pairwise(edges), strict=True)
         }
         self.cuts: routes.Cuts | None = None
+        self.lottery = Lottery.by_place(job.randomness.secret(ROUTE, 0))
+
+    @property
+    def needs_keys(self) -> bool:
+        return bool(self.spans) and self.job.randomness.is_seeded
+
+    def learn_keys(self, tallies: Iterable[KeyCounts]) -> None:
+        self.lottery = Lottery.by_key(self.job.randomness, tallies)
 
     @property
     def needs_sample(self) -> bool:
@@ -54,14 +63,16 @@ class Router:
             sorts_labels(strategy) or strategy in ("kmeans", "whitened", "projection")
         )
 
-    def sample(self, table: pa.Table, index: int) -> pa.Table:
+    def sample(self, table: pa.Table) -> pa.Table:
         cells = 2**22 // (1 + len(self.job.encoder.names))
         share = min(max(_SAMPLE_A_PARTITION * self.n_parts, 50_000), cells) / self.job.n_rows
-        return take(table, np.flatnonzero(self.job.rng(SAMPLE, index).random(len(table)) < share))
+        return take(table, np.flatnonzero(self.lottery.draw(table, SAMPLE) < share))
 
     def learn(self, samples: Iterable[pa.Table]) -> None:
         job, sample = self.job, pa.concat_tables(samples, promote_options="permissive")
-        points, groups, rng = self._points(sample), self._groups(sample), job.rng(ROUTE, 2**63)
+        sample = take(sample, np.argsort(self.lottery.draw(sample, SAMPLE)))
+        points, groups = self._points(sample), self._groups(sample)
+        rng = job.randomness.generator(ROUTE, 0)
         metric = np.eye(points.shape[1])
         if job.strategy in ("whitened", "projection") and len(points):
             metric = Space.of(points, 1).whitener
@@ -71,8 +82,8 @@ class Router:
         for group, span in self.spans.items():
             _grow(self.cuts, span, points[groups == group], metric, rng)
 
-    def parts(self, table: pa.Table, index: int) -> IndexArray:
-        groups, uniform = self._groups(table), self.job.rng(ROUTE, index).random(len(table))
+    def parts(self, table: pa.Table) -> IndexArray:
+        groups, uniform = self._groups(table), self.lottery.draw(table, ROUTE)
         cuts, parts, counts = self.cuts, self.firsts[groups], self.counts[groups]
         if cuts is None:
             return parts + (uniform * counts).astype(np.int64)

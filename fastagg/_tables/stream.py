@@ -6,22 +6,34 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._columns.frames import appended, take_in_pieces
+from fastagg._columns.published import published
 from fastagg._errors import warn
-from fastagg._files.manifest import KEY, Manifest, encoded, save_release
+from fastagg._files.manifest import MANIFEST_KEY, Manifest, encoded, save_release
 from fastagg._files.source import Source
 from fastagg._files.spill import spilling
 from fastagg._files.write import with_metadata
-from fastagg._orders import shuffled
+from fastagg._orders import inverse
 from fastagg._storage import PathLike
 from fastagg._studies.audit import Audit
 from fastagg._tables.digest import audit_sample, audit_samples
-from fastagg._tables.job import BAGS, GROUP, LABEL, ROUTE, ROW, TRUTH, Census, Job, prepare
+from fastagg._tables.job import Census, Job, prepare
 from fastagg._tables.memory import Budget, batch_rows
 from fastagg._tables.options import BAG, BAG_LABEL, ReleaseOptions
+from fastagg._tables.randomness import (
+    GROUP,
+    KEY,
+    LABEL,
+    OUTPUT,
+    ROUTE,
+    ROW,
+    TRUTH,
+    KeyCounts,
+    Lottery,
+)
 from fastagg._tables.routing import Router
-from fastagg._types import Progress
+from fastagg._types import FloatArray, Progress
 
-_EXACT_LABEL_BYTES = 56  # For each row, when `labels` runs on the whole label column.
+_EXACT_LABEL_BYTES = 64  # For each row, when `labels` runs on the whole label column.
 
 
 def release_file(
@@ -33,10 +45,10 @@ def release_file(
     progress: Progress,
 ) -> tuple[Manifest, Audit]:
     """Write the release of `source`. Return its manifest, and an audit of a sample of its bags."""
-    roles, reader = prepare(options, source.schema.names)
+    roles, reader = prepare(options, source.head())
     censuses = (Census.of(batch, roles, reader) for batch in source.batches())
     job = Job.of(options, roles, reader, censuses)
-    run, samples = _Run(job, source, budget, progress), []
+    run, samples, audits = _Run(job, source, budget, progress), [], []
 
     def manifest() -> Manifest:
         return job.manifest(run.n_bags, run.n_partitions)
@@ -45,10 +57,11 @@ def release_file(
         for table in run.tables():
             samples.append(audit_sample(job, table))
             # With one partition the manifest is known, so it can be in the schema too.
-            known = {KEY: encoded(manifest())} if run.n_partitions == 1 else {}
-            yield with_metadata(table.select([*roles.carried, BAG, BAG_LABEL]), known)
+            known = {MANIFEST_KEY: encoded(manifest())} if run.n_partitions == 1 else {}
+            yield with_metadata(published(table.select([*roles.carried, BAG, BAG_LABEL])), known)
+        audits.append(audit_samples(job, samples))  # Its notices come before the release does.
 
-    return save_release(tables(), manifest, path, escape), audit_samples(job, samples)
+    return save_release(tables(), manifest, path, escape), audits[0]
 
 
 class _Run:
@@ -60,12 +73,12 @@ class _Run:
     def tables(self) -> Iterator[pa.Table]:
         job = self.job
         if job.n_input_rows <= self.capacity:
-            whole = job.marked(self.source.whole(), job.roles.carried)
+            whole = pa.concat_tables(table for table, _ in self._marked(job.roles.carried))
             return self._bagged(whole, 0, self.progress)
         if job.strategy == "labels" and job.n_rows * _EXACT_LABEL_BYTES <= self.budget.room:
             return self._with_exact_labels()
         tables = self._by_partition()
-        return self._reordered(tables) if job.options.keep_order else tables
+        return self._reordered(tables, None) if job.options.keep_order else tables
 
     def _marked(self, columns: list[str], noised: bool = True) -> Iterator[tuple[pa.Table, int]]:
         for batch in self.source.batches(batch_rows(self.capacity)):
@@ -85,12 +98,14 @@ class _Run:
         router = Router(self.job, self.capacity)
         if caveat := router.caveat():
             warn(f"the input is above the memory limit, so {caveat}")
+        if router.needs_keys:
+            router.learn_keys(KeyCounts.of(table) for table, _ in self._marked([], noised=False))
         if router.needs_sample:
             features = self._marked(list(self.job.encoder.kinds))
-            router.learn(router.sample(table, first) for table, first in features)
+            router.learn(router.sample(table) for table, _ in features)
         with spilling(router.n_parts) as spill:
             for table, first in self._marked(self.job.roles.carried):
-                spill.add(table, router.parts(table, first))
+                spill.add(table, router.parts(table))
                 self.progress(0.2 * first / self.job.n_input_rows)
             merged = router.merged(spill.counts)
             self.n_partitions = len(merged)
@@ -102,19 +117,22 @@ class _Run:
     def _with_exact_labels(self) -> Iterator[pa.Table]:
         """Bag the whole label column at once, and then hand each row its bag."""
         job = self.job
-        y = np.empty(job.n_rows)
-        within = None if job.grouping is None else np.empty(job.n_rows, np.int64)
-        # Rows take random places, so that ties between labels are not broken by the file's order.
-        rng, done = job.rng(BAGS, 0), 0
-        places = shuffled(job.n_rows, rng.random)
+        label = LABEL if job.noises_rows else TRUTH
+        wanted = [label, *[KEY] * job.randomness.is_seeded, *[GROUP] * (job.grouping is not None)]
+        found = {name: np.empty(job.n_rows, int if name == GROUP else float) for name in wanted}
+        done = 0
         for table, _ in self._marked([]):
-            rows, done = places[done : done + len(table)], done + len(table)
-            y[rows] = table[LABEL if job.noises_rows else TRUTH].to_numpy()
-            if within is not None:
-                within[rows] = table[GROUP].to_numpy()
-        released = job.release(None, y, within, rng, job.entropy(BAGS, 0), None)
-        ids, labels = released.bags.ids[places], released.labels
-        del y, within, places, released
+            for name, values in found.items():
+                values[done : done + len(table)] = table[name].to_numpy()
+            done += len(table)
+        y, keys, within = found.pop(label), found.pop(KEY, None), found.pop(GROUP, None)
+        rows = job.randomness.shuffle(0, job.n_rows, keys, y)
+        y, within = y[rows], None if within is None else within[rows]
+        lottery = Lottery.by_place(job.randomness.secret(ROUTE, 0, y))
+        del keys, values
+        released = job.release(None, y, within, 0, None)
+        ids, labels = released.bags.ids[inverse(rows)], released.labels
+        del y, within, rows, released
         self.n_bags, self.capacity = len(labels), self.capacity // 2 + 1
 
         def attached() -> Iterator[pa.Table]:
@@ -124,26 +142,23 @@ class _Run:
                 self.progress(first / job.n_input_rows)
                 yield appended(table, {BAG: mine, BAG_LABEL: labels[mine]})
 
-        yield from attached() if job.options.keep_order else self._reordered(attached())
+        yield from self._reordered(attached(), None if job.options.keep_order else lottery)
 
-    def _reordered(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-        """The same rows in the input's order if that is kept, and otherwise shuffled."""
-        job, n_parts = self.job, -(-self.job.n_input_rows // self.capacity)
-        private = job.options.privacy is not None
-        uniform = job.entropy(ROUTE, 0).fractions if private else job.rng(ROUTE, 0).random
+    def _reordered(self, tables: Iterable[pa.Table], lottery: Lottery | None) -> Iterator[pa.Table]:
+        """The same rows in the order that `lottery` draws, or else in the input's."""
+        n_rows = self.job.n_input_rows
+        n_parts = -(-n_rows // self.capacity)
+
+        def places(table: pa.Table) -> FloatArray:
+            return lottery.draw(table, OUTPUT) if lottery else table[ROW].to_numpy() / n_rows
+
         with spilling(n_parts) as spill:
             for table in tables:
-                if job.options.keep_order:
-                    spill.add(table, table[ROW].to_numpy() // self.capacity)
-                else:
-                    spill.add(table, (uniform(len(table)) * n_parts).astype(np.int64))
+                spill.add(table, (places(table) * n_parts).astype(np.int64))
                 del table
             for part in np.flatnonzero(spill.counts).tolist():
                 table = spill.read([part])
-                if job.options.keep_order:
-                    pieces = take_in_pieces(table, np.argsort(table[ROW]))
-                else:
-                    pieces = take_in_pieces(table, shuffled(len(table), uniform))
+                pieces = take_in_pieces(table, np.argsort(places(table)))
                 del table
                 yield from (piece for piece, _ in pieces)
                 pa.default_memory_pool().release_unused()

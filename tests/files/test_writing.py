@@ -2,6 +2,7 @@ import errno
 import itertools
 import os
 import pathlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -96,3 +97,14 @@ def test_a_failure_in_the_background_is_not_lost(cli, monkeypatch, step):
     result = cli("release in.parquet --label spend -k 5 --strategy random -o out.parquet", code=2)
     assert "no space left" in result.stderr
     assert os.listdir() == ["in.parquet"]
+
+
+def test_writers_to_one_output_take_turns(two_releases, tmp_path):
+    def write_often(released):
+        for _ in range(40):
+            released.save(tmp_path / "out.csv")
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write_often, two_releases))
+    assert not fa.audit_table(fa.TableRelease.load(tmp_path / "out.csv")).violations
+    assert sorted(os.listdir(tmp_path)) == ["out.csv", "out.csv.manifest.json"]

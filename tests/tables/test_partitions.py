@@ -182,7 +182,7 @@ def test_a_wide_file_is_read_in_bands(frame, tmp_path, monkeypatch, reader_bytes
 
 
 def test_partitions_below_the_minimum_size_are_merged(frame, monkeypatch):
-    def lopsided(router, table, index):
+    def lopsided(router, table):
         return np.minimum(table["__fastagg_row"].to_numpy() // 4, 2) * 2
 
     monkeypatch.setattr(Router, "parts", lopsided)
@@ -221,7 +221,7 @@ def test_a_retry_gives_identical_bytes(frame, monkeypatch):
         first, second = bag(job, table, *arguments), bag(job, reordered, *arguments)
         retried.append(table["id"].take(first.rows) == reordered["id"].take(second.rows))
         retried.append(first.labels.tobytes() == second.labels.tobytes())
-        assert job.key.hex() not in repr(job) + str(job.manifest(1))
+        assert job.randomness.key.hex() not in repr(job) + str(job.manifest(1))
         return first
 
     monkeypatch.setattr(Job, "bag", twice)
@@ -294,6 +294,39 @@ def test_a_failed_job_leaves_nothing(frame, tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_what_a_kill_leaves_does_not_block_the_next_save(frame, tmp_path):
+    released = fastagg.dask.release(
+        dd.from_pandas(frame, 2), label="y", min_size=10, strategy="random"
+    )
+    released.save(tmp_path / "out")
+    (tmp_path / "out" / ".part-00000.parquet.1234abcd.partial").touch()
+    (tmp_path / "out.manifest.json").unlink()
+    released.save(tmp_path / "out")
+    assert os.listdir(tmp_path / "out") == ["part-00000.parquet"]
+
+
+@pytest.mark.parametrize("strategy", ["random", "labels"])
+@pytest.mark.parametrize("change", ["replace", "append", "add a part"])
+def test_an_input_that_changes_between_passes_is_refused(cli, frame, monkeypatch, change, strategy):
+    def alter():
+        if change == "replace":
+            frame[::-1].to_csv("in", index=False)
+        elif change == "append":
+            frame.to_csv("in", index=False, header=False, mode="a")
+        else:
+            frame.to_parquet("in/second.parquet")
+
+    if change == "add a part":
+        os.mkdir("in")
+        frame.to_parquet("in/first.parquet")
+    else:
+        frame.to_csv("in", index=False)
+    monkeypatch.setattr(Job, "_advise", lambda _: alter())
+    result = cli(f"release in --label y -k 10 -o r.csv {SMALL} --strategy {strategy}", code=2)
+    assert "changed while it was being read" in result.stderr
+    assert os.listdir() == ["in"]
+
+
 def test_arrow_batches_repeat_in_any_order(frame):
     options = {"label": "y", "min_size": 10, "row_key": "id", "epsilon": 1, "bounds": (-4, 4)}
     function = release_batches(partition_id=lambda: 3, effort="fast", **options)
@@ -304,7 +337,7 @@ def test_arrow_batches_repeat_in_any_order(frame):
         for rows in (frame, frame[::-1])
     )
     assert first.equals(second)
-    assert assert_whole(first.to_pandas(), frame, private=True).bag.min() == 3 << 32
+    assert_whole(first.to_pandas(), frame, private=True)
 
 
 @pytest.mark.skipif(

@@ -1,0 +1,196 @@
+"""Tables that hold what is meant to be published, and nothing else of their input.
+
+Much rides along with a table's cells: an index, attributes, metadata, and dictionaries and text
+buffers that keep the input's order and the values of rows that were left out.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastagg._columns import cells
+from fastagg._columns.frames import appended, take, to_arrow
+from fastagg._errors import listed, quoted, warn
+from fastagg._types import IndexArray
+
+_MOST_ORDERED_LEVELS = 100
+"""Up to here ordered categories are a scale, such as low to high. More may list the rows."""
+_POLARS_ENUM = b"_PL_ENUM"
+_TYPE_KEYS = cells.MARK, b"ARROW:extension:", b"_PL_"
+
+
+def rebuilt(
+    table: Any, rows: IndexArray, columns: Sequence[str], added: dict[str, Any], shuffled: bool
+) -> Any:
+    """These rows and columns of `table`, and the `added` ones, in its own kind and types."""
+    if nw.dependencies.is_pandas_dataframe(table):
+        return _rebuilt_pandas(table, rows, columns, shuffled).assign(**added)
+    kept = to_arrow(table).select(columns)
+    result = appended(published(take(kept, rows)), added) if columns else pa.table(added)
+    if isinstance(table, pa.Table | pa.RecordBatch):
+        return result
+    return nw.from_arrow(result, backend=nw.get_native_namespace(table)).to_native()
+
+
+def published(table: pa.Table) -> pa.Table:
+    """With metadata that only gives types, and with dictionaries made from the cells alone."""
+    fields, columns = [], []
+    for field, column in zip(table.schema, table.columns, strict=True):
+        metadata = {k: v for k, v in (field.metadata or {}).items() if k.startswith(_TYPE_KEYS)}
+        if not pa.types.is_dictionary(field.type):
+            column = column.cast(_plain(field.type))
+        elif not _is_scale(field.type.ordered, (len(each.dictionary) for each in column.chunks)):
+            column = _sorted_dictionary(column, field.name)
+            metadata = {k: v for k, v in metadata.items() if not k.startswith(_POLARS_ENUM)}
+        fields.append(pa.field(field.name, column.type, field.nullable, metadata or None))
+        columns.append(column)
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields, pandas_types(table.schema)))
+
+
+def pandas_types(schema: pa.Schema) -> dict[bytes, bytes]:
+    """What pandas noted of the types of the columns that are still there, as metadata."""
+    if not (noted := schema.pandas_metadata):
+        return {}
+    names = set(schema.names)
+    columns = [each for each in noted["columns"] if each.get("field_name") in names]
+    for column in columns:
+        if column.get("pandas_type") == "categorical":
+            column["metadata"] = {"ordered": (column["metadata"] or {}).get("ordered", False)}
+    index = [each for each in noted["index_columns"] if isinstance(each, str) and each in names]
+    types = {"index_columns": index, "column_indexes": noted.get("column_indexes", [])}
+    return {b"pandas": json.dumps(types | {"columns": columns}).encode()}
+
+
+def telltale_index_columns(sample: pa.Table, withheld: Sequence[str], shuffled: bool) -> list[str]:
+    """The columns in which pandas saved an index that repeats a withheld column, or a row's place.
+
+    Only nameless ones count. pandas makes one too for an index that is named like a column.
+    """
+    noted = (sample.schema.pandas_metadata or {}).get("columns", ())
+    names = {each.get("field_name"): each["name"] for each in noted}
+
+    def is_telltale(field: pa.Field) -> bool:
+        name = names.get(field.name)
+        if name in withheld or (name is None and shuffled and cells.is_numeric(field)):
+            return True
+        return any(sample[field.name].equals(sample[other]) for other in withheld)
+
+    saved = [field for field in sample.schema if field.name.startswith("__index_level_")]
+    return [field.name for field in saved if field.name not in withheld and is_telltale(field)]
+
+
+def without_levels(table: Any, names: Sequence[str]) -> tuple[Any, list[str]]:
+    """A pandas frame less the index levels among `names`, and the other names."""
+    if not nw.dependencies.is_pandas_dataframe(table):
+        return table, list(names)
+    levels = [name for name in table.index.names if name in names and name not in table.columns]
+    rest = [name for name in names if name not in levels]
+    return table.reset_index(levels, drop=True) if levels else table, rest
+
+
+def without_riders(frame: Any) -> Any:
+    """`published`, for the columns of a pandas frame."""
+    import pandas as pd
+
+    frame = frame.copy(deep=False)
+    frame.attrs = {}
+    for place, (name, kind) in enumerate(frame.dtypes.items()):
+        if isinstance(kind, pd.CategoricalDtype):
+            frame.isetitem(place, _sorted_categories(frame.iloc[:, place].array, name))
+        elif isinstance(kind, pd.ArrowDtype):
+            column = published(pa.table({str(name): pa.array(frame.iloc[:, place])}))[0]
+            frame.isetitem(place, pd.arrays.ArrowExtensionArray(column))
+    return frame
+
+
+def _rebuilt_pandas(frame: Any, rows: IndexArray, columns: Sequence[str], shuffled: bool) -> Any:
+    import pandas as pd
+
+    wanted = set(columns)
+    is_kept = np.array([str(name) in wanted for name in frame.columns], np.bool_)
+    withheld, levels, repeated = frame.iloc[:, ~is_kept], [], []
+    for level in map(frame.index.get_level_values, range(frame.index.nlevels)):
+        if level.name is None and shuffled and level.dtype.kind in "iuf":
+            continue  # It would give the old order away.
+        twins = [name for name, column in withheld.items() if _repeats(level, name, column)]
+        repeated += twins
+        if not twins and isinstance(level, pd.CategoricalIndex):
+            levels.append(pd.Index(_sorted_categories(level.array[rows], "index"), name=level.name))
+        elif not twins:
+            levels.append(level[rows])
+    if repeated:
+        warn(f"the index repeats {listed(repeated)}, which is not published, so that is left out.")
+    result = without_riders(frame.iloc[:, is_kept].iloc[rows])
+    if not levels:
+        return result.reset_index(drop=True)
+    return result.set_axis(pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0])
+
+
+def _repeats(level: Any, name: object, column: Any) -> bool:
+    """Whether an index level is called like a column or holds its values. A row count does not."""
+    if level.name is not None and str(level.name).casefold() == str(name).casefold():
+        return True
+    if level.name is None and type(level).__name__ == "RangeIndex":
+        return False
+    values = level.to_series().reset_index(drop=True), column.reset_index(drop=True)
+    return all(
+        values[0][:size].astype(object).equals(values[1][:size].astype(object))
+        for size in (99, None)
+    )
+
+
+def _is_scale(is_ordered: bool, sizes: Iterable[int]) -> bool:
+    return is_ordered and max(sizes, default=0) <= _MOST_ORDERED_LEVELS
+
+
+def _warn_of_new_order(name: object) -> None:
+    warn(
+        f"column {quoted(name)} has over {_MOST_ORDERED_LEVELS} ordered categories. They are "
+        "published in sorted order, since their own could give the order of the input away."
+    )
+
+
+def _sorted_categories(values: Any, name: object) -> Any:
+    if _is_scale(values.ordered, [len(values.categories)]):
+        return values
+    values = values.remove_unused_categories()
+    if values.ordered and not values.categories.is_monotonic_increasing:
+        _warn_of_new_order(name)
+    return values.reorder_categories(values.categories.sort_values())
+
+
+def _sorted_dictionary(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    """The same cells, with a dictionary of just their values, sorted."""
+    whole = column.combine_chunks()
+    used = pc.unique(whole.indices).drop_null().sort()
+    values = whole.dictionary.take(used)
+    order = pc.sort_indices(getattr(values, "storage", values))
+    if column.type.ordered and (np.diff(order.to_numpy().astype(np.int64)) < 0).any():
+        _warn_of_new_order(name)
+    codes = pc.index_in(whole.indices, used.take(order)).cast(column.type.index_type)
+    rebuilt = pa.DictionaryArray.from_arrays(codes, values.take(order), ordered=column.type.ordered)
+    return pa.chunked_array([rebuilt])
+
+
+def _plain(kind: pa.DataType) -> pa.DataType:
+    """A nested type with no dictionary and no metadata inside."""
+
+    def child(field: pa.Field) -> pa.Field:
+        return pa.field(field.name, _plain(field.type), field.nullable)
+
+    if pa.types.is_dictionary(kind):
+        return _plain(kind.value_type)
+    if pa.types.is_struct(kind):
+        return pa.struct(map(child, kind))
+    if pa.types.is_map(kind):
+        return pa.map_(child(kind.key_field), child(kind.item_field), kind.keys_sorted)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(child(kind.value_field), kind.list_size)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return (pa.list_ if pa.types.is_list(kind) else pa.large_list)(child(kind.value_field))
+    return kind
