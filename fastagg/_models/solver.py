@@ -157,7 +157,8 @@ class Solver:
         reach = np.append(np.max(list(reaches), axis=0), 1.0)[: len(self.basis)]
         _, lengths, axes = np.linalg.svd(self.basis * reach[:, None], full_matrices=False)
         # Columns that nearly cancel look long, but no row can outweigh its whole bag.
-        return axes.T / np.minimum(lengths, self.leverage)
+        # A column that only the penalty determines moves no row, and has no length at all.
+        return axes.T / np.clip(lengths, 1e-3 / np.sqrt(self.curvature), self.leverage)
 
 
 def _separated(null: FloatArray) -> FloatArray:
