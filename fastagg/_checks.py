@@ -65,6 +65,13 @@ def float_rows(X: Matrix, rows: slice | IndexArray) -> FloatArray:
     return np.require(X[rows], np.float64, ("C", "A"))
 
 
+def sample_rows(X: Matrix, most: int) -> FloatArray:
+    """All rows, or `most` of them at golden-ratio steps, which fall in with no period of X."""
+    if len(X) <= most:
+        return float_rows(X, slice(None))
+    return float_rows(X, (np.arange(most) * (5**0.5 - 1) / 2 % 1 * len(X)).astype(np.int64))
+
+
 def typical_row(X: Matrix) -> FloatArray:
     """A median of each column, from a sample. Data keeps its digits when measured from there."""
     sample = np.sort(float_rows(X, slice(None, None, len(X) // 255 + 1)), axis=0)

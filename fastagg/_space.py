@@ -8,6 +8,7 @@ from fastagg._checks import float_rows, require_finite, typical_row
 from fastagg._errors import InputError
 from fastagg._gram import gram_of
 from fastagg._kernels import columns
+from fastagg._rounding import rounding_errors
 from fastagg._threads import parallel_map, parallel_sum, row_chunks
 from fastagg._types import FloatArray, Matrix
 
@@ -20,7 +21,7 @@ class Space:
     """The span of some features, in coordinates `(X - origin) @ whitener`.
 
     These have unit covariance and lie along the principal axes, whose standard deviations are
-    `spreads`, largest first. Directions with no variance are left out.
+    `spreads`, largest first. Directions that vary by rounding at most are left out.
     """
 
     origin: FloatArray
@@ -44,17 +45,13 @@ class Space:
 
         gram = parallel_sum(moments, row_chunks(*X.shape), threads) / len(X)
         covariance = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1])
-        return cls.from_covariance(origin, covariance, factors)
-
-    @classmethod
-    def from_covariance(
-        cls, origin: FloatArray, covariance: FloatArray, factors: FloatArray
-    ) -> "Space":
-        """From the covariance of `X * factors`. Ranks are judged with columns on one scale."""
         deviations = np.sqrt(np.maximum(covariance.diagonal(), 0.0))
-        inverse = np.divide(1.0, deviations, out=np.zeros_like(deviations), where=deviations > 0)
+        errors = np.minimum(rounding_errors(X), 2 * reach) * factors
+        # Ranks are judged with columns on one scale.
+        varying = deviations > errors
+        inverse = np.divide(1.0, deviations, out=np.zeros_like(deviations), where=varying)
         values, vectors = np.linalg.eigh(covariance * np.outer(inverse, inverse))
-        kept = values > _NO_VARIANCE * values[-1]
+        kept = values > np.maximum(_NO_VARIANCE * values[-1], (errors * inverse) ** 2 @ vectors**2)
         roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
         colouring = (vectors * roots).T * (deviations / factors)
         axes, spreads, _ = np.linalg.svd(colouring, full_matrices=False)

@@ -18,6 +18,7 @@ from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import cell_words, combined, text_hashes
 from fastagg._errors import InputError, listed, quoted, warn
+from fastagg._rounding import is_constant
 from fastagg._threads import map_columns
 from fastagg._types import FloatArray, WordArray
 
@@ -216,6 +217,8 @@ class Tally:
         moments = self.moments[kind]
         kind = DATE if len(kinds) > 1 and dates is None else kind  # No cell showed the order.
         missing = 1 - moments.count / self.n_rows if moments.count else 0.0
+        if not moments.count or is_constant(moments.low, moments.high, moments.deviation):
+            return Quantity(name, kind, float(moments.mean), 0.0, missing)
         return Quantity(name, kind, float(moments.mean), float(moments.deviation), missing)
 
 

@@ -179,9 +179,7 @@ def make_solver(
     penalties = np.zeros(objective.n_parameters)
     if settings.alpha:
         penalties[: len(origin)] = settings.alpha * weight * (1.0 if units is None else units**2)
-    solver = Solver(
-        parts, objective, penalties, weight, mean_label, largest.deviations, n_rows / n_bags
-    )
+    solver = Solver(parts, objective, penalties, weight, mean_label, largest, n_rows / n_bags)
     return solver, n_rows, n_bags
 
 

@@ -15,6 +15,7 @@ from fastagg._gram import gram_of
 from fastagg._kernels import losses
 from fastagg._models.families import FAMILY
 from fastagg._names import FAMILIES
+from fastagg._rounding import rounding_errors
 from fastagg._space import extent
 from fastagg._threads import chunks, parallel_map, parallel_sum
 from fastagg._types import FloatArray, IndexArray, Matrix
@@ -52,6 +53,7 @@ class Census(NamedTuple):
     typical: FloatArray
     deviations: FloatArray
     """Rough spreads of the columns about `typical`."""
+    rounding: FloatArray
 
 
 class Parts(Protocol):
@@ -77,7 +79,7 @@ class Part:
             sample = float_rows(self.X, slice(None, None, len(self.X) // 255 + 1))
             deviations = np.abs(sample - typical).mean(axis=0)
         sums = float(self.labels @ self.bags.sizes), float(self.labels.sum())
-        return Census(len(self.X), self.bags.n_bags, *sums, typical, deviations)
+        return Census(len(self.X), self.bags.n_bags, *sums, typical, deviations, rounding_errors(self.X))
 
     def require_finite(self) -> None:
         require_finite(self.X, "X")

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastagg._models.descent import Quadratic, descend
 from fastagg._models.families import FAMILY
-from fastagg._models.passes import Objective, Parts, stacked
+from fastagg._models.passes import Census, Objective, Parts, stacked
 from fastagg._types import FloatArray, IndexArray
 
 _GRAM_CONDITION = 1e6  # Up to here the normal equations keep ten digits.
@@ -45,7 +45,7 @@ class Solver:
         penalties: FloatArray,
         weight: float,
         mean_label: float,
-        deviations: FloatArray,
+        census: Census,
         bag_size: float,
     ) -> None:
         self.parts, self.objective, self.penalties = parts, objective, penalties
@@ -58,7 +58,8 @@ class Solver:
         self.curvature = weight * float(family.variance(family.mean(self.start[-1])))
         self.bag_size, self.leverage = bag_size, bag_size * (weight / self.curvature) ** 0.5
         # A column of centroids that is all rounding error must not be scaled up to look real.
-        self.floors = np.append(deviations, 1.0)[: len(self.start)] * np.sqrt(self.curvature)
+        self.floors = np.append(census.deviations, 1.0)[: len(self.start)] * self.curvature**0.5
+        self.rounding = np.append(census.rounding, 0.0)[: len(self.start)] * self.curvature**0.5
 
     def solve(self) -> Solution:
         gram = self._sum("gram", self.start, None)
@@ -112,7 +113,8 @@ class Solver:
         if not 1e-100 < self.scales.min() <= self.scales.max() < 1e100:
             return None
         values, vectors = np.linalg.eigh(hessian / np.outer(self.scales, self.scales))
-        if values[0] * _GRAM_CONDITION <= max(values[-1], 1.0):
+        rounding = (self.rounding / self.scales).max()
+        if values[0] <= max(max(values[-1], 1.0) / _GRAM_CONDITION, rounding**2):
             return None
         basis = vectors / np.sqrt(values) / self.scales[:, None]
         return basis, basis.T @ gram[:-1, -1], np.empty(0, np.int64)
@@ -121,19 +123,35 @@ class Solver:
         triangle = stacked(self.parts(methodcaller("triangle", self.objective, self.start)))
         ridge = np.diag(np.sqrt(np.append(self.penalties, 0.0)))
         system = np.vstack([triangle, ridge])
-        scales = np.maximum(np.hypot.reduce(system[:, :-1], axis=0), self.floors)
+        norms = np.hypot.reduce(system[:, :-1], axis=0)
+        scales = np.maximum(norms, self.floors)
         self.scales = scales = np.where(scales > 0, scales, 1.0)
         left, singular, right = np.linalg.svd(system[:, :-1] / scales, full_matrices=False)
         rank = np.count_nonzero(singular > _RANK_TOLERANCE * max(singular[0], 1.0))
         basis, null = right[:rank].T / singular[:rank] / scales[:, None], right[rank:].T
-        involved = np.linalg.norm(null, axis=1) > 1e-7
-        if involved.any():
-            # Slide along the null space to the least norm of the coefficients in their own units.
-            n_coef = len(self.objective.origin)
-            null = _separated(null * involved[:, None]) / scales[:, None]
-            null /= np.abs(null[:n_coef]).max(axis=0)
-            basis -= null @ np.linalg.lstsq(null[:n_coef], basis[:n_coef])[0]
-        return basis, left[:, :rank].T @ system[:, -1], np.flatnonzero(involved)
+        step, dependent = left[:, :rank].T @ system[:, -1], np.linalg.norm(null, axis=1) > 1e-7
+        basis = self._least_norm(basis, null * dependent[:, None], scales)
+
+        # A unit step in the basis moves the predictors by 1. Leave out the directions in which
+        # rounding could do that alone. Bags average it away as much as they do the column itself.
+        rounding = self.rounding * (norms / scales)
+        _, errors, axes = np.linalg.svd(basis * rounding[:, None], full_matrices=False)
+        real, scales = errors < 1, np.maximum(scales, 30 * rounding)
+        if real.all():
+            return basis, step, np.flatnonzero(dependent)
+        null = basis @ axes[~real].T / errors[~real] * scales[:, None]
+        blurred = np.linalg.norm(null, axis=1) > 1
+        basis = self._least_norm(basis @ axes[real].T, null * blurred[:, None], scales)
+        return basis, axes[real] @ step, np.flatnonzero(dependent | blurred)
+
+    def _least_norm(self, basis: FloatArray, null: FloatArray, scales: FloatArray) -> FloatArray:
+        """`basis`, slid along `null / scales` to the least norm of the coefficients."""
+        if not null.size:
+            return basis
+        n_coef = len(self.objective.origin)
+        null = _separated(null) / scales[:, None]
+        null /= np.abs(null[:n_coef]).max(axis=0)
+        return basis - null @ np.linalg.lstsq(null[:n_coef], basis[:n_coef])[0]
 
     def _quadratic(self, point: FloatArray, exact: bool) -> Quadratic:
         """The penalised loss about a point, which like the result is in the basis."""
