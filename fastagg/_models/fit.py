@@ -84,7 +84,8 @@ def fit(
     Warns
     -----
     FastaggWarning
-        On a loss that does not suit the bags, rank deficiency, separation or non-convergence.
+        On a loss that does not suit the bags, indexes that disagree, too few bags, rank
+        deficiency, separation or non-convergence.
 
     Examples
     --------
@@ -149,6 +150,7 @@ def fit_parts(
         cautions=(
             *(_pairing_cautions(loss, source.strategy) if aggregated else ()),
             *_solver_cautions(solution, names, len(coef), n_bags),
+            *(() if loss == "instance" and aggregated else _size_cautions(solver, n_bags)),
         ),
         _doubt=_doubt(settings, loss, source, solution, aggregated, n_bags > rank),
     )
@@ -195,6 +197,18 @@ def _pairing_cautions(loss: str, strategy: str) -> list[str]:
             f'labels (strategy "{strategy}"). Use loss="bag", which is what "auto" picks.'
         ]
     return []
+
+
+def _size_cautions(solver: Solver, n_bags: int) -> list[str]:
+    """With p parameters and m bags, the fit adds p / (m − p) times the variance of the noise."""
+    freedom = solver.degrees_of_freedom
+    n_parameters, rank = solver.basis.shape
+    if freedom < 5 or n_bags >= 2 * freedom or rank == n_bags < n_parameters:
+        return []  # In the last case the caution about rank says it.
+    return [
+        f"there are only {n_bags:,} bags for {freedom:.0f} effective parameters, so the fit may "
+        "predict worse than the mean does. Use more bags, drop columns, or raise alpha."
+    ]
 
 
 def _solver_cautions(

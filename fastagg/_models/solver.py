@@ -87,6 +87,12 @@ class Solver:
         converged = converged and not len(runaway)
         return Solution(theta, self.basis, inverse, self.careful, undetermined, runaway, converged)
 
+    @property
+    def degrees_of_freedom(self) -> float:
+        """After `solve`, the trace of the first step's hat matrix: the rank, less any shrinkage."""
+        shrinkage = np.sum((self.basis * np.sqrt(self.penalties)[:, None]) ** 2)
+        return self.basis.shape[1] - float(shrinkage)
+
     def sandwich(self, solution: Solution) -> FloatArray:
         """A root of the parameters' covariance, from the spread of the bags' gradients."""
         basis = solution.basis
