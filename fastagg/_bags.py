@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastagg._checks import as_codes, read_only
 from fastagg._errors import InputError
 from fastagg._orders import bounds_of, order_by
+from fastagg._pairing import remember_index, shared_index
 from fastagg._types import IndexArray
 
 GIVEN = "given"
@@ -58,7 +59,9 @@ class Bags:
         if keys[-1] is None:
             row = np.argmax(codes == len(keys) - 1)
             raise InputError(f"ids is missing in row {row}. Give every row a bag, or drop it.")
-        return cls(codes, GIVEN, bool(saw_labels), _keys=read_only(keys))
+        bags = cls(codes, GIVEN, bool(saw_labels), _keys=read_only(keys))
+        remember_index(bags, shared_index(ids=ids))
+        return bags
 
     @cached_property
     def sizes(self) -> IndexArray:

@@ -24,6 +24,8 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
         array = np.asarray(values)
     except ValueError as error:
         raise InputError(f"{name} has rows of different lengths. Pass a full table.") from error
+    if array.dtype.names:
+        array = np.column_stack([array[field] for field in array.dtype.names])
     if array.dtype.kind in "biuf":
         return array
     if array.dtype.kind in "OUS" and array.ndim:

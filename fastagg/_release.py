@@ -12,6 +12,7 @@ from fastagg._checks import as_choice, as_generator, as_vector, float_rows, read
 from fastagg._errors import InputError, listed
 from fastagg._kernels.means import add_labels
 from fastagg._names import MODES
+from fastagg._pairing import shared_index
 from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.guarantee import Privacy, as_privacy
 from fastagg._privacy.labels import PrivateLabels, noise_id, noisy_bag_labels, secret_draw
@@ -105,6 +106,7 @@ def release(
     >>> release([1, 3, 10, 20], Bags.from_ids([0, 0, 1, 1])).labels.tolist()
     [2.0, 15.0]
     """
+    shared_index(bags=bags, y=y)
     return release_with(y, bags, mode, privacy, as_generator(rng), Entropy())
 
 

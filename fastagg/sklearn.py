@@ -22,6 +22,7 @@ from fastagg._bags import Bags
 from fastagg._checks import as_vector, require_rows
 from fastagg._errors import InputError, needs_extra
 from fastagg._models.fit import fit
+from fastagg._pairing import shared_index
 from fastagg._release import Release, bag_means, one_label_a_bag
 from fastagg._types import FloatArray
 
@@ -78,6 +79,7 @@ class _AggregateEstimator(BaseEstimator):
         self, X: ArrayLike, y: ArrayLike, bags: Any, sample_weight: Any, by_row: Any
     ) -> float:
         check_is_fitted(self)
+        shared_index(X=X, y=y, bags=bags, sample_weight=sample_weight)
         if bags is not None:
             released = _release(y, bags, self.mode)
             means = bag_means(self._mean(X), released.bags)
@@ -122,6 +124,7 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, bags: ArrayLike | Bags | None = None) -> Self:
         """Fit to each row's bag label. Without `bags`, each row is its own bag."""
+        shared_index(X=X, y=y, bags=bags)
         features, labels = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True)
         self._fit(features, labels, bags, self.family)
         self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
@@ -152,6 +155,7 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, bags: ArrayLike | Bags | None = None) -> Self:
         """Fit to each row's bag label. Without `bags`, each row is its own bag."""
+        shared_index(X=X, y=y, bags=bags)
         features, labels = validate_data(self, X, y, dtype=_FLOATS)
         if bags is not None and labels.dtype.kind in "iuf" and _are_shares(labels):
             self.classes_ = np.array([0, 1])

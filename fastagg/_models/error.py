@@ -11,7 +11,6 @@ from fastagg._checks import (
     as_count,
     as_matrix,
     as_real,
-    as_vector,
     float_rows,
     require_finite,
     require_rows,
@@ -21,6 +20,7 @@ from fastagg._models.families import FAMILY
 from fastagg._models.fit import Settings, make_solver
 from fastagg._models.passes import Part
 from fastagg._names import FAMILIES, LOSSES, MODES
+from fastagg._pairing import as_coefficients, shared_index
 from fastagg._privacy.calibration import noise_variances
 from fastagg._privacy.guarantee import Privacy, as_privacy
 from fastagg._release import bag_means
@@ -106,7 +106,7 @@ def random_bags_error(
     0.004
     """
     features, k = as_matrix(X), as_count(min_size, "min_size")
-    theta = _checked_theta(features, mode, loss, coef, "gaussian")
+    theta = _checked_theta(X, features, mode, loss, coef, "gaussian")
     (n_rows, n_coef), n_bags = features.shape, len(features) // k
     tiles, mean = row_chunks(n_rows, n_coef), features.mean(axis=0, dtype=np.float64)
     centred = (float_rows(features, rows) - mean for rows in tiles)
@@ -149,12 +149,13 @@ class _Case:
     ) -> None:
         features, sizes = as_matrix(X), as_bags(bags).sizes
         require_rows("X", len(features), "bags", len(bags.ids))
+        shared_index(bags=bags, X=X)
         if bags._depend_on_labels:
             raise InputError(
                 "these bags were made from labels, and the error formulas hold only for bags that "
                 "were not. Measure the error with compare instead."
             )
-        self.theta = _checked_theta(features, mode, loss, coef, family)
+        self.theta = _checked_theta(X, features, mode, loss, coef, family)
         tiles = row_chunks(*features.shape)
         means = FAMILY[family].mean(np.concatenate([features[rows] @ self.theta for rows in tiles]))
         labels = bag_means(means, bags)
@@ -193,20 +194,17 @@ class _Case:
 
 
 def _checked_theta(
-    X: Matrix, mode: str, loss: str, coef: ArrayLike | None, family: str
+    X: ArrayLike, features: Matrix, mode: str, loss: str, coef: ArrayLike | None, family: str
 ) -> FloatArray:
     as_choice(mode, "mode", MODES)
     as_choice(loss, "loss", LOSSES)
     as_choice(family, "family", FAMILIES)
-    require_finite(X, "X")
+    require_finite(features, "X")
     if coef is None:
         if mode == "mir" or loss == "instance" or family != "gaussian":
             raise InputError("this error depends on the true coefficients. Pass a guess as coef.")
-        return np.zeros(X.shape[1])
-    theta = as_vector(coef, "coef")
-    if len(theta) != X.shape[1]:
-        raise InputError(f"coef has {len(theta)} values for {X.shape[1]} columns. Give one each.")
-    return theta
+        return np.zeros(features.shape[1])
+    return as_coefficients(coef, "coef", X, features.shape[1])
 
 
 def _privacy_noise(privacy: Privacy | None, sizes: IndexArray, mode: str) -> FloatArray:

@@ -11,10 +11,11 @@ from fastagg._bags import GIVEN
 from fastagg._checks import as_choice, as_matrix, as_real, as_threads, require_rows
 from fastagg._errors import InputError, counted, listed, warn
 from fastagg._models.families import FAMILY
-from fastagg._models.model import Model, column_names
+from fastagg._models.model import Model
 from fastagg._models.passes import Objective, Part, Parts
 from fastagg._models.solver import Solution, Solver
 from fastagg._names import FAMILIES, LOSSES, STRATEGIES, WEIGHTS, sorts_labels
+from fastagg._pairing import column_names, shared_index
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release
 from fastagg._threads import serial_blas
@@ -96,7 +97,10 @@ def fit(
     """
     settings = Settings(loss, family, alpha, intercept, weights)
     part = whole(X, as_release(release), as_threads(threads))
-    return announced(fit_parts(part.alone, settings, Provenance.of(release), column_names(X)))
+    shared_index(bags=release.bags, X=X)
+    names = column_names(X)
+    names = names if names and len(set(names)) == part.X.shape[1] else None
+    return announced(fit_parts(part.alone, settings, Provenance.of(release), names))
 
 
 def whole(X: ArrayLike, release: Release, threads: int) -> Part:

@@ -10,6 +10,7 @@ import numpy as np
 from fastagg._checks import as_matrix, float_rows, read_only, require_finite
 from fastagg._errors import InputError, printable
 from fastagg._models.families import FAMILY
+from fastagg._pairing import select_columns
 from fastagg._storage import Document, PathLike, read_bytes, replacing
 from fastagg._threads import row_chunks
 from fastagg._types import FloatArray
@@ -71,10 +72,7 @@ class Model:
         """
         if self._encoder is not None:
             return np.concatenate([np.empty(0), *map(self._respond, self._encoder.batches(X))])
-        names, given = self.feature_names, column_names(X)
-        if names is not None and given is not None and set(names) <= set(given):
-            X = X[list(names)]
-        return self._respond(as_matrix(X))
+        return self._respond(as_matrix(select_columns(X, self.feature_names)))
 
     def _respond(self, X: Any) -> FloatArray:
         if X.shape[1] != len(self.coef):
@@ -165,13 +163,6 @@ class Model:
                 _encoder=encoder,
                 **{name: document.get(name, kind) for name, kind in _FACTS.items()},
             )
-
-
-def column_names(X: Any) -> list[str] | None:
-    """The names of a data frame's columns, if it has distinct ones."""
-    names = list(getattr(X, "columns", ()))
-    is_named = names and all(isinstance(name, str) for name in names)
-    return names if is_named and len(set(names)) == len(names) else None
 
 
 def _finite_or_none(value: float) -> float | None:

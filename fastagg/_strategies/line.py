@@ -1,7 +1,6 @@
 """Strategies that put the rows in a line and cut it into runs."""
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastagg._checks import as_vector, float_rows, require_finite, typical_row
 from fastagg._errors import InputError
@@ -23,15 +22,15 @@ def label_bags(request: Request) -> IndexArray:
     return exact_bags(request.y, request)
 
 
-def projection_bags(request: Request, direction: ArrayLike | None = None) -> IndexArray:
+def projection_bags(request: Request, direction: FloatArray | None = None) -> IndexArray:
     """Exact bags of `X @ direction`, by default along the direction of least variance."""
     X = request.X
     if direction is None:
         space = Space.of(X, request.threads)
         axis = space.whitener[:, -1] if space.rank else np.zeros(X.shape[1])
     else:
-        axis = as_vector(direction, "direction")
-        if len(axis) != X.shape[1] or not axis.any():
+        axis = direction
+        if not axis.any():
             raise InputError(f"direction must be {X.shape[1]} numbers, one a column, not all 0.")
         require_finite(X, "X")
     origin = typical_row(X)

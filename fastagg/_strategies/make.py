@@ -18,6 +18,7 @@ from fastagg._checks import (
 )
 from fastagg._errors import InputError, counted, listed, quoted
 from fastagg._names import EFFORTS, LOSSES, MODES, STRATEGIES
+from fastagg._pairing import as_coefficients, remember_index, shared_index
 from fastagg._privacy.labels import noise_id
 from fastagg._strategies.request import Groups, Request
 from fastagg._threads import serial_blas
@@ -90,11 +91,16 @@ def make_bags(
         as_threads(threads),
         progress or (lambda _: None),
     )
+    index = shared_index(X=X, y=y, within=within)
+    if (direction := strategy_options.get("direction")) is not None:
+        strategy_options["direction"] = as_coefficients(direction, "direction", X, features.shape[1])
     with serial_blas():
         ids = resolve_name(f"fastagg._strategies.{chosen.function}")(request, **strategy_options)
     request.progress(1.0)
     noise = noise_id(y) if "y" in chosen.reads else None
-    return Bags(ids, strategy, "y" in chosen.reads and noise is None, _noise_id=noise)
+    bags = Bags(ids, strategy, "y" in chosen.reads and noise is None, _noise_id=noise)
+    remember_index(bags, index)
+    return bags
 
 
 def _row_count(X: Any, y: Any, min_size: int) -> int:

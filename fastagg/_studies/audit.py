@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._checks import as_matrix, as_vector, float_rows, require_rows
-from fastagg._models.model import column_names
+from fastagg._pairing import column_names, shared_index
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release, bag_means, one_label_a_bag
 from fastagg._space import Space
@@ -102,6 +102,7 @@ def audit(X: ArrayLike | None, y: ArrayLike, release: Release) -> Audit:
     require_rows("y", len(labels), "the release", len(as_release(release).bags.ids))
     features = np.zeros((len(labels), 1)) if X is None else as_matrix(X)
     require_rows("X", len(features), "y", len(labels))
+    shared_index(bags=release.bags, X=X, y=y)
     step = sample_step(*features.shape)
     names = column_names(X) or [f"x{column}" for column in range(features.shape[1])]
     columns = zip(names, float_rows(features, slice(None, None, step)).T, strict=True)

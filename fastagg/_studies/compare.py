@@ -21,6 +21,7 @@ from fastagg._errors import InputError
 from fastagg._models.families import FAMILY
 from fastagg._models.fit import Settings
 from fastagg._names import EFFORTS, GENERATORS, LOSSES, MODES, PRIORBOOST, STRATEGIES
+from fastagg._pairing import as_coefficients, shared_index
 from fastagg._privacy.guarantee import Privacy
 from fastagg._studies.comparison import Comparison
 from fastagg._studies.synthetic import generate
@@ -82,11 +83,8 @@ def compare(
     features, labels = as_matrix(X), as_vector(y, "y")
     require_rows("y", len(labels), "X", len(features))
     require_finite(features, "X")
-    truth = None if coef is None else as_vector(coef, "coef")
-    if truth is not None and len(truth) != features.shape[1]:
-        raise InputError(
-            f"coef has {len(truth)} values for {features.shape[1]} columns. Give one each."
-        )
+    shared_index(X=X, y=y)
+    truth = None if coef is None else as_coefficients(coef, "coef", X, features.shape[1])
     return compare_splits(
         lambda train, held: (float_rows(features, train), float_rows(features, held)),
         labels,

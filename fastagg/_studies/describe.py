@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from fastagg._bags import Bags, as_bags
 from fastagg._checks import as_matrix, as_vector, float_rows, require_rows
 from fastagg._models.passes import Part
+from fastagg._pairing import shared_index
 from fastagg._release import bag_means
 from fastagg._space import Space
 from fastagg._strategies.spectrum import Spectrum
@@ -54,6 +55,7 @@ def describe_bags(bags: Bags, X: ArrayLike | None = None, y: ArrayLike | None = 
     2.0
     """
     report = BagReport(as_bags(bags).sizes)
+    shared_index(bags=bags, X=X, y=y)
     if X is not None:
         report = _with_features(bags, X)
     if y is None:

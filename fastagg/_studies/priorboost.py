@@ -20,6 +20,7 @@ from fastagg._models.fit import Settings, make_solver
 from fastagg._models.passes import Part
 from fastagg._names import PRIORBOOST
 from fastagg._orders import bounds_of, order_by
+from fastagg._pairing import remember_index, shared_index
 from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.guarantee import Privacy
 from fastagg._privacy.labels import noise_id
@@ -61,7 +62,8 @@ def priorboost(
         raise InputError("priorboost adds its own noise. Pass the true labels, and privacy=.")
     features, labels = as_matrix(X), as_vector(y, "y")
     require_finite(features, "X")
-    return boost(
+    index = shared_index(X=X, y=y, within=within)
+    released = boost(
         features,
         labels,
         min_size=min_size,
@@ -74,6 +76,8 @@ def priorboost(
         threads=as_threads(threads),
         entropy=Entropy(),
     )
+    remember_index(released.bags, index)
+    return released
 
 
 def boost(

@@ -12,6 +12,7 @@ from fastagg._columns.frames import appended, find_columns
 from fastagg._errors import InputError, quoted
 from fastagg._files.source import Source
 from fastagg._models.model import Model
+from fastagg._pairing import are_numbered
 from fastagg._tables.memory import Budget
 
 
@@ -44,6 +45,8 @@ def with_predictions(
 def _plain_encoder(model: Model, columns: list[str]) -> Encoder:
     """For a model fitted on an array: its named features, or else all columns in order."""
     names = model.feature_names or columns
+    if are_numbered(names) and set(names).isdisjoint(columns):
+        names = columns
     if len(names) != len(model.coef):
         raise InputError(
             f"the model was fitted on {len(model.coef)} unnamed columns, and the input has "
