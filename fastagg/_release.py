@@ -70,6 +70,11 @@ def _in_bag_order(labels: Any, bags: Bags) -> Any:
     if not hasattr(labels, "items"):
         return labels
     by_key, keys = dict(labels.items()), bags.keys.tolist()
+    if len(by_key) < len(labels) or len(keys) < len(labels) == len(bags.ids):
+        raise InputError(
+            f"there are {len(labels):,} labels for {len(keys):,} bags, which looks like one a row. "
+            "Give one label a bag, or call release(y, bags) to make them from the rows' labels."
+        )
     lacking = [key for key in keys if key not in by_key]
     if lacking and not isinstance(labels, Mapping) and list(by_key) == list(range(len(keys))):
         return labels  # A Series that was never given an index.
