@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch, find_column, to_arrow
-from fastagg._errors import InputError, listed, quoted, warn
+from fastagg._errors import InputError, quoted
+from fastagg._models.novelty import is_far, report_novelty
 from fastagg._storage import Document
 from fastagg._threads import available_cores, chunks, parallel_map, row_chunks
 from fastagg._types import FloatArray, IndexArray
@@ -22,7 +23,7 @@ _TASK_CELLS = 2**20
 _MOST_THREADS = 4  # Each holds a task's cells, and they all share Python's lock.
 
 Unseen = dict[str, set[str]]
-"""For each column, some of the categories met that the encoder does not know."""
+"""For each column met that is not empty, some of its values that are unlike those in training."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class Quantity:
     mean: float
     scale: float
     missing_share: float
+    low: float = 0.0
+    high: float = 0.0
+    """The range in training. One of no width is not checked."""
 
     @property
     def names(self) -> list[str]:
@@ -45,13 +49,17 @@ class Quantity:
     def units(self) -> list[float]:
         return [self.scale] * (self.scale > 0) + [1.0] * (self.missing_share > 0)
 
-    def encode(self, batch: Batch, name: str, features: FloatArray, _: Unseen) -> None:
+    def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen) -> None:
         values = cells.numbers(batch, name) if self.kind == "number" else self._days(batch, name)
         gaps = np.isnan(values)
         if self.scale > 0:
             features[0] = np.where(gaps, self.mean, values) if gaps.any() else values
         if self.missing_share > 0:
             features[-1] = gaps
+        if not gaps.all():
+            ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
+            far = ends[is_far(ends, self.low, self.high)]
+            unseen.setdefault(self.column, set()).update(map(str, far))
 
     def _days(self, batch: Batch, name: str) -> FloatArray:
         if pa.types.is_temporal(batch.table.field(name).type):
@@ -90,6 +98,10 @@ class Category:
     def units(self) -> list[float]:
         return [1.0] * (len(self.levels) - 1)
 
+    @property
+    def missing_share(self) -> float:
+        return self.shares[self.levels.index("")] if "" in self.levels else 0.0
+
     def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen) -> None:
         encoded = cells.categories(batch.table, name)
         places = pc.index_in(encoded.dictionary, pa.array(self.levels, pa.large_string()))
@@ -98,8 +110,9 @@ class Category:
         features[codes[flagged] - 1, flagged] = 1.0
         if places.null_count:
             features[:, codes < 0] = np.array(self.shares)[1:, None]
-            new = encoded.dictionary.filter(places.is_null())[:3].to_pylist()
-            unseen.setdefault(name, set()).update(new)
+        new = encoded.dictionary.filter(places.is_null())[:3].to_pylist()
+        if new or encoded.dictionary[:2].to_pylist() != [""]:
+            unseen.setdefault(self.column, set()).update(new)
 
 
 @dataclass(frozen=True)
@@ -182,11 +195,22 @@ class Encoder:
         parallel_map(lambda task: encode(*task), tasks, min(available_cores(), _MOST_THREADS))
 
     def batches(self, table: Any) -> Iterator[FloatArray]:
-        """The features of a user's table, in batches, with one notice of new categories."""
+        """The features of a user's table, in batches, with one notice of what is new in it."""
         arrow, unseen = to_arrow(table), Unseen()
         for rows in chunks(len(arrow), max(1, 2**22 // len(self.names))):
             yield self.matrix(Batch(arrow[rows], rows.start), unseen)
-        report_unseen(unseen)
+        self.report(unseen, len(arrow))
+
+    def report(self, unseen: Unseen, n_rows: int) -> None:
+        """Give the notice for `n_rows` encoded rows. A few may all be empty by chance."""
+        absent = [each for each in self.columns if each.column not in unseen]
+        new = {name: unseen[name] for name in self.kinds if unseen.get(name)}
+        categories = {each.column for each in self.columns if isinstance(each, Category)}
+        report_novelty(
+            far=[name for name in new if name not in categories],
+            empty=[each.column for each in absent if each.missing_share**n_rows < 0.01],
+            unseen={name: new[name] for name in new if name in categories},
+        )
 
     def to_json(self) -> list[dict[str, Any]]:
         return [asdict(column) for column in self.columns]
@@ -208,17 +232,10 @@ def _rounded(column: Quantity | Category) -> Quantity | Category:
 def _column_from_json(document: Document) -> Quantity | Category:
     name, kind = document.get("column", str), document.get("kind", str)
     if kind in ("number", *DATE_KINDS):
-        facts = (document.get(fact, float) for fact in ("mean", "scale", "missing_share"))
-        return Quantity(name, kind, *facts)
+        facts = ["mean", "scale", "missing_share"]
+        facts += ["low", "high"] if "low" in document.fields else []
+        return Quantity(name, kind, *(document.get(fact, float) for fact in facts))
     category = Category(name, document.items("levels", str), document.items("shares", float))
     if kind != category.kind or len(category.levels) != len(category.shares):
         raise ValueError(f"column {quoted(name)} is badly described")
     return category
-
-
-def report_unseen(unseen: Unseen) -> None:
-    if unseen:
-        found = "; ".join(
-            f"{quoted(name)}: {listed(sorted(new), 3)}" for name, new in sorted(unseen.items())
-        )
-        warn(f"some categories were not in training, and count as average ones ({found}).")

@@ -217,9 +217,10 @@ class Tally:
         moments = self.moments[kind]
         kind = DATE if len(kinds) > 1 and dates is None else kind  # No cell showed the order.
         missing = 1 - moments.count / self.n_rows if moments.count else 0.0
-        if not moments.count or is_constant(moments.low, moments.high, moments.deviation):
-            return Quantity(name, kind, float(moments.mean), 0.0, missing)
-        return Quantity(name, kind, float(moments.mean), float(moments.deviation), missing)
+        mean, deviation = float(moments.mean), float(moments.deviation)
+        if not moments.count or is_constant(moments.low, moments.high, deviation):
+            return Quantity(name, kind, mean, 0.0, missing)
+        return Quantity(name, kind, mean, deviation, missing, moments.low, moments.high)
 
 
 def _report_twins(name: str, levels: Iterable[str]) -> None:

@@ -1,17 +1,18 @@
 """`fit`: from a release to a model, with everything that should be said about the result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import methodcaller
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bags import GIVEN
-from fastagg._checks import as_choice, as_matrix, as_real, as_threads, require_rows
+from fastagg._checks import as_choice, as_matrix, as_real, as_threads, require_rows, sample_rows
 from fastagg._errors import InputError, counted, listed, warn
 from fastagg._models.families import FAMILY
 from fastagg._models.model import Model
+from fastagg._models.novelty import SAMPLED_ROWS
 from fastagg._models.passes import Objective, Part, Parts
 from fastagg._models.solver import Solution, Solver
 from fastagg._names import FAMILIES, LOSSES, STRATEGIES, WEIGHTS, sorts_labels
@@ -100,7 +101,9 @@ def fit(
     shared_index(bags=release.bags, X=X)
     names = column_names(X)
     names = names if names and len(set(names)) == part.X.shape[1] else None
-    return announced(fit_parts(part.alone, settings, Provenance.of(release), names))
+    model = fit_parts(part.alone, settings, Provenance.of(release), names)
+    sample = sample_rows(part.X, SAMPLED_ROWS)
+    return announced(replace(model, _ranges=np.stack([sample.min(axis=0), sample.max(axis=0)])))
 
 
 def whole(X: ArrayLike, release: Release, threads: int) -> Part:

@@ -2,18 +2,21 @@
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastagg._checks import as_matrix, float_rows, read_only, require_finite
+from fastagg._checks import as_matrix, float_rows, read_only, require_finite, sample_rows
 from fastagg._errors import InputError, printable
 from fastagg._models.families import FAMILY
+from fastagg._models.novelty import SAMPLED_ROWS, is_far, report_novelty
 from fastagg._pairing import select_columns
 from fastagg._storage import Document, PathLike, read_bytes, replacing
 from fastagg._threads import row_chunks
-from fastagg._types import FloatArray
+from fastagg._types import FloatArray, Matrix
 
 if TYPE_CHECKING:
     from fastagg._columns.encoder import Encoder
@@ -60,6 +63,8 @@ class Model:
     cautions: tuple[str, ...]
     _doubt: str | None
     _encoder: "Encoder | None" = field(default=None)
+    _ranges: FloatArray | None = None
+    """The least and the greatest of each column, (2, d), in a sample of the array fitted on."""
 
     def __post_init__(self) -> None:
         read_only(self.coef)
@@ -68,11 +73,33 @@ class Model:
     def predict(self, X: Any) -> FloatArray:
         """The mean response of each row: a value, a probability or a rate.
 
-        A model from `fit_table` takes a table of raw rows, and finds its columns by name.
+        Named columns are found by name. A model from `fit_table` takes a table of raw rows.
+
+        Warns
+        -----
+        FastaggWarning
+            Once, on new categories, empty columns and values far outside the fitted range.
         """
         if self._encoder is not None:
             return np.concatenate([np.empty(0), *map(self._respond, self._encoder.batches(X))])
-        return self._respond(as_matrix(select_columns(X, self.feature_names)))
+        features = as_matrix(select_columns(X, self.feature_names))
+        predictions = self._respond(features)
+        report_novelty(self._far_columns(features))
+        return predictions
+
+    @property
+    def _names(self) -> Sequence[str]:
+        return self.feature_names or [f"x{column}" for column in range(len(self.coef))]
+
+    def _far_columns(self, X: Matrix) -> list[str]:
+        if self._ranges is None:
+            return []
+        far = is_far(sample_rows(X, SAMPLED_ROWS), *self._ranges)
+        if not far.any():
+            return []
+        # A sampled range misses the tails, so a few rows beyond it are to be expected.
+        expected = 0.01 if self.n_rows > SAMPLED_ROWS else 0.0
+        return list(compress(self._names, far.mean(axis=0) > expected))
 
     def _respond(self, X: Any) -> FloatArray:
         if X.shape[1] != len(self.coef):
@@ -89,8 +116,7 @@ class Model:
 
     def summary(self) -> str:
         """The coefficients, with standard errors and 95% intervals where those can be trusted."""
-        names = self.feature_names or [f"x{column}" for column in range(len(self.coef))]
-        rows = list(zip(map(printable, names), self.coef, self.stderr, strict=True))
+        rows = list(zip(map(printable, self._names), self.coef, self.stderr, strict=True))
         if self.intercept or self.intercept_stderr:
             rows.insert(0, ("(intercept)", self.intercept, self.intercept_stderr))
         width = max(len(name) for name, _, _ in rows)
@@ -126,6 +152,7 @@ class Model:
             "cautions": self.cautions,
             "doubt": self._doubt,
             "encoder": self._encoder and self._encoder.to_json(),
+            "ranges": None if self._ranges is None else self._ranges.ravel().tolist(),
         }
         with replacing(path) as draft:
             draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
@@ -151,6 +178,9 @@ class Model:
             }
             if len(lengths) > 1 or not len(coef) or document.get("family", str) not in FAMILY:
                 raise ValueError("its parts do not agree")
+            ranges = None
+            if document.fields.get("ranges") is not None:
+                ranges = np.reshape(document.items("ranges", float), (2, len(coef)))
             intercept_stderr = document.get("intercept_stderr", float, nullable=True)
             return cls(
                 coef=coef,
@@ -161,6 +191,7 @@ class Model:
                 cautions=tuple(document.items("cautions", str)),
                 _doubt=document.get("doubt", str, nullable=True),
                 _encoder=encoder,
+                _ranges=ranges,
                 **{name: document.get(name, kind) for name, kind in _FACTS.items()},
             )
 

@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from fastagg._checks import as_choice
 from fastagg._columns.dates import ORDERS
-from fastagg._columns.encoder import Encoder, Quantity, Unseen, report_unseen
+from fastagg._columns.encoder import Encoder, Quantity, Unseen
 from fastagg._columns.frames import appended, find_columns
 from fastagg._errors import InputError, quoted
 from fastagg._files.source import Source
 from fastagg._models.model import Model
+from fastagg._models.novelty import report_novelty
 from fastagg._pairing import are_numbered
 from fastagg._tables.memory import Budget
 
@@ -31,6 +32,7 @@ def with_predictions(
     find_columns(encoder.kinds, names, "the model")
     yield appended(source.schema.empty_table(), {column: np.empty(0)})
     rows = min(budget.rows(16 * len(names), len(model.coef)), 2**22 // len(model.coef), 2**18)
+    n_rows, far = 0, set[str]()
     for batch in source.batches(max(2, rows)):
         X = encoder.matrix(batch, unseen)
         if np.isnan(X).any():
@@ -39,7 +41,9 @@ def with_predictions(
                 "fitted on an array cannot fill gaps. Give that cell a value."
             )
         yield appended(batch.table, {column: model._respond(X)})
-    report_unseen(unseen)
+        n_rows, far = n_rows + len(X), far.union(model._far_columns(X))
+    encoder.report(unseen, n_rows)
+    report_novelty(sorted(far))
 
 
 def _plain_encoder(model: Model, columns: list[str]) -> Encoder:
