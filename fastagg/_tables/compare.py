@@ -1,6 +1,7 @@
 """`compare` on a raw table, with the encoder learned from training rows alone."""
 
 import warnings
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from fastagg._columns.frames import Batch, as_batch, find_column, take
 from fastagg._columns.survey import Survey
 from fastagg._errors import FastaggWarning, InputError, counted, warn
+from fastagg._models.families import family_for
+from fastagg._privacy.guarantee import Privacy
 from fastagg._studies.compare import compare_splits
 from fastagg._studies.comparison import Comparison
 from fastagg._tables.labels import LabelReader
@@ -30,7 +33,7 @@ def compare_table(
     """`compare` for a table of raw rows. Its columns are chosen as in `release_table`.
 
     `options` are those of `compare`, of which `min_sizes` is required. Parameter errors are in
-    standardised units.
+    standardised units. The family is by default the one that `fit_table` would choose.
 
     >>> import pyarrow as pa
     >>> table = pa.table({"x": np.arange(400) / 7 % 1, "y": np.arange(400) / 7 % 1 * 3})
@@ -42,7 +45,12 @@ def compare_table(
     reader = LabelReader.checked(
         find_column(label, columns, "--label"), positive, missing_labels, False
     )
-    y = reader.settled(reader.tally(batch)[0]).read(batch)
+    reader = reader.settled(reader.tally(batch)[0])
+    options["family"], (zero, one) = family_for(reader.values, options.get("family"))
+    y = (reader.read(batch) - zero) / (one - zero)
+    if options.get("bounds") is not None:
+        bounds = Privacy(1, options["bounds"]).bounds
+        options["bounds"] = tuple((bound - zero) / (one - zero) for bound in bounds)
     kept = np.flatnonzero(~np.isnan(y))
     if len(kept) < len(y):
         warn(f"left out {counted(len(y) - len(kept), 'row')} with no label.")
@@ -61,4 +69,9 @@ def compare_table(
             encoder = Survey.of(Batch(training), kinds).encoder(list(kinds), None)
         return encoder.standardised(training), encoder.standardised(take(used, kept[held]))
 
-    return compare_splits(encode, y[kept], **options)
+    result = compare_splits(encode, y[kept], **options)
+    private = any(row["epsilon"] for row in result.rows)
+    if private and result.family == "binomial" and positive is None:
+        note = "under privacy, release with --positive for fit to choose this model"
+        return replace(result, heading=f"{result.heading} ({note})")
+    return result

@@ -14,6 +14,7 @@ from fastagg._columns.frames import Batch, find_column, find_columns
 from fastagg._columns.survey import Survey
 from fastagg._errors import InputError, quoted, warn
 from fastagg._files.manifest import Manifest, privacy_of
+from fastagg._models.families import family_for
 from fastagg._models.fit import Provenance, Settings, announced, fit_parts
 from fastagg._models.model import Model
 from fastagg._models.passes import Part, Parts
@@ -135,8 +136,7 @@ class Fitting:
 
         binary = [0.0, 1.0] if census.labels.values == {0, 1} else []
         values = binary if manifest is None else manifest["label"]["values"]
-        family = options.family or ("binomial" if values else "gaussian")
-        limits = (values[0], values[1]) if values and family == "binomial" else (0.0, 1.0)
+        family, limits = family_for(values, options.family)
         if limits != (0, 1):
             warn(
                 f"the label has two values, so the model predicts the chance of {limits[1]:g} as "
