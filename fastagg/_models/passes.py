@@ -79,7 +79,9 @@ class Part:
             sample = float_rows(self.X, slice(None, None, len(self.X) // 255 + 1))
             deviations = np.abs(sample - typical).mean(axis=0)
         sums = float(self.labels @ self.bags.sizes), float(self.labels.sum())
-        return Census(len(self.X), self.bags.n_bags, *sums, typical, deviations, rounding_errors(self.X))
+        return Census(
+            len(self.X), self.bags.n_bags, *sums, typical, deviations, rounding_errors(self.X)
+        )
 
     def require_finite(self) -> None:
         require_finite(self.X, "X")

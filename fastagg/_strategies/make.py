@@ -93,7 +93,9 @@ def make_bags(
     )
     index = shared_index(X=X, y=y, within=within)
     if (direction := strategy_options.get("direction")) is not None:
-        strategy_options["direction"] = as_coefficients(direction, "direction", X, features.shape[1])
+        strategy_options["direction"] = as_coefficients(
+            direction, "direction", X, features.shape[1]
+        )
     with serial_blas():
         ids = resolve_name(f"fastagg._strategies.{chosen.function}")(request, **strategy_options)
     request.progress(1.0)
