@@ -131,7 +131,9 @@ class Solver:
         system = np.vstack([triangle, ridge])
         norms = np.hypot.reduce(system[:, :-1], axis=0)
         scales = np.maximum(norms, self.floors)
-        self.scales = scales = np.where(scales > 0, scales, 1.0)
+        constant = np.flatnonzero(scales <= self.rounding)
+        system[:, constant], norms[constant], scales[constant] = 0.0, 0.0, 1.0
+        self.scales = scales
         left, singular, right = np.linalg.svd(system[:, :-1] / scales, full_matrices=False)
         rank = np.count_nonzero(singular > _RANK_TOLERANCE * max(singular[0], 1.0))
         basis, null = right[:rank].T / singular[:rank] / scales[:, None], right[rank:].T
