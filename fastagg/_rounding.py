@@ -20,7 +20,7 @@ def rounding_errors(X: Matrix) -> FloatArray:
     size = values[middle, np.arange(X.shape[1])]  # The median of those that are not 0.
     # Small values are left out because text may give them more decimals.
     rounded = (np.rint(values * _POWERS) / _POWERS == values) | (values < 0.9 * size)
-    decimals = np.count_nonzero(~rounded.all(axis=1), axis=0)
+    decimals = np.logical_and.accumulate(~rounded.all(axis=1)).sum(axis=0)
     step, long = 10.0**-decimals, decimals >= _FEWEST_DECIMALS
 
     single = values.astype(np.float32)
