@@ -7,7 +7,7 @@ import numpy as np
 
 from fastagg._errors import listed, quoted, warn
 
-SAMPLED_ROWS = 2048
+SAMPLED_ROWS = 1024
 """The ranges of an array come from this many rows at most."""
 _WIDTHS = 3
 
