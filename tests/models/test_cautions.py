@@ -1,0 +1,65 @@
+"""Fits and predictions that are allowed, but not in silence."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastagg as fa
+
+
+@pytest.fixture
+def table(rng):
+    x, z = rng.normal(size=(2, 400))
+    kind = rng.choice(["a", "b", ""], 400)
+    return pd.DataFrame({"x": x, "z": np.where(z > 1, np.nan, z), "kind": kind, "y": x + z})
+
+
+def test_few_bags_are_a_caution_until_ridge_shrinks_the_fit(rng):
+    X = rng.normal(size=(200, 29))
+    released = fa.release(X[:, 0], fa.Bags.from_ids(np.arange(200) // 5))
+    with pytest.warns(fa.FastaggWarning, match="40 bags for 30 effective"):
+        fa.fit(X, released)
+    fa.fit(X, released, alpha=1)
+    fa.fit(X, released, loss="instance")
+    fa.fit(X[:, :18], released)
+
+
+def test_all_that_is_new_makes_one_notice(table, cli):
+    model = fa.fit_table(fa.release_table(table, label="y", min_size=4))
+    odd = table.assign(x=table.x * 100, z=np.nan, kind="c")
+    with pytest.warns(fa.FastaggWarning, match='"kind": "c".*empty in "z".*"x" lie far') as caught:
+        model.predict(odd)
+    assert len(caught) == 1
+    model.save("model.json")
+    odd.to_csv("odd.csv", index=False)
+    assert str(caught[0].message) in cli("predict model.json odd.csv -o out.csv").stderr
+
+
+def test_gaps_that_training_had_are_no_surprise(table):
+    model = fa.fit_table(fa.release_table(table, label="y", min_size=4))
+    model.predict(table[:0])
+    model.predict(table[:1].assign(z=np.nan, kind=""))
+    with pytest.warns(fa.FastaggWarning, match='empty in "kind"'):
+        model.predict(table.assign(kind=""))
+
+
+@pytest.mark.parametrize("n_rows", [100, 50_000])
+def test_an_array_model_keeps_its_ranges(rng, cli, n_rows):
+    X = pd.DataFrame({"tail": rng.pareto(1, n_rows), "x": rng.random(n_rows)})
+    fa.fit(X, fa.release(X.x, fa.Bags.from_ids(np.arange(n_rows) // 4))).save("model.json")
+    model = fa.Model.load("model.json")
+    model.predict(X.assign(x=X.x + 2))
+    with pytest.warns(fa.FastaggWarning, match='of "x" lie far'):
+        model.predict(X.assign(x=X.x - 5))
+    X.assign(x=X.x - 5).to_csv("far.csv", index=False)
+    assert '"x" lie far' in cli("predict model.json far.csv -o out.csv").stderr
+
+
+def test_compare_treats_any_two_values_as_0_and_1(table):
+    options = {"label": "y", "min_sizes": 4, "strategies": "random", "repeats": 1, "rng": 0}
+    plain, moved = (table.assign(y=np.where(table.y > 0, *pair)) for pair in ((1, 0), (5, -3)))
+    plain, result = fa.compare_table(plain, **options), fa.compare_table(moved, **options)
+    assert result.family == "binomial"
+    assert [row["score"] for row in result.rows] == [row["score"] for row in plain.rows]
+    assert fa.compare_table(moved, family="gaussian", **options).family == "gaussian"
+    assert "--positive" in str(fa.compare_table(moved, epsilons=[4], bounds=(-3, 5), **options))
