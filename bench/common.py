@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 import fastagg as fa
-from fastagg._types import FloatArray, IndexArray
+from fastagg._utils.types import FloatArray, IndexArray
 
 
 def data_file(name: str) -> Path:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from fastagg._types import FloatArray, IndexArray
+from fastagg._utils.types import FloatArray, IndexArray
 
 
 def microagg1d(y: FloatArray, min_size: int) -> IndexArray:

@@ -7,7 +7,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 import fastagg as fa
-from fastagg._names import STRATEGIES
+from fastagg._utils.choices import STRATEGIES
 
 
 def main() -> None:

@@ -8,16 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastagg._bags import Bags, as_bags
-from fastagg._checks import as_choice, as_generator, as_vector, float_rows, read_only, require_rows
-from fastagg._errors import InputError, listed
+from fastagg._design.dense import float_rows
 from fastagg._kernels.means import add_labels
-from fastagg._names import MODES
-from fastagg._pairing import shared_index
 from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.guarantee import Privacy, as_privacy
 from fastagg._privacy.labels import PrivateLabels, noise_id, noisy_bag_labels, secret_draw
-from fastagg._threads import chunks
-from fastagg._types import FloatArray, IndexArray, Seed
+from fastagg._utils.choices import MODES
+from fastagg._utils.errors import InputError, listed
+from fastagg._utils.pairing import shared_index
+from fastagg._utils.threads import chunks
+from fastagg._utils.types import FloatArray, IndexArray, Seed
+from fastagg._utils.validation import as_choice, as_generator, as_vector, read_only, require_rows
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,10 +17,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from fastagg._bags.orders import bounds_of
 from fastagg._columns.frames import Batch, to_arrow
 from fastagg._columns.hashing import row_hashes
 from fastagg._columns.published import published, without_riders
-from fastagg._errors import InputError, needs_extra, warn
+from fastagg._evaluation.disclosure import Audit
 from fastagg._files.manifest import (
     MANIFEST_KEY,
     Manifest,
@@ -31,21 +32,20 @@ from fastagg._files.stamp import Stamp
 from fastagg._files.write import save_tables, with_metadata
 from fastagg._models.model import Model
 from fastagg._models.passes import Part
-from fastagg._orders import bounds_of
-from fastagg._storage import PathLike, drafting, shown
-from fastagg._studies.audit import Audit
-from fastagg._tables.digest import audit_sample, audit_samples
-from fastagg._tables.fitting import FitOptions, Fitting, Layout
-from fastagg._tables.job import Census, Job, prepare
+from fastagg._tables.fit.pipeline import FitOptions, Fitting, Layout
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.memory import Budget
 from fastagg._tables.options import BAG, BAG_LABEL, Roles
-from fastagg._tables.randomness import GROUP, KEY, LABEL, ROW, TRUTH, KeyCounts
-from fastagg._tables.release import release_options
-from fastagg._tables.released import opened_release, summary
-from fastagg._tables.routing import Router
-from fastagg._threads import using_threads
-from fastagg._types import IndexArray
+from fastagg._tables.release.api import release_options
+from fastagg._tables.release.digest import audit_sample, audit_samples
+from fastagg._tables.release.job import Census, Job, prepare
+from fastagg._tables.release.randomness import GROUP, KEY, LABEL, ROW, TRUTH, KeyCounts
+from fastagg._tables.release.result import opened_release, summary
+from fastagg._tables.release.routing import Router
+from fastagg._utils.errors import InputError, needs_extra, warn
+from fastagg._utils.storage import PathLike, drafting, shown
+from fastagg._utils.threads import using_threads
+from fastagg._utils.types import IndexArray
 
 with needs_extra("dask", "fastagg.dask"):
     import dask

@@ -19,12 +19,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastagg._bags import Bags
-from fastagg._checks import as_vector, require_rows
-from fastagg._errors import InputError, needs_extra
 from fastagg._models.fit import fit
-from fastagg._pairing import shared_index
 from fastagg._release import Release, bag_means, one_label_a_bag
-from fastagg._types import FloatArray
+from fastagg._utils.errors import InputError, needs_extra
+from fastagg._utils.pairing import shared_index
+from fastagg._utils.types import FloatArray
+from fastagg._utils.validation import as_vector, require_rows
 
 with needs_extra("sklearn", "fastagg.sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

@@ -11,12 +11,12 @@ from fastagg._columns import cells
 from fastagg._columns.frames import Batch, appended, find_column, take
 from fastagg._columns.hashing import row_hashes
 from fastagg._columns.published import published
-from fastagg._errors import InputError, quoted
-from fastagg._tables.digest import warn_of_disguises
-from fastagg._tables.job import Census, Job, prepare
-from fastagg._tables.randomness import ROUTE, TRUTH, Randomness
-from fastagg._tables.release import release_options
-from fastagg._threads import using_threads
+from fastagg._tables.release.api import release_options
+from fastagg._tables.release.digest import warn_of_disguises
+from fastagg._tables.release.job import Census, Job, prepare
+from fastagg._tables.release.randomness import ROUTE, TRUTH, Randomness
+from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.threads import using_threads
 
 __all__ = ["release_batches"]
 

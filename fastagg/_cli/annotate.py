@@ -34,14 +34,14 @@ def pick(
     """Bag unlabelled rows, and draw one row a bag to be labelled."""
     from fastagg._files.read import opened
     from fastagg._files.write import kind_of, require_separate, write_tables
-    from fastagg._storage import exclusively, replacing, shown
-    from fastagg._tables import annotation
+    from fastagg._tables.annotate import api
+    from fastagg._utils.storage import exclusively, replacing, shown
 
     require_separate([output, plan], [source])
     kind_of(output)
     kind_of(plan)
     with opened(source, reading) as table, progress_bar("Bagging") as progress:
-        picked = annotation.pick(
+        picked = api.pick(
             table.whole(),
             min_size=min_size,
             id=id,
@@ -77,15 +77,15 @@ def join(
     from fastagg._files.manifest import manifest_path
     from fastagg._files.read import opened
     from fastagg._files.write import require_separate
-    from fastagg._storage import shown
-    from fastagg._tables import annotation
-    from fastagg._tables.plan import Plan
-    from fastagg._tables.released import summary
+    from fastagg._tables.annotate import api
+    from fastagg._tables.annotate.plan import Plan
+    from fastagg._tables.release.result import summary
+    from fastagg._utils.storage import shown
 
     require_separate([output, manifest_path(output)], [plan, answers])
     picked = Plan.load(plan)
     with opened(answers, reading) as table:
-        released = annotation.join(picked, table.whole(), label=label, positive=positive)
+        released = api.join(picked, table.whole(), label=label, positive=positive)
     released.save(output, escape=reading.escape)
     unanswered = released.manifest["unanswered_bags"]
     print(f"Wrote {shown(output)}: {summary(released.manifest)}. Unanswered bags: {unanswered:,}.")

@@ -22,7 +22,7 @@ def audit(
     from fastagg._files.read import opened
     from fastagg._tables.audit import audit_file
     from fastagg._tables.memory import Budget
-    from fastagg._tables.released import no_manifest, opened_release
+    from fastagg._tables.release.result import no_manifest, opened_release
 
     try:
         with opened_release(source, room=Budget.of(None).cache) as (released, manifest):

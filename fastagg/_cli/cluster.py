@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fastagg._errors import InputError, needs_extra, quoted
+from fastagg._utils.errors import InputError, needs_extra, quoted
 
 
 @contextmanager
 def connected(address: str, source: str) -> Iterator[None]:
+    from fastagg._files.csv.decoding import head_of
     from fastagg._files.read import opened
-    from fastagg._files.text import head_of
 
     with opened(source):  # Bad input is named before any connection is tried.
         if not Path(source).is_dir() and (source == "-" or head_of(Path(source), 4) != b"PAR1"):

@@ -10,9 +10,9 @@ from typer import Argument, Option
 from fastagg._cli import options as shared
 from fastagg._cli.console import progress_bar, say
 from fastagg._cli.options import choices, reads_text
-from fastagg._errors import InputError, quoted
 from fastagg._files.options import ReadOptions
-from fastagg._names import GENERATORS
+from fastagg._utils.choices import GENERATORS
+from fastagg._utils.errors import InputError, quoted
 
 
 @reads_text
@@ -62,17 +62,17 @@ def compare(
     missing_labels: shared.MissingLabels = "error",
 ) -> None:
     """Measure strategies, bag sizes and privacy budgets on held-out rows, and recommend one."""
+    from fastagg._evaluation.compare.run import compare_synthetic
     from fastagg._files.read import opened
     from fastagg._files.write import require_separate
-    from fastagg._storage import shown
-    from fastagg._studies.compare import compare_synthetic
     from fastagg._tables.compare import compare_table
+    from fastagg._utils.storage import shown
 
     if (source is None) != (label is None):
         raise InputError("give a file together with --label, or neither to use synthetic data.")
     if output is not None:
         require_separate([output], [source or "-"])
-        import_module("fastagg._studies.plots")  # Fail now if Matplotlib is missing.
+        import_module("fastagg._evaluation.compare.plots")  # Fail now if Matplotlib is missing.
     grid = {
         "min_sizes": _split(min_sizes, int, "-k"),
         "strategies": strategies and _split(strategies, str, "--strategies"),

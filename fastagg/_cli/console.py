@@ -14,8 +14,8 @@ from typing import Any
 
 import typer
 
-from fastagg._errors import FastaggWarning, InputError, MissingExtra, printable
-from fastagg._threads import using_threads
+from fastagg._utils.errors import FastaggWarning, InputError, MissingExtra, printable
+from fastagg._utils.threads import using_threads
 
 
 def say(text: str) -> None:

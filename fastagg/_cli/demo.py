@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from fastagg._cli.console import progress_bar
-from fastagg._errors import InputError
+from fastagg._utils.errors import InputError
 
 
 def demo(
@@ -19,7 +19,7 @@ def demo(
     if sample is not None:
         _write_sample(sample)
         return
-    from fastagg._studies.compare import compare_synthetic
+    from fastagg._evaluation.compare.run import compare_synthetic
 
     with progress_bar("Comparing") as progress:
         result = compare_synthetic(
@@ -40,8 +40,8 @@ def demo(
 
 def _write_sample(path: str) -> None:
     from fastagg._files.write import save_tables
-    from fastagg._storage import shown
     from fastagg._tables.sample import people
+    from fastagg._utils.storage import shown
 
     if os.path.lexists(path):
         raise InputError(f"{shown(path)} exists, and a sample replaces nothing. Name a new file.")

@@ -9,7 +9,7 @@ from fastagg._cli import options as shared
 from fastagg._cli.cluster import connected
 from fastagg._cli.options import choices, reads_text
 from fastagg._files.options import ReadOptions
-from fastagg._names import LOSSES, MODES, WEIGHTS
+from fastagg._utils.choices import LOSSES, MODES, WEIGHTS
 
 
 @reads_text
@@ -46,10 +46,10 @@ def fit(
     """Fit a model of single rows to a release, and print its summary."""
     from fastagg._files.manifest import manifest_path
     from fastagg._files.write import require_separate
-    from fastagg._tables.fit import fit_file
-    from fastagg._tables.fitting import FitOptions
+    from fastagg._tables.fit.api import fit_file
+    from fastagg._tables.fit.pipeline import FitOptions
     from fastagg._tables.memory import Budget
-    from fastagg._tables.released import opened_release
+    from fastagg._tables.release.result import opened_release
 
     options = FitOptions(
         loss=loss,

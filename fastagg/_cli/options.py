@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fastagg._files.options import ReadOptions
-from fastagg._names import EFFORTS, FAMILIES
+from fastagg._utils.choices import EFFORTS, FAMILIES
 
 
 def choices(names: Iterable[str]) -> str:

@@ -25,9 +25,9 @@ def predict(
     from fastagg._files.read import opened
     from fastagg._files.write import kind_of, require_separate, save_tables
     from fastagg._models.model import Model
-    from fastagg._storage import shown
+    from fastagg._tables.fit.predict import with_predictions
     from fastagg._tables.memory import Budget
-    from fastagg._tables.predict import with_predictions
+    from fastagg._utils.storage import shown
 
     require_separate([output], [source, model])
     kind_of(output)

@@ -10,7 +10,7 @@ from fastagg._cli.cluster import connected
 from fastagg._cli.console import progress_bar, say
 from fastagg._cli.options import choices, reads_text
 from fastagg._files.options import ReadOptions
-from fastagg._names import MODES, PRIORBOOST, SMALL_GROUPS, STRATEGIES
+from fastagg._utils.choices import MODES, PRIORBOOST, SMALL_GROUPS, STRATEGIES
 
 _STRATEGY_HELP = f"One of {', '.join([*STRATEGIES, PRIORBOOST])}."
 
@@ -59,11 +59,11 @@ def release(
     from fastagg._files.read import opened
     from fastagg._files.stamp import Stamp
     from fastagg._files.write import kind_of, require_separate
-    from fastagg._storage import shown
     from fastagg._tables.memory import Budget
-    from fastagg._tables.release import release_options
-    from fastagg._tables.released import summary
-    from fastagg._tables.stream import release_file
+    from fastagg._tables.release.api import release_options
+    from fastagg._tables.release.pipeline import release_file
+    from fastagg._tables.release.result import summary
+    from fastagg._utils.storage import shown
 
     options = release_options(
         label=label,

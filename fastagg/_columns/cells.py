@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns.frames import Batch
-from fastagg._errors import InputError, quoted
-from fastagg._types import FloatArray
+from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.types import FloatArray
 
 MARK = b"fastagg.holds"
 INTEGERS, NUMBERS, MOSTLY_NUMBERS = b"integers", b"numbers", b"mostly numbers"

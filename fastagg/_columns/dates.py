@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns.cells import flags, matches
-from fastagg._types import FloatArray
+from fastagg._utils.types import FloatArray
 
 ORDERS = ("dmy", "mdy")
 DATE = "date"

@@ -12,11 +12,11 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch, find_column, to_arrow
-from fastagg._errors import InputError, quoted
 from fastagg._models.novelty import is_far, report_novelty
-from fastagg._storage import Document
-from fastagg._threads import available_cores, chunks, parallel_map, row_chunks
-from fastagg._types import FloatArray, IndexArray
+from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.storage import Document
+from fastagg._utils.threads import available_cores, chunks, parallel_map, row_chunks
+from fastagg._utils.types import FloatArray, IndexArray
 
 _BAND_COLUMNS = 24
 _TASK_CELLS = 2**20

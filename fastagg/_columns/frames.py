@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastagg._errors import InputError, choose_from, printable, quoted
-from fastagg._threads import chunks, map_columns
-from fastagg._types import IndexArray
+from fastagg._utils.errors import InputError, choose_from, printable, quoted
+from fastagg._utils.threads import chunks, map_columns
+from fastagg._utils.types import IndexArray
 
 _CHUNK_BYTES = 2**29  # Well inside the 32-bit offsets of text.
 _PIECE_BYTES = 2**25

@@ -8,8 +8,8 @@ import pyarrow as pa
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._kernels.hashing import absorb, hash_texts
-from fastagg._threads import available_cores, chunks, parallel_map
-from fastagg._types import FloatArray, WordArray
+from fastagg._utils.threads import available_cores, chunks, parallel_map
+from fastagg._utils.types import FloatArray, WordArray
 
 _EXACT_INTEGERS = 2.0**53
 

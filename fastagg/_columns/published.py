@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from fastagg._columns import cells
 from fastagg._columns.frames import appended, take, to_arrow
-from fastagg._errors import listed, quoted, warn
-from fastagg._types import IndexArray
+from fastagg._utils.errors import listed, quoted, warn
+from fastagg._utils.types import IndexArray
 
 _MOST_ORDERED_LEVELS = 100
 """Up to here ordered categories are a scale, such as low to high. More may list the rows."""

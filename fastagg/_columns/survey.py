@@ -17,10 +17,10 @@ from fastagg._columns.dates import DATE, ORDERS, spelt_days, typed_days
 from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import cell_words, combined, text_hashes
-from fastagg._errors import InputError, listed, quoted, warn
-from fastagg._rounding import is_constant
-from fastagg._threads import map_columns
-from fastagg._types import FloatArray, WordArray
+from fastagg._design.rounding import is_constant
+from fastagg._utils.errors import InputError, listed, quoted, warn
+from fastagg._utils.threads import map_columns
+from fastagg._utils.types import FloatArray, WordArray
 
 MOST_CATEGORIES = 1000
 MOST_FEATURES = 4000

@@ -16,11 +16,19 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 
 from fastagg._columns.dates import DATE_KINDS
-from fastagg._errors import InputError
 from fastagg._files.write import kind_of, write_tables
-from fastagg._names import MODES
 from fastagg._privacy.guarantee import Privacy
-from fastagg._storage import Document, PathLike, drafting, exclusively, publish, read_bytes, shown
+from fastagg._utils.choices import MODES
+from fastagg._utils.errors import InputError
+from fastagg._utils.storage import (
+    Document,
+    PathLike,
+    drafting,
+    exclusively,
+    publish,
+    read_bytes,
+    shown,
+)
 
 Manifest: TypeAlias = dict[str, Any]
 FORMAT, VERSION = "fastagg release", 1

@@ -8,9 +8,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fastagg._errors import InputError
 from fastagg._files.spill import spilling
-from fastagg._threads import chunks
+from fastagg._utils.errors import InputError
+from fastagg._utils.threads import chunks
 
 _BATCH_BYTES = 2**24
 _COLUMN_BYTES = 3e6  # Arrow's reader holds a packed page, a plain one and a dictionary for each.

@@ -8,15 +8,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from fastagg._files.columnar import arrow_file, columnar_source
-from fastagg._files.delimited import text_source
-from fastagg._files.dialect import sniff
+from fastagg._files.arrow import arrow_file, columnar_source
+from fastagg._files.csv.decoding import as_utf8, head_of, unpacked
+from fastagg._files.csv.dialect import sniff
+from fastagg._files.csv.read import text_source
 from fastagg._files.options import ReadOptions
 from fastagg._files.parquet import parquet_file, parquet_folder
 from fastagg._files.source import Source
 from fastagg._files.stamp import Stamp, Watched
-from fastagg._files.text import as_utf8, head_of, unpacked
-from fastagg._storage import PathLike, shown, unreadable
+from fastagg._utils.storage import PathLike, shown, unreadable
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from fastagg._columns.frames import Batch
-from fastagg._threads import chunks
+from fastagg._utils.threads import chunks
 
 _BATCH_BYTES = 2**25
 

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._columns.frames import take
-from fastagg._errors import InputError
-from fastagg._storage import reason
-from fastagg._types import IndexArray
+from fastagg._utils.errors import InputError
+from fastagg._utils.storage import reason
+from fastagg._utils.types import IndexArray
 
 
 class Spill:

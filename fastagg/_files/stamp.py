@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from fastagg._errors import InputError
-from fastagg._storage import PathLike, shown
+from fastagg._utils.errors import InputError
+from fastagg._utils.storage import PathLike, shown
 
 
 class Stamp:

@@ -16,10 +16,10 @@ import pyarrow.parquet as pq
 
 from fastagg._columns import cells
 from fastagg._columns.published import pandas_types
-from fastagg._errors import InputError
-from fastagg._files.lines import as_text, lines
-from fastagg._storage import PathLike, replacing, shown, sync
-from fastagg._threads import in_background
+from fastagg._files.csv.write import as_text, lines
+from fastagg._utils.errors import InputError
+from fastagg._utils.storage import PathLike, replacing, shown, sync
+from fastagg._utils.threads import in_background
 
 _SYNC_BYTES = 2**26
 _COMPRESSORS: dict[str, Callable[..., Any]] = {

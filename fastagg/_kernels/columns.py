@@ -1,7 +1,7 @@
 """Passes over the columns of a chunk of features."""
 
 from fastagg._kernels.compiler import kernel
-from fastagg._types import FloatArray, Out
+from fastagg._utils.types import FloatArray, Out
 
 
 @kernel

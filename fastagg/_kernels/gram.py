@@ -2,7 +2,7 @@
 
 from fastagg._kernels.compiler import kernel
 from fastagg._kernels.vectors import NARROW, narrow, store
-from fastagg._types import FloatArray, Out
+from fastagg._utils.types import FloatArray, Out
 
 _ROWS = 64  # These stay in the first-level cache while every block of the result reads them.
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastagg._kernels.compiler import kernel, subkernel
-from fastagg._types import ByteArray, IndexArray, Out, WordArray
+from fastagg._utils.types import ByteArray, IndexArray, Out, WordArray
 
 
 @subkernel

@@ -11,7 +11,7 @@ import numpy as np
 
 from fastagg._kernels.compiler import inlined, kernel
 from fastagg._kernels.vectors import NARROW, narrow, prefetch, store, total
-from fastagg._types import FloatArray, IndexArray, Out
+from fastagg._utils.types import FloatArray, IndexArray, Out
 
 GAUSSIAN, BINOMIAL, POISSON = range(3)
 

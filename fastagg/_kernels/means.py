@@ -4,7 +4,7 @@ import numpy as np
 
 from fastagg._kernels.compiler import kernel
 from fastagg._kernels.vectors import prefetch
-from fastagg._types import FloatArray, IndexArray, Out
+from fastagg._utils.types import FloatArray, IndexArray, Out
 
 _AHEAD = 32
 

@@ -9,7 +9,7 @@ buffer. That resumes the draw, where starting it afresh would favour values that
 import numpy as np
 
 from fastagg._kernels.compiler import inlined, kernel, signed, subkernel
-from fastagg._types import ByteArray, IndexArray, Out
+from fastagg._utils.types import ByteArray, IndexArray, Out
 
 UNIFORM, LAPLACE, GAUSSIAN = range(3)
 LARGEST_SCALE = 2**48

@@ -4,7 +4,7 @@ import numpy as np
 
 from fastagg._kernels.compiler import signed, subkernel
 from fastagg._kernels.vectors import NARROW, narrow, narrow_of, prefetch, store, total
-from fastagg._types import SingleArray
+from fastagg._utils.types import SingleArray
 
 AHEAD = 12
 """How many rows ahead of its work a loop over scattered rows fetches."""

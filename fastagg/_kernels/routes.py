@@ -7,7 +7,7 @@ half, which no other node shares.
 from typing import NamedTuple
 
 from fastagg._kernels.compiler import kernel, subkernel
-from fastagg._types import FloatArray, IndexArray, Out
+from fastagg._utils.types import FloatArray, IndexArray, Out
 
 
 class Cuts(NamedTuple):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from fastagg._kernels.compiler import inlined, kernel, signed, subkernel
 from fastagg._kernels.vectors import NARROW, at_most, choose, less_product, narrow, smallest, store
-from fastagg._types import FloatArray, IndexArray, Out, Strided
+from fastagg._utils.types import FloatArray, IndexArray, Out, Strided
 
 SizeArray = NDArray[np.uint32]
 

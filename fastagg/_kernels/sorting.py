@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from fastagg._kernels.compiler import kernel, signed, subkernel
 from fastagg._kernels.vectors import prefetch
-from fastagg._types import FloatArray, IndexArray, Out, WordArray
+from fastagg._utils.types import FloatArray, IndexArray, Out, WordArray
 
 BucketArray = NDArray[np.uint16]
 PlaceArray = NDArray[np.uint32]

@@ -7,7 +7,7 @@ eigenvalues, so ranking a candidate takes O(d) and applying it O(d²).
 
 from fastagg._kernels.compiler import kernel, signed, subkernel
 from fastagg._kernels.vectors import NARROW, narrow, narrow_of, store, total
-from fastagg._types import IndexArray, Out, SingleArray
+from fastagg._utils.types import IndexArray, Out, SingleArray
 
 NOBODY = -1
 

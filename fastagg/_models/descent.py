@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastagg._types import FloatArray
+from fastagg._utils.types import FloatArray
 
 _MOST_STEPS = 200
 _SCORING_STEPS = 8  # Fisher scoring's passes are cheap, and mostly it needs no more than these.

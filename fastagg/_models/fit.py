@@ -8,19 +8,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bags import GIVEN
-from fastagg._checks import as_choice, as_matrix, as_real, as_threads, require_rows, sample_rows
-from fastagg._errors import InputError, counted, listed, warn
+from fastagg._design.dense import sample_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.model import Model
 from fastagg._models.novelty import SAMPLED_ROWS
 from fastagg._models.passes import Objective, Part, Parts
 from fastagg._models.solver import Solution, Solver
-from fastagg._names import FAMILIES, LOSSES, STRATEGIES, WEIGHTS, sorts_labels
-from fastagg._pairing import column_names, shared_index
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release
-from fastagg._threads import serial_blas
-from fastagg._types import FloatArray, IndexArray
+from fastagg._utils.choices import FAMILIES, LOSSES, STRATEGIES, WEIGHTS, sorts_labels
+from fastagg._utils.errors import InputError, counted, listed, warn
+from fastagg._utils.pairing import column_names, shared_index
+from fastagg._utils.threads import serial_blas
+from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._utils.validation import as_choice, as_matrix, as_real, as_threads, require_rows
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastagg._checks import as_matrix, float_rows, read_only, require_finite, sample_rows
-from fastagg._errors import InputError, printable
+from fastagg._design.dense import float_rows, sample_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.novelty import SAMPLED_ROWS, is_far, report_novelty
-from fastagg._pairing import select_columns
-from fastagg._storage import Document, PathLike, read_bytes, replacing
-from fastagg._threads import row_chunks
-from fastagg._types import FloatArray, Matrix
+from fastagg._utils.errors import InputError, printable
+from fastagg._utils.pairing import select_columns
+from fastagg._utils.storage import Document, PathLike, read_bytes, replacing
+from fastagg._utils.threads import row_chunks
+from fastagg._utils.types import FloatArray, Matrix
+from fastagg._utils.validation import as_matrix, read_only, require_finite
 
 if TYPE_CHECKING:
     from fastagg._columns.encoder import Encoder

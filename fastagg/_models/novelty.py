@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fastagg._errors import listed, quoted, warn
+from fastagg._utils.errors import listed, quoted, warn
 
 SAMPLED_ROWS = 1024
 """The ranges of an array come from this many rows at most."""

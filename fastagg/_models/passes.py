@@ -8,17 +8,17 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from fastagg._aligned import aligned_zeros
 from fastagg._bags import Bags
-from fastagg._checks import float_rows, require_finite, typical_row
-from fastagg._gram import gram_of
+from fastagg._design.dense import float_rows, gram_of, typical_row
+from fastagg._design.rounding import rounding_errors
+from fastagg._design.whitening import extent
 from fastagg._kernels import losses
 from fastagg._models.families import FAMILY
-from fastagg._names import FAMILIES
-from fastagg._rounding import rounding_errors
-from fastagg._space import extent
-from fastagg._threads import chunks, parallel_map, parallel_sum
-from fastagg._types import FloatArray, IndexArray, Matrix
+from fastagg._utils.aligned import aligned_zeros
+from fastagg._utils.choices import FAMILIES
+from fastagg._utils.threads import chunks, parallel_map, parallel_sum
+from fastagg._utils.types import FloatArray, IndexArray, Matrix
+from fastagg._utils.validation import require_finite
 
 _SAMPLED_BAGS = 2**14
 _Result = TypeVar("_Result")

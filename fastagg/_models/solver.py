@@ -12,7 +12,7 @@ import numpy as np
 from fastagg._models.descent import Quadratic, descend
 from fastagg._models.families import FAMILY
 from fastagg._models.passes import Census, Objective, Parts, stacked
-from fastagg._types import FloatArray, IndexArray
+from fastagg._utils.types import FloatArray, IndexArray
 
 _GRAM_CONDITION = 1e6  # Up to here the normal equations keep ten digits.
 _RANK_TOLERANCE = 3e-13

@@ -5,10 +5,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from fastagg._errors import InputError
 from fastagg._kernels.noise import LARGEST_SCALE
 from fastagg._privacy.guarantee import Privacy
-from fastagg._types import FloatArray, IndexArray
+from fastagg._utils.errors import InputError
+from fastagg._utils.types import FloatArray, IndexArray
 
 GRID_STEPS = 2**20
 """Labels are rounded to integers from 0 to this, which is therefore the sensitivity."""

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastagg._kernels import noise
-from fastagg._types import FloatArray, IndexArray
+from fastagg._utils.types import FloatArray, IndexArray
 
 _MOST_BYTES = 2**18
 

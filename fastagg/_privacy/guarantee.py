@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from fastagg._checks import as_real
-from fastagg._errors import InputError
+from fastagg._utils.errors import InputError
+from fastagg._utils.validation import as_real
 
 
 @dataclass(frozen=True)

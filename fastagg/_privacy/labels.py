@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bags import Bags
-from fastagg._checks import as_vector, read_only
 from fastagg._kernels import noise
 from fastagg._privacy.calibration import GRID_STEPS, grid_step, noise_scale, noise_scales
 from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.guarantee import Privacy, as_privacy
-from fastagg._types import FloatArray, IndexArray
+from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._utils.validation import as_vector, read_only
 
 
 class PrivateLabels(np.ndarray[Any, np.dtype[np.float64]]):

@@ -1,1 +1,1 @@
-"""The ways of making bags. `fastagg._names.STRATEGIES` lists them."""
+"""The ways of making bags. `fastagg._utils.choices.STRATEGIES` lists them."""

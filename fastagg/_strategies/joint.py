@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from fastagg._checks import as_real
-from fastagg._space import Space
-from fastagg._strategies.kmeans import cluster
-from fastagg._strategies.line import label_bags
-from fastagg._strategies.points import whitened_points
+from fastagg._design.whitening import Space
+from fastagg._strategies.kmeans.points import whitened_points
+from fastagg._strategies.kmeans.strategies import cluster
 from fastagg._strategies.request import Request
-from fastagg._strategies.spectral import spans
-from fastagg._threads import parallel_map, parallel_sum, row_chunks
-from fastagg._types import IndexArray
+from fastagg._strategies.sorted.strategies import label_bags
+from fastagg._strategies.spectral.strategies import spans
+from fastagg._utils.threads import parallel_map, parallel_sum, row_chunks
+from fastagg._utils.types import IndexArray
+from fastagg._utils.validation import as_real
 
 
 def joint_bags(request: Request, label_weight: float = 8.0) -> IndexArray:

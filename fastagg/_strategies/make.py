@@ -7,7 +7,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bags import Bags
-from fastagg._checks import (
+from fastagg._privacy.labels import noise_id
+from fastagg._strategies.request import Groups, Request
+from fastagg._utils.choices import EFFORTS, LOSSES, MODES, STRATEGIES
+from fastagg._utils.errors import InputError, counted, listed, quoted
+from fastagg._utils.pairing import as_coefficients, remember_index, shared_index
+from fastagg._utils.threads import serial_blas
+from fastagg._utils.types import Progress, Seed
+from fastagg._utils.validation import (
     as_choice,
     as_count,
     as_generator,
@@ -16,13 +23,6 @@ from fastagg._checks import (
     as_vector,
     require_rows,
 )
-from fastagg._errors import InputError, counted, listed, quoted
-from fastagg._names import EFFORTS, LOSSES, MODES, STRATEGIES
-from fastagg._pairing import as_coefficients, remember_index, shared_index
-from fastagg._privacy.labels import noise_id
-from fastagg._strategies.request import Groups, Request
-from fastagg._threads import serial_blas
-from fastagg._types import Progress, Seed
 
 _MOST_ROWS = 2**32 - 1  # Kernels pack a row's number into half a word.
 

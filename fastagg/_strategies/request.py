@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastagg._checks import as_codes, require_rows
-from fastagg._errors import InputError, counted, quoted
-from fastagg._orders import bounds_of, order_by
-from fastagg._types import FloatArray, IndexArray, Matrix, Progress
+from fastagg._bags.orders import bounds_of, order_by
+from fastagg._utils.errors import InputError, counted, quoted
+from fastagg._utils.types import FloatArray, IndexArray, Matrix, Progress
+from fastagg._utils.validation import as_codes, require_rows
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,19 @@ from fastagg._bags import Bags
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, as_batch, find_column, to_arrow
 from fastagg._columns.survey import Survey
-from fastagg._errors import InputError, counted, listed, quoted, warn
+from fastagg._evaluation.disclosure import Audit, audit_bags
 from fastagg._files.manifest import Manifest, privacy_of
 from fastagg._files.source import Source
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, one_label_a_bag
-from fastagg._studies.audit import Audit, audit_bags
 from fastagg._tables.bag_columns import bag_labels, bags_of
-from fastagg._tables.digest import disguises
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import BAG, BAG_LABEL
-from fastagg._tables.released import TableRelease
-from fastagg._types import FloatArray, IndexArray
+from fastagg._tables.release.digest import disguises
+from fastagg._tables.release.result import TableRelease
+from fastagg._utils.errors import InputError, counted, listed, quoted, warn
+from fastagg._utils.types import FloatArray, IndexArray
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import pyarrow as pa
 from fastagg._bags import Bags
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch
-from fastagg._errors import InputError, quoted
 from fastagg._release import one_label_a_bag
-from fastagg._types import FloatArray, IndexArray
+from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.types import FloatArray, IndexArray
 
 
 def bags_of(table: pa.Table, column: str) -> Bags:

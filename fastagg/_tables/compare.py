@@ -8,14 +8,14 @@ import numpy as np
 
 from fastagg._columns.frames import Batch, as_batch, find_column, take
 from fastagg._columns.survey import Survey
-from fastagg._errors import FastaggWarning, InputError, counted, warn
+from fastagg._evaluation.compare.result import Comparison
+from fastagg._evaluation.compare.run import compare_splits
 from fastagg._models.families import family_for
 from fastagg._privacy.guarantee import Privacy
-from fastagg._studies.compare import compare_splits
-from fastagg._studies.comparison import Comparison
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import ColumnOptions, Names
-from fastagg._types import FloatArray, IndexArray
+from fastagg._utils.errors import FastaggWarning, InputError, counted, warn
+from fastagg._utils.types import FloatArray, IndexArray
 
 
 def compare_table(

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._errors import InputError, counted, listed, quoted
-from fastagg._types import IndexArray
+from fastagg._utils.errors import InputError, counted, listed, quoted
+from fastagg._utils.types import IndexArray
 
 DROPPED = -1
 _BETWEEN = "\x1f"

@@ -10,11 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastagg._checks import as_real
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, find_column
-from fastagg._errors import InputError, counted, listed, quoted, warn
-from fastagg._types import FloatArray
+from fastagg._utils.errors import InputError, counted, listed, quoted, warn
+from fastagg._utils.types import FloatArray
+from fastagg._utils.validation import as_real
 
 _MOST_VALUES = 12
 _LARGEST = np.finfo(np.float64).max

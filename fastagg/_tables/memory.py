@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from fastagg._errors import InputError, quoted, warn
+from fastagg._utils.errors import InputError, quoted, warn
 
 _PROGRAM = 480e6  # Python, Numba's compiler, Arrow, and the batches on their way in and out.
 

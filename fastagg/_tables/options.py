@@ -6,14 +6,14 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 
-from fastagg._checks import as_choice, as_count
 from fastagg._columns.dates import ORDERS
 from fastagg._columns.frames import find_column, find_columns
 from fastagg._columns.published import telltale_index_columns
-from fastagg._errors import InputError, quoted
-from fastagg._names import EFFORTS, MODES, PRIORBOOST, SMALL_GROUPS, STRATEGIES
 from fastagg._privacy.guarantee import Privacy, as_privacy
-from fastagg._types import Seed
+from fastagg._utils.choices import EFFORTS, MODES, PRIORBOOST, SMALL_GROUPS, STRATEGIES
+from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.types import Seed
+from fastagg._utils.validation import as_choice, as_count
 
 Names: TypeAlias = str | Iterable[str] | None
 BAG, BAG_LABEL = "bag", "bag_label"

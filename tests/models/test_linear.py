@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastagg as fa
-from fastagg._gram import gram_of
+from fastagg._design.dense import gram_of
 from tests.oracles import centroids
 
 

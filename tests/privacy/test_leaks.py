@@ -15,7 +15,7 @@ import pytest
 
 import fastagg as fa
 import fastagg.dask
-from fastagg._names import STRATEGIES
+from fastagg._utils.choices import STRATEGIES
 from fastagg.spark import release_batches
 
 PRIVATE = {"label": "y", "min_size": 5, "epsilon": 1, "bounds": (-4, 4)}

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastagg as fa
-from fastagg._names import STRATEGIES
+from fastagg._utils.choices import STRATEGIES
 from tests.oracles import assert_sizes
 
 pytestmark = pytest.mark.usefixtures("quiet")

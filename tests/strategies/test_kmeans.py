@@ -6,11 +6,11 @@ import pytest
 from scipy.optimize import linear_sum_assignment
 
 import fastagg as fa
-from fastagg._kernels.block import Partition, measure_bags
-from fastagg._strategies.clustering import Clustering
-from fastagg._strategies.points import aligned
+from fastagg._kernels.kmeans.block import Partition, measure_bags
+from fastagg._strategies.kmeans.clustering import Clustering
+from fastagg._strategies.kmeans.points import aligned
+from fastagg._strategies.kmeans.tree import sort_into_leaves
 from fastagg._strategies.request import Groups, Request
-from fastagg._strategies.tree import sort_into_leaves
 from tests.oracles import assert_sizes, centroids, full_r2, r2, within_share
 
 CASC = {

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastagg as fa
-from fastagg._names import STRATEGIES
+from fastagg._utils.choices import STRATEGIES
 
 pytestmark = pytest.mark.usefixtures("quiet")
 KINDS = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}

@@ -17,9 +17,9 @@ from distributed import Client, LocalCluster
 import fastagg as fa
 import fastagg.dask
 from fastagg._files.read import opened
-from fastagg._names import STRATEGIES
-from fastagg._tables.job import Job
-from fastagg._tables.routing import Router
+from fastagg._tables.release.job import Job
+from fastagg._tables.release.routing import Router
+from fastagg._utils.choices import STRATEGIES
 from fastagg.spark import release_batches
 from tests.oracles import within_share
 

@@ -1,0 +1,1 @@
+"""The feature matrix: its products, its precision and its whitening."""

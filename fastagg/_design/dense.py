@@ -1,0 +1,34 @@
+"""Dense features, read a chunk at a time."""
+
+import numpy as np
+
+from fastagg._kernels.gram import add_gram
+from fastagg._utils.types import FloatArray, IndexArray, Matrix
+
+
+def float_rows(X: Matrix, rows: slice | IndexArray) -> FloatArray:
+    """Some rows of `X` as kernels take them."""
+    return np.require(X[rows], np.float64, ("C", "A"))
+
+
+def sample_rows(X: Matrix, most: int) -> FloatArray:
+    """All rows, or `most` of them at golden-ratio steps, which fall in with no period of X."""
+    if len(X) <= most:
+        return float_rows(X, slice(None))
+    return float_rows(X, (np.arange(most) * (5**0.5 - 1) / 2 % 1 * len(X)).astype(np.int64))
+
+
+def typical_row(X: Matrix) -> FloatArray:
+    """A median of each column, from a sample. Data keeps its digits when measured from there."""
+    sample = np.sort(float_rows(X, slice(None, None, len(X) // 255 + 1)), axis=0)
+    return sample[len(sample) // 2].copy()
+
+
+def gram_of(tile: FloatArray) -> FloatArray:
+    """`tile.T @ tile` by the quickest route for the tile's width."""
+    n_rows, width = tile.shape
+    if not 8 <= width <= 80 or n_rows < 256:
+        return tile.T @ tile
+    gram = np.zeros((width, width))
+    add_gram(np.ascontiguousarray(tile), gram)
+    return gram

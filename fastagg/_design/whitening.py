@@ -1,0 +1,74 @@
+"""Where features lie: their centre, their extent, and the map that whitens them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastagg._design.dense import float_rows, gram_of, typical_row
+from fastagg._design.rounding import rounding_errors
+from fastagg._kernels import columns
+from fastagg._utils.errors import InputError
+from fastagg._utils.threads import parallel_map, parallel_sum, row_chunks
+from fastagg._utils.types import FloatArray, Matrix
+from fastagg._utils.validation import require_finite
+
+_NO_VARIANCE = 1e-12
+"""Eigenvalues of the correlation matrix below this share of the largest are rounding error."""
+
+
+@dataclass(frozen=True)
+class Space:
+    """The span of some features, in coordinates `(X - origin) @ whitener`.
+
+    These have unit covariance and lie along the principal axes, whose standard deviations are
+    `spreads`, largest first. Directions that vary by rounding at most are left out.
+    """
+
+    origin: FloatArray
+    whitener: FloatArray
+    spreads: FloatArray
+
+    @property
+    def rank(self) -> int:
+        return len(self.spreads)
+
+    @classmethod
+    def of(cls, X: Matrix, threads: int) -> "Space":
+        origin, reach = extent(X, threads)
+        factors = 1.0 / np.where(reach > 0, np.maximum(reach, 1e-300), 1.0)
+
+        def moments(rows: slice) -> FloatArray:
+            tile = np.empty((rows.stop - rows.start, X.shape[1] + 1))
+            columns.standardise(float_rows(X, rows), origin, factors, tile)
+            # The kernel would cost a small job more to compile than it could save.
+            return gram_of(tile) if X.size > 2**20 else tile.T @ tile
+
+        gram = parallel_sum(moments, row_chunks(*X.shape), threads) / len(X)
+        covariance = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1])
+        deviations = np.sqrt(np.maximum(covariance.diagonal(), 0.0))
+        errors = np.minimum(rounding_errors(X), 2 * reach) * factors
+        # Ranks are judged with columns on one scale.
+        varying = deviations > errors
+        inverse = np.divide(1.0, deviations, out=np.zeros_like(deviations), where=varying)
+        values, vectors = np.linalg.eigh(covariance * np.outer(inverse, inverse))
+        kept = values > np.maximum(_NO_VARIANCE * values[-1], (errors * inverse) ** 2 @ vectors**2)
+        roots, vectors = np.sqrt(values[kept]), vectors[:, kept]
+        colouring = (vectors * roots).T * (deviations / factors)
+        axes, spreads, _ = np.linalg.svd(colouring, full_matrices=False)
+        return cls(origin, (vectors / roots * (inverse * factors)[:, None]) @ axes, spreads)
+
+
+def extent(X: Matrix, threads: int) -> tuple[FloatArray, FloatArray]:
+    """A typical row, and half of each column's greatest distance from it. X must be finite."""
+    origin = typical_row(X)
+
+    def reach_of(rows: slice) -> FloatArray:
+        reach = np.zeros(X.shape[1])
+        columns.farthest(float_rows(X, rows), origin, reach)
+        return reach
+
+    reach = np.max(parallel_map(reach_of, row_chunks(*X.shape), threads), axis=0)
+    if not (reach < 1e300).all():
+        require_finite(X, "X")
+        raise InputError("X has values more than 1e300 apart. Rescale its columns.")
+    return origin, reach

@@ -1,0 +1,1 @@
+"""Measuring bags and releases against true labels."""

@@ -1,0 +1,181 @@
+"""The result of a comparison: its tidy table, its recommendation and its text."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastagg._evaluation.compare import report, text
+from fastagg._evaluation.compare.trials import Cell
+from fastagg._utils.errors import counted, printable
+from fastagg._utils.storage import PathLike, replacing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+OWNER_ONLY = "Computed from true labels: for the owner only."
+_FIGURES = (
+    "score",
+    "full_score",
+    "score_lost",
+    "parameter_error",
+    "full_parameter_error",
+    "predicted_error",
+    "condition_number",
+    "guess_error_ratio",
+    "homogeneous_share",
+    "seconds",
+)
+_AS_GOOD = 0.002  # Of the score: a loss that more protection is taken to be worth.
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    strategy: str
+    mode: str
+    loss: str
+    min_size: int
+    epsilon: float | None
+    reason: str
+    warning: str | None
+
+    def __str__(self) -> str:
+        noise = "no noise" if self.epsilon is None else f"epsilon = {self.epsilon:g}"
+        warning = f" Warning: {self.warning}" if self.warning else ""
+        return (
+            f"Recommended: {printable(self.strategy)} bags, k = {self.min_size}, "
+            f"{self.mode.upper()}, {noise}, {self.loss} loss. {self.reason}{warning}"
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """The result of `compare`. It comes from true labels, so it is for the owner only.
+
+    Attributes
+    ----------
+    rows : a dictionary for each cell. Each figure is a mean over repeats, with its standard error
+        under `<figure>_stderr`, or None where it is not defined. `failure` says why a cell
+        could not be computed.
+    recommendation : None only if every cell failed.
+    """
+
+    rows: list[dict[str, Any]]
+    recommendation: Recommendation | None
+    family: str
+    heading: str
+
+    @classmethod
+    def of(
+        cls,
+        outcomes: Mapping[Cell, Sequence[dict[str, Any]]],
+        family: str,
+        n_rows: int,
+        repeats: int,
+        title: str,
+    ) -> "Comparison":
+        rows = [cell._asdict() | _averaged(trials) for cell, trials in outcomes.items()]
+        heading = f"{n_rows:,} rows, {family} model, {counted(repeats, 'random split')}"
+        heading = f"{title}: {heading}" if title else heading
+        return cls(rows, _recommend(rows), family, heading)
+
+    @property
+    def table(self) -> pa.Table:
+        """`rows` as a tidy Arrow table. `.to_pandas()` converts it."""
+        table = pa.Table.from_pylist(self.rows)
+        kinds = {"failure": pa.string(), "reveals_labels": pa.bool_(), "converged": pa.bool_()}
+        fields = [
+            each.with_type(kinds.get(each.name, pa.float64())) if each.type == pa.null() else each
+            for each in table.schema
+        ]
+        return table.cast(pa.schema(fields))
+
+    def to_json(self) -> str:
+        finite = [
+            {name: None if value == math.inf else value for name, value in row.items()}
+            for row in self.rows
+        ]
+        recommendation = self.recommendation and asdict(self.recommendation)
+        document = {
+            "notice": OWNER_ONLY,
+            "family": self.family,
+            "recommendation": recommendation,
+            "rows": finite,
+        }
+        return json.dumps(document, indent=1)
+
+    def plots(self) -> "dict[str, Figure]":
+        """Matplotlib figures of the error against "k", "epsilon" (if tried) and "disclosure"."""
+        from fastagg._evaluation.compare.plots import draw  # Matplotlib is optional.
+
+        return draw(self.rows, self._score_name)
+
+    def save(self, path: PathLike) -> None:
+        """Write one self-contained HTML report, with the plots."""
+        grid = text.grid(self.rows, self._score_name)
+        notes = text.notes(self.rows, self._score_name)
+        page = report.page(self.heading, self._verdict(), grid, notes, self.plots())
+        with replacing(path) as draft:
+            draft.write_text(page, encoding="utf-8")
+
+    def __repr__(self) -> str:
+        rows, name = self.rows, self._score_name
+        below = [*text.notes(rows, name), "", *self._verdict()]
+        return text.screen(self.heading, text.grid(rows, name), below)
+
+    @property
+    def _score_name(self) -> str:
+        return "R²" if self.family == "gaussian" else "D²"
+
+    def _verdict(self) -> list[str]:
+        return [
+            str(self.recommendation or "No cell could be computed, so nothing is recommended."),
+            OWNER_ONLY,
+        ]
+
+
+def _averaged(trials: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    failure = next((trial["failure"] for trial in trials if "failure" in trial), None)
+    row: dict[str, Any] = {}
+    for name in _FIGURES:
+        values = np.array([] if failure else [trial[name] for trial in trials], np.float64)
+        values = values[~np.isnan(values)]
+        spread = len(values) > 1 and np.abs(values).max() < 1e150
+        row[name] = float(values.mean()) if len(values) else None
+        row[f"{name}_stderr"] = (
+            float(values.std(ddof=1) / math.sqrt(len(values))) if spread else None
+        )
+    row["reveals_labels"] = None if failure else any(trial["reveals_labels"] for trial in trials)
+    row["converged"] = None if failure else all(trial["converged"] for trial in trials)
+    return row | {"failure": failure}
+
+
+def _recommend(rows: list[dict[str, Any]]) -> Recommendation | None:
+    """The most protective of the best-scoring cells that do not give labels away."""
+    scored = [row for row in rows if row["score"] is not None]
+    safe = [row for row in scored if not row["reveals_labels"]]
+    if not scored:
+        return None
+    best = max(row["score"] for row in safe or scored)
+    chosen = max(
+        (row for row in safe or scored if row["score"] >= best - _AS_GOOD),
+        key=lambda row: (-(row["epsilon"] or math.inf), row["min_size"], row["score"]),
+    )
+    reason = (
+        f"It scores {chosen['score']:.4f} against {chosen['full_score']:.4f} with all labels, "
+        f"and no release{' that keeps labels hidden' * bool(safe)} scores over {_AS_GOOD} more."
+    )
+    warning = None
+    if not safe:
+        warning = (
+            "every release tried gives labels away, this one too. Try a larger k, or an epsilon."
+        )
+    elif chosen["epsilon"] is None:
+        reason += " Without an epsilon it carries no guarantee."
+    return Recommendation(
+        **{name: chosen[name] for name in Cell._fields}, reason=reason, warning=warning
+    )

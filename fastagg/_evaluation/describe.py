@@ -1,0 +1,89 @@
+"""How good some bags are, by the measures that the strategies aim at."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastagg._bags import Bags, as_bags
+from fastagg._design.dense import float_rows
+from fastagg._design.whitening import Space
+from fastagg._models.passes import Part
+from fastagg._release import bag_means
+from fastagg._strategies.spectral.eigenvalues import Spectrum
+from fastagg._utils.pairing import shared_index
+from fastagg._utils.threads import available_cores, row_chunks
+from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._utils.validation import as_matrix, as_vector, require_rows
+
+
+@dataclass(frozen=True, eq=False)
+class BagReport:
+    """Figures for X or y are None if that was not given.
+
+    Attributes
+    ----------
+    feature_cost, label_cost : sums of squares within bags.
+    feature_share, label_share : those as shares of the total sums of squares.
+    eigenvalues : of the size-weighted covariance of the centroids in X's span, largest first.
+    condition_number : the largest over the least; infinite if the bags do not span X.
+    """
+
+    sizes: IndexArray
+    feature_cost: float | None = None
+    feature_share: float | None = None
+    eigenvalues: FloatArray | None = None
+    condition_number: float | None = None
+    label_cost: float | None = None
+    label_share: float | None = None
+
+    def __str__(self) -> str:
+        lines = [f"{len(self.sizes):,} bags of {self.sizes.min():,} to {self.sizes.max():,} rows"]
+        if self.eigenvalues is not None:
+            lines.append(
+                f"features within bags: {self.feature_cost:.6g} ({self.feature_share:.2%})"
+            )
+            lines.append(f"condition number of the centroids: {self.condition_number:.4g}")
+        if self.label_cost is not None:
+            lines.append(f"labels within bags: {self.label_cost:.6g} ({self.label_share:.2%})")
+        return "\n".join(lines)
+
+
+def describe_bags(bags: Bags, X: ArrayLike | None = None, y: ArrayLike | None = None) -> BagReport:
+    """Sizes, costs within bags, and the spectrum of the centroids, for any bags.
+
+    >>> describe_bags(Bags.from_ids([0, 0, 1, 1]), y=[1, 3, 7, 7]).label_cost
+    2.0
+    """
+    report = BagReport(as_bags(bags).sizes)
+    shared_index(bags=bags, X=X, y=y)
+    if X is not None:
+        report = _with_features(bags, X)
+    if y is None:
+        return report
+    labels = as_vector(y, "y")
+    require_rows("y", len(labels), "bags", len(bags.ids))
+    cost = float(np.sum((labels - bag_means(labels, bags)[bags.ids]) ** 2))
+    share = cost / (float(labels.var()) * len(labels) or 1.0)
+    return replace(report, label_cost=cost, label_share=share)
+
+
+def _with_features(bags: Bags, X: ArrayLike) -> BagReport:
+    features, threads = as_matrix(X), available_cores()
+    require_rows("X", len(features), "bags", len(bags.ids))
+    space = Space.of(features, threads)
+    centroids = Part(features, bags, np.zeros(bags.n_bags), threads).centroids(space.origin)
+    cost = sum(
+        float(np.sum((float_rows(features, rows) - space.origin - centroids[bags.ids[rows]]) ** 2))
+        for rows in row_chunks(*features.shape)
+    )
+    if not space.rank:
+        return BagReport(bags.sizes, cost, 0.0, np.empty(0), 1.0)
+    shares = bags.sizes / len(features)
+    whitened = (centroids - shares @ centroids) @ space.whitener
+    covariance = (whitened.T * shares) @ whitened
+    values = Spectrum.of(covariance, space.spreads).values
+    values[len(values) - np.count_nonzero(np.linalg.eigvalsh(covariance) < 1e-12) :] = 0.0
+    condition = float(values[0] / values[-1]) if values[-1] else np.inf
+    total = len(features) * float(space.spreads @ space.spreads)
+    return BagReport(bags.sizes, cost, cost / total, values, condition)

@@ -1,0 +1,167 @@
+"""What a release gives away, measured against the true labels."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastagg._design.dense import float_rows
+from fastagg._design.whitening import Space
+from fastagg._evaluation.disguise import disguise_notice, revealing_columns, sample_step
+from fastagg._privacy.guarantee import Privacy
+from fastagg._release import Release, as_release, bag_means, one_label_a_bag
+from fastagg._utils.pairing import column_names, shared_index
+from fastagg._utils.threads import available_cores, row_chunks
+from fastagg._utils.types import FloatArray, Matrix
+from fastagg._utils.validation import as_matrix, as_vector, require_rows
+
+_MOST_CLASSES = 20
+_REVEALING_RATIO = 0.65  # Bags of 2 that tell nothing but their mean give 0.71.
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Computed from true labels, so for the owner only.
+
+    Attributes
+    ----------
+    guess_error_ratio : an outsider's root mean square error in guessing labels with the release,
+        over that of a linear model on the features alone. 1 is nothing learned and 0 everything;
+        a mean of k unrelated labels gives √(1 − 1/k).
+    guess_accuracy, baseline_accuracy : for two-valued labels, the shares guessed right with and
+        without the release.
+    homogeneous_share : the share of rows in bags whose labels are all equal.
+    homogeneous_by_class : that share among the rows of each label value, if there are few values.
+    clipped_share : the share of labels outside the privacy bounds.
+    revealing_columns : the published columns that each all but give the label away.
+    features_suffice : whether a linear model of the features does, with no release at all.
+    """
+
+    n_rows: int
+    n_bags: int
+    smallest_bag: int
+    largest_bag: int
+    mode: str
+    privacy: Privacy | None
+    guess_error_ratio: float
+    guess_accuracy: float | None
+    baseline_accuracy: float | None
+    homogeneous_share: float
+    homogeneous_by_class: dict[float, float]
+    clipped_share: float
+    revealing_columns: tuple[str, ...] = ()
+    features_suffice: bool = False
+
+    @property
+    def reveals_labels(self) -> bool:
+        """Whether guesses improve greatly, or most labels can be read off their bags exactly."""
+        exact = self.privacy is None and self.homogeneous_share > 0.5
+        return exact or self.guess_error_ratio < _REVEALING_RATIO
+
+    def digest(self) -> str:
+        """The audit in a few lines."""
+        together = self.features_suffice and not self.revealing_columns
+        verdict = ": this release gives labels away" if self.reveals_labels else ""
+        clipped = f"; {self.clipped_share:.1%} of labels were clipped" if self.privacy else ""
+        return (
+            f"Guarantee: {self.privacy or 'none'}. An outsider's error in guessing a label is "
+            f"{self.guess_error_ratio:.2f} of that from features alone{verdict}.\n"
+            f"{self.homogeneous_share:.1%} of rows are in bags whose labels are all equal{clipped}."
+            + ("\nThe features together give the label away: drop some." if together else "")
+        )
+
+    def __str__(self) -> str:
+        lines = [self.digest()]
+        if self.revealing_columns:
+            lines.insert(0, f"Warning: {disguise_notice(self.revealing_columns)}")
+        lines += [
+            f"  among rows labelled {value:g}: {share:.1%}"
+            for value, share in self.homogeneous_by_class.items()
+        ]
+        if self.guess_accuracy is not None:
+            lines.append(
+                f"Labels guessed right: {self.guess_accuracy:.1%} with the release, "
+                f"{self.baseline_accuracy:.1%} from features alone."
+            )
+        return "\n".join([*lines, "Computed from true labels: for the owner only."])
+
+
+def audit(X: ArrayLike | None, y: ArrayLike, release: Release) -> Audit:
+    """Measure what `release` tells an outsider who knows X about the true labels `y`.
+
+    The outsider is given a linear model fitted to all true labels, and the best linear mix of its
+    prediction, its bag's mean prediction and the bag's label. A cleverer one may do better: this
+    is evidence of disclosure, never proof of safety.
+
+    >>> import fastagg as fa
+    >>> y = np.arange(100.0) % 2
+    >>> bags = fa.make_bags(y=y, min_size=5, strategy="labels")
+    >>> audit(None, y, fa.release(y, bags)).guess_accuracy
+    1.0
+    """
+    labels = as_vector(y, "y")
+    require_rows("y", len(labels), "the release", len(as_release(release).bags.ids))
+    features = np.zeros((len(labels), 1)) if X is None else as_matrix(X)
+    require_rows("X", len(features), "y", len(labels))
+    shared_index(bags=release.bags, X=X, y=y)
+    step = sample_step(*features.shape)
+    names = column_names(X) or [f"x{column}" for column in range(features.shape[1])]
+    columns = zip(names, float_rows(features, slice(None, None, step)).T, strict=True)
+    revealing = revealing_columns(columns, labels[::step])
+    return replace(audit_bags(features, labels, release), revealing_columns=revealing)
+
+
+def audit_bags(X: Matrix, y: FloatArray, release: Release) -> Audit:
+    """`audit`, without its look at single columns."""
+    if release.privacy is not None:  # A label that was clipped may be too large to square.
+        low, high = release.privacy.bounds
+        y = np.clip(y, low - 1e3 * (high - low), high + 1e3 * (high - low))
+    baseline, unit = linear_guess(X, y), float(np.ptp(y)) or 1.0
+    is_exact = np.std((y - baseline) / unit) < 0.01 * np.std(y / unit) and len(y) > 4 * X.shape[1]
+    return replace(audit_against(baseline, y, release), features_suffice=bool(is_exact))
+
+
+def audit_against(baseline: FloatArray, y: FloatArray, release: Release) -> Audit:
+    """`audit`, given the predictions from features alone."""
+    bags, privacy = release.bags, release.privacy
+    clues = [baseline, bag_means(baseline, bags)[bags.ids], release.labels[bags.ids]]
+    guess = linear_guess(np.column_stack(clues), y)
+    unit = float(np.ptp(y)) or 1.0
+    error, baseline_error = (np.linalg.norm((y - each) / unit) for each in (guess, baseline))
+
+    uniform = np.ones(bags.n_bags, np.bool_)
+    uniform[bags.ids[one_label_a_bag(y, bags)[1]]] = False
+    exposed = uniform[bags.ids]
+    classes = np.unique(y[:1000])
+    classes = np.unique(y) if len(classes) <= _MOST_CLASSES else classes
+    accuracy = baseline_accuracy = None
+    if len(classes) == 2:
+        accuracy, baseline_accuracy = (
+            float(np.mean((each > classes.mean()) == (y == classes[1])))
+            for each in (guess, baseline)
+        )
+    shown = classes.tolist() if len(classes) <= _MOST_CLASSES else []
+    return Audit(
+        n_rows=len(y),
+        n_bags=bags.n_bags,
+        smallest_bag=int(bags.sizes.min()),
+        largest_bag=int(bags.sizes.max()),
+        mode=release.mode,
+        privacy=privacy,
+        guess_error_ratio=float(error / baseline_error) if baseline_error > 1e-9 else 1.0,
+        guess_accuracy=accuracy,
+        baseline_accuracy=baseline_accuracy,
+        homogeneous_share=float(exposed.mean()),
+        homogeneous_by_class={value: float(exposed[y == value].mean()) for value in shown},
+        clipped_share=float(np.mean(y != np.clip(y, *privacy.bounds))) if privacy else 0.0,
+    )
+
+
+def linear_guess(X: Matrix, y: FloatArray) -> FloatArray:
+    """The fitted values of least squares with an intercept, whatever X's rank."""
+    space, tiles = Space.of(X, available_cores()), row_chunks(*X.shape)
+    centred = y - y.mean()
+    moments = sum(centred[rows] @ (float_rows(X, rows) - space.origin) for rows in tiles)
+    coef = space.whitener @ (moments @ space.whitener) / len(y)
+    fitted = np.concatenate([(float_rows(X, rows) - space.origin) @ coef for rows in tiles])
+    return fitted + (y.mean() - fitted.mean())

@@ -1,0 +1,43 @@
+"""Sources of typed columns, checked as they are read; and Arrow IPC files."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from fastagg._columns.frames import require_distinct
+from fastagg._files.csv.decoding import head_of
+from fastagg._files.source import Replay, Source
+from fastagg._utils.errors import InputError, printable
+
+
+def columnar_source(name: str, room: float, read: Callable[[], Iterator[pa.Table]]) -> Source:
+    """`read` yields an empty table with the schema, and then the rows."""
+
+    def checked() -> Iterator[pa.Table]:
+        try:
+            for table in read():
+                table.validate(full=True)
+                yield table
+        except InputError:
+            raise
+        except (pa.ArrowException, OSError, ValueError) as error:
+            raise InputError(
+                f"cannot read {name}, which may be damaged or cut off "
+                f"({printable(str(error))[:200]}). Copy or write it again."
+            ) from error
+
+    schema = next(checked()).schema
+    require_distinct(schema.names)
+    return Source(schema, Replay(checked, room))
+
+
+def arrow_file(path: Path) -> Iterator[pa.Table]:
+    with pa.OSFile(str(path)) as file:
+        if head_of(path).startswith(b"ARROW1"):
+            reader = pa.ipc.open_file(file)
+            batches = map(reader.get_batch, range(reader.num_record_batches))
+        else:
+            batches = reader = pa.ipc.open_stream(file)
+        yield reader.schema.empty_table()
+        yield from (pa.Table.from_batches([batch]) for batch in batches)

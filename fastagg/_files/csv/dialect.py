@@ -1,0 +1,173 @@
+"""Finding a text table's delimiter and header, and the lines that its rows are on."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from fastagg._columns.frames import require_distinct
+from fastagg._files.csv.formulas import unescaped_name
+from fastagg._files.options import ReadOptions
+from fastagg._utils.errors import InputError, counted, quoted, warn
+
+LONGEST_LINE = 2**22
+_DELIMITERS = "\t;|,"  # A tie goes to the first, since commas also stand in numbers and prose.
+_NUMBER = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")
+
+
+class Record(NamedTuple):
+    line: int
+    """Where it starts, counting from 1."""
+    last_line: int
+    cells: list[str]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    path: Path
+    name: str
+    delimiter: str
+    columns: list[str]
+    skipped: int
+    """Lines above the first row of data."""
+    padded_quotes: bool
+    """Whether spaces stand before opening quotes, which PyArrow would take for text."""
+
+    def rows(self, strict: bool = False) -> Iterator[Record]:
+        return _records(self.path, self.name, self.delimiter, self.skipped, strict)
+
+    def locate(self, row: int) -> str:
+        return next((f"on line {found.line:,}" for found in islice(self.rows(), row, None)), "")
+
+    def check_rows(self) -> None:
+        """Name the first line that is not a whole row. It is slow, so it awaits a suspicion."""
+        for line, _, cells in self.rows(strict=not self.padded_quotes):
+            if len(cells) != len(self.columns):
+                raise InputError(
+                    f"line {line:,} of {self.name} has {counted(len(cells), 'cell')}, not "
+                    f"{len(self.columns)}. The file may be cut off, or a cell that contains "
+                    f"{quoted(self.delimiter)} may need quotes. Correct it, or set --delimiter."
+                )
+
+
+def sniff(path: Path, name: str, options: ReadOptions) -> Dialect:
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        head = file.read(2**16)
+    declared = re.match(r'"?sep=(.)"?[,;\t]*$', head.partition("\n")[0], re.IGNORECASE)
+    skipped = int(declared is not None) if options.skip_lines is None else options.skip_lines
+    given = _given_delimiter(options.delimiter) or (declared and declared[1])
+    samples = {
+        delimiter: list(islice(_records(path, name, delimiter, skipped), 200))
+        for delimiter in given or [each for each in _DELIMITERS if each in head] or ";"
+    }
+    delimiter = max(samples, key=lambda each: _evenness(samples[each]))
+    if not given and not _evenness(samples[delimiter]):  # One column, and no delimiter.
+        delimiter = next((each for each in _DELIMITERS if each not in head), delimiter)
+        samples[delimiter] = list(islice(_records(path, name, delimiter, skipped), 200))
+    records = samples[delimiter]
+    if not records:
+        raise InputError(f"{name} is empty. Give a file with a header and rows.")
+
+    titles = 0 if options.skip_lines is not None else _count_titles(records)
+    first = records[titles]
+    has_header = options.names is None if options.header is None else options.header
+    if options.header is None and has_header and _is_data(first.cells, records[titles + 1 :]):
+        commas = ' If its commas are decimal marks, pass --delimiter ";".' * (delimiter == ",")
+        raise InputError(
+            f"line {first.line} of {name} holds numbers where column names should be. Pass "
+            f"--no-header or --names A,B,..., or --header if those are the names.{commas}"
+        )
+    if titles:
+        warn(f"skipped {counted(titles, 'title line')} of {name}. --skip-lines overrides this.")
+
+    names = options.names or (first.cells if has_header else [""] * len(first.cells))
+    if len(names) != len(first.cells):
+        raise InputError(
+            f"--names has {len(names)} names for {len(first.cells)} columns. Give one each."
+        )
+    columns = [cell.strip() or f"column{place}" for place, cell in enumerate(names, 1)]
+    columns = [unescaped_name(column) if options.escape else column for column in columns]
+    require_distinct(columns)
+    padded = re.search(f'(^|{re.escape(delimiter)}) +"', head, re.MULTILINE) is not None
+    skipped = first.last_line if has_header else first.line - 1
+    return Dialect(path, name, delimiter, columns, skipped, padded)
+
+
+def _given_delimiter(given: str | None) -> str | None:
+    delimiter = {"tab": "\t", "\\t": "\t"}.get(given or "", given)
+    if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
+        raise InputError(f'the delimiter is {quoted(given)}. Give one ASCII character, or "tab".')
+    return delimiter
+
+
+def _records(
+    path: Path, name: str, delimiter: str, skipped: int, strict: bool = False
+) -> Iterator[Record]:
+    """The rows that are not blank, after `skipped` lines."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        lines = islice(_bounded(iter(lambda: file.readline(LONGEST_LINE), ""), name), skipped, None)
+        reader = csv.reader(
+            lines, delimiter=delimiter, strict=strict, skipinitialspace=delimiter != " "
+        )
+        line = skipped + 1
+        try:
+            for cells in reader:
+                if any(cell.strip() for cell in cells):
+                    yield Record(line, skipped + reader.line_num, cells)
+                line = skipped + reader.line_num + 1
+        except csv.Error as error:
+            if strict:
+                raise InputError(
+                    f"the row on line {line:,} of {name} has a quote that is not closed properly. "
+                    "The file may be cut off. Correct that line."
+                ) from error
+
+
+def _bounded(lines: Iterable[str], name: str) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if len(line) >= LONGEST_LINE:
+            raise InputError(
+                f"line {number:,} of {name} is longer than the limit of {LONGEST_LINE >> 20} MiB. "
+                "Check its line ends, or use Parquet."
+            )
+        yield line
+
+
+def _usual_width(records: list[Record]) -> tuple[int, int]:
+    """The commonest number of cells, and how many rows have it."""
+    widths = Counter(len(record.cells) for record in records)
+    return max(widths.items(), key=lambda item: (item[1], item[0]), default=(1, 0))
+
+
+def _evenness(records: list[Record]) -> float:
+    """The share of rows that a delimiter cuts alike, or 0 if it leaves most of them whole."""
+    width, count = _usual_width(records)
+    return count / len(records) if width > 1 else 0.0
+
+
+def _count_titles(records: list[Record]) -> int:
+    """How many rows at the top fill only a few cells at their left, and are not sparse data."""
+    width = _usual_width(records)[0]
+    for place, (_, _, cells) in enumerate(records[:-1]):
+        reach = max(column for column, cell in enumerate(cells, 1) if cell.strip())
+        if 2 * reach > width or (len(cells) == width and _NUMBER.fullmatch(cells[0].strip())):
+            return place
+    return 0
+
+
+def _is_data(cells: list[str], below: list[Record]) -> bool:
+    """Whether every column of numbers has a number on top too."""
+    rows = [record.cells for record in below if len(record.cells) == len(cells)]
+    numeric = [
+        top.strip()
+        for top, *column in zip(cells, *rows, strict=True)
+        if 2 * sum(_NUMBER.fullmatch(cell.strip()) is not None for cell in column) > len(column)
+    ]
+    named = [top for top in numeric if top]
+    numbered = len(named) > 2 and named == [str(place) for place in range(len(named))]
+    return bool(named) and not numbered and all(_NUMBER.fullmatch(top) for top in named)

@@ -1,0 +1,1 @@
+"""Size-constrained k-means: the first cut, and the searches within blocks of bags."""

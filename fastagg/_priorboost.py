@@ -1,0 +1,128 @@
+"""PriorBoost (Javanmard, Fahrbach and Mirrokni, 2024): bags from earlier slices' releases."""
+
+import uuid
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastagg._bags import Bags
+from fastagg._bags.orders import bounds_of, order_by
+from fastagg._models.fit import Settings, make_solver
+from fastagg._models.passes import Part
+from fastagg._privacy.entropy import Entropy
+from fastagg._privacy.guarantee import Privacy
+from fastagg._privacy.labels import noise_id
+from fastagg._release import Release, release_with
+from fastagg._strategies.make import make_bags
+from fastagg._utils.choices import PRIORBOOST
+from fastagg._utils.errors import InputError
+from fastagg._utils.pairing import remember_index, shared_index
+from fastagg._utils.threads import serial_blas
+from fastagg._utils.types import FloatArray, Matrix, Seed
+from fastagg._utils.validation import (
+    as_codes,
+    as_count,
+    as_generator,
+    as_matrix,
+    as_threads,
+    as_vector,
+    require_finite,
+)
+
+_ALPHA = 1e-4  # On standardised columns. It only keeps a small slice's fit finite.
+
+
+def priorboost(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    min_size: int,
+    rounds: int = 10,
+    mode: str = "llp",
+    family: str = "gaussian",
+    privacy: Privacy | None = None,
+    rng: Seed = None,
+    within: ArrayLike | None = None,
+    threads: int | None = None,
+) -> Release:
+    """Release the rows in `rounds` random slices, each bagged on what the one before revealed.
+
+    The first slice gets random bags. Each later one gets the exact 1-D bags of the predictions of
+    a model fitted, by the instance loss, to the last slice's release. Models see only released
+    labels and slices are disjoint, so under `privacy` each slice has all of ε.
+
+    The other arguments are those of `make_bags`, `release` and `fit`. There are fewer rounds if
+    there are fewer bags than `rounds`.
+
+    >>> X = np.random.default_rng(0).normal(size=(1000, 3))
+    >>> priorboost(X, X[:, 0], min_size=10, rng=0).bags.strategy
+    'priorboost'
+    """
+    if noise_id(y) is not None:
+        raise InputError("priorboost adds its own noise. Pass the true labels, and privacy=.")
+    features, labels = as_matrix(X), as_vector(y, "y")
+    require_finite(features, "X")
+    index = shared_index(X=X, y=y, within=within)
+    released = boost(
+        features,
+        labels,
+        min_size=min_size,
+        rounds=rounds,
+        mode=mode,
+        family=family,
+        privacy=privacy,
+        rng=as_generator(rng),
+        within=within,
+        threads=as_threads(threads),
+        entropy=Entropy(),
+    )
+    remember_index(released.bags, index)
+    return released
+
+
+def boost(
+    X: Matrix,
+    y: FloatArray,
+    *,
+    min_size: int,
+    rounds: int = 10,
+    mode: str,
+    family: str,
+    privacy: Privacy | None,
+    rng: np.random.Generator,
+    within: ArrayLike | None,
+    threads: int,
+    entropy: Entropy,
+) -> Release:
+    settings = Settings("instance", family, _ALPHA)
+    groups = None if within is None else as_codes(within, "within")[1]
+    # Slices are made of whole random bags, so each has enough rows of every group that it touches.
+    dealt = make_bags(X, y, min_size=min_size, strategy="random", within=within, rng=rng)
+    slices = dealt.ids % as_count(rounds, "rounds")
+    edges = bounds_of(np.bincount(slices))
+    released: list[FloatArray] = []
+    ids, coef = np.empty(len(y), np.int64), None
+    for rows in np.split(order_by(slices, edges), edges[1:-1]):
+        features = X[rows]
+        if coef is None:
+            bags = Bags.from_ids(dealt.ids[rows])
+        else:
+            bags = make_bags(
+                features @ coef,
+                min_size=min_size,
+                strategy="projection",
+                direction=[1.0],
+                within=None if groups is None else groups[rows],
+                threads=threads,
+            )
+        labels = release_with(y[rows], bags, mode, privacy, rng, entropy).labels
+        ids[rows] = bags.ids + sum(map(len, released))
+        released.append(labels)
+        part, units = Part(features, bags, labels, threads), features.std(axis=0, dtype=np.float64)
+        with serial_blas():
+            solver = make_solver(part.alone, settings, "instance", privacy, units)[0]
+            coef = solver.solve().theta[:-1]
+
+    noise = None if privacy is None else uuid.uuid4().hex
+    bags = Bags(ids, PRIORBOOST, saw_labels=privacy is None, _noise_id=noise)
+    return Release(bags, np.concatenate(released), mode, privacy)

@@ -1,0 +1,49 @@
+"""Features as the clustering kernels take them: float32 rows, padded and aligned."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastagg._design.dense import float_rows
+from fastagg._design.whitening import Space
+from fastagg._kernels.vectors import NARROW
+from fastagg._utils.aligned import aligned_zeros
+from fastagg._utils.threads import parallel_map, row_chunks
+from fastagg._utils.types import FloatArray, Matrix, SingleArray
+
+
+def aligned(n_rows: int, n_columns: int) -> SingleArray:
+    """Zeroed float32 rows, padded to whole narrow vectors, that start on a cache line."""
+    return aligned_zeros(n_rows, max(1, -(-n_columns // NARROW)) * NARROW, np.float32)
+
+
+def as_points(
+    X: Matrix,
+    origin: FloatArray,
+    transform: Callable[[FloatArray], FloatArray],
+    n_columns: int,
+    threads: int,
+) -> SingleArray:
+    """`transform(X - origin)`, worked out in float64 a chunk at a time."""
+    points = aligned(len(X), n_columns)
+
+    def fill(rows: slice) -> None:
+        mapped = transform(float_rows(X, rows) - origin)
+        points[rows, : mapped.shape[1]] = mapped
+
+    parallel_map(fill, row_chunks(*X.shape), threads)
+    return points
+
+
+def whitened_points(X: Matrix, space: Space, threads: int, extra: int = 0) -> SingleArray:
+    """Whitened X, followed by `extra` columns of zeros."""
+    return as_points(
+        X, space.origin, lambda rows: rows @ space.whitener, space.rank + extra, threads
+    )
+
+
+def padded(matrix: FloatArray, width: int) -> SingleArray:
+    """A square matrix as one that multiplies points of this width."""
+    result = np.zeros((width, width), np.float32)
+    result[: len(matrix), : len(matrix)] = matrix
+    return result

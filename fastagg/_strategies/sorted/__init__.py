@@ -1,0 +1,1 @@
+"""Strategies that sort rows and cut them into runs."""

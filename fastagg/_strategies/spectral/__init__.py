@@ -1,0 +1,1 @@
+"""Strategies that shape the covariance of the centroids."""

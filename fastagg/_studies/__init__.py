@@ -1,1 +1,0 @@
-"""What an owner or a researcher learns by looking at true labels beside releases."""

@@ -1,0 +1,199 @@
+"""The annotation workflow: ask for one label a bag, then make an MIR release of the answers."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastagg._bags.orders import inverse
+from fastagg._columns import cells
+from fastagg._columns.frames import Batch, as_batch, find_column, find_columns, to_arrow
+from fastagg._columns.hashing import row_hashes
+from fastagg._columns.published import rebuilt, telltale_index_columns, without_levels
+from fastagg._columns.survey import Survey
+from fastagg._files.manifest import new_manifest
+from fastagg._privacy.labels import secret_draw
+from fastagg._strategies.make import make_bags
+from fastagg._tables.annotate.plan import ASKED, PLAN_FORMAT, PLAN_VERSION, ROW_ID, Plan
+from fastagg._tables.bag_columns import bags_of
+from fastagg._tables.groups import group_keys
+from fastagg._tables.labels import LabelReader
+from fastagg._tables.options import BAG, BAG_LABEL, ColumnOptions, Names, as_names, require_free
+from fastagg._tables.release.randomness import BAGS, Randomness
+from fastagg._tables.release.result import TableRelease
+from fastagg._utils.choices import STRATEGIES
+from fastagg._utils.errors import InputError, counted, quoted, warn
+from fastagg._utils.threads import using_threads
+from fastagg._utils.types import FloatArray, IndexArray, Progress, Seed
+from fastagg._utils.validation import as_choice, as_threads
+
+
+def pick(
+    table: Any,
+    *,
+    min_size: int,
+    id: str | None = None,
+    strategy: str = "whitened",
+    effort: str = "normal",
+    rng: Seed = None,
+    features: Names = None,
+    ignore: Names = None,
+    drop: Names = None,
+    categorical: Names = None,
+    dates: str | None = None,
+    within: Names = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Plan:
+    """Bag unlabelled rows, and draw one row of each bag to be labelled.
+
+    `id` names a column with a different value in each row; without it a `row_id` is added. The
+    other arguments are those of `release_table`.
+
+    >>> import pyarrow as pa
+    >>> plan = pick(pa.table({"x": [0.1, 0.2, 0.8, 0.9]}), min_size=2, rng=0)
+    >>> answers = plan.ask.append_column("y", pa.array([5.0, 7.5]))
+    >>> join(plan, answers, label="y").manifest["n_rows"]
+    4
+    """
+    table, dropped = without_levels(table, as_names(drop))
+    options = ColumnOptions(
+        features=features, ignore=ignore, drop=dropped, categorical=categorical, dates=dates
+    )
+    batch = as_batch(table)
+    table, columns = batch.table if table is batch else table, batch.table.column_names
+    as_choice(
+        strategy,
+        "strategy for unlabelled rows",
+        [n for n, s in STRATEGIES.items() if "y" not in s.reads],
+    )
+    named = [] if id is None else [find_column(id, columns, "--id")]
+    removed = options.dropped(columns)
+    removed += telltale_index_columns(batch.table, removed, shuffled=True)
+    carried = [name for name in columns if name in named or name not in removed]
+    require_free(carried, (BAG, BAG_LABEL, ASKED) if named else (BAG, BAG_LABEL, ASKED, ROW_ID))
+    if named:
+        _require_ids(batch, named[0])
+
+    groups, randomness = find_columns(within, columns, "--within"), Randomness.of(rng, False)
+    with using_threads(threads := as_threads(threads)):
+        survey = Survey.of(batch, options.candidates(columns, [*named, *removed]))
+        encoder = survey.encoder(options.chosen(columns), dates, groups)
+        # There are no labels yet, so what a receiver lacks is the order and the dropped columns.
+        whole, keys = np.empty(0, np.uint64), None
+        if randomness.is_seeded:
+            whole = row_hashes(batch.table, columns, encoder.kinds)
+            keys = randomness.keys(batch.table, carried, encoder.kinds)
+        rows = randomness.shuffle(0, len(batch.table), keys, whole)
+        X = encoder.standardised(batch.table, inverse(rows))
+    within = (
+        group_keys(batch.table, groups).to_numpy(zero_copy_only=False)[rows] if groups else None
+    )
+    bags = make_bags(
+        X,
+        min_size=min_size,
+        strategy=strategy,
+        within=within,
+        effort=effort,
+        rng=randomness.generator(BAGS, 0),
+        threads=threads,
+        progress=progress,
+    )
+    asked = np.zeros(len(rows), np.bool_)
+    asked[secret_draw(bags, randomness.secret(BAGS, 0, whole))] = True
+    added = ({} if named else {ROW_ID: rows + 1}) | {BAG: bags.ids, ASKED: asked}
+    details = {
+        "format": PLAN_FORMAT,
+        "version": PLAN_VERSION,
+        "id": named[0] if named else ROW_ID,
+        "strategy": strategy,
+        "min_size": int(min_size),
+        "features": list(encoder.kinds),
+        "feature_kinds": encoder.kinds,
+        "within": groups,
+    }
+    with using_threads(threads):
+        return Plan(rebuilt(table, rows, carried, added, True), details)
+
+
+def join(plan: Plan, answers: Any, *, label: str, positive: Any = None) -> TableRelease:
+    """An MIR release of the bags whose asked row has a label in `answers`.
+
+    `answers` needs the plan's id column and `label`. Conflicting answers, and ids that were not
+    asked about, are errors. Unanswered bags are left out and counted in the manifest.
+    """
+    if not isinstance(plan, Plan):
+        raise InputError("plan must come from pick or Plan.load.")
+    batch = as_batch(answers)
+    table, details = to_arrow(plan.table), plan.details
+    name = find_column(label, batch.table.column_names, "--label")
+    reader = LabelReader.checked(name, positive, "drop", False)
+    reader = reader.settled(reader.tally(batch)[0])
+    bags = bags_of(table, BAG)
+    labels = _answers_by_bag(batch, reader.read(batch), table, bags.ids, details["id"])
+
+    rows = np.flatnonzero(~np.isnan(labels[bags.ids]))
+    if not len(rows):
+        raise InputError(f"no row of {quoted(name)} has an answer. Fill in that column first.")
+    kinds = {column: kind for column, kind in details["feature_kinds"].items() if column != name}
+    saw_labels = kinds != details["feature_kinds"]
+    if saw_labels:
+        warn(f"the label {quoted(name)} was a feature when the bags were made. Pick with --drop.")
+    carried = [column for column in table.column_names if column not in (BAG, ASKED, name)]
+    added = {BAG: table[BAG].to_numpy()[rows], BAG_LABEL: labels[bags.ids[rows]]}
+    n_bags = int(np.count_nonzero(~np.isnan(labels)))
+    manifest = new_manifest(
+        mode="mir",
+        strategy=details["strategy"],
+        saw_labels=saw_labels,
+        min_size=details["min_size"],
+        n_rows=len(rows),
+        n_bags=n_bags,
+        left_out={"unanswered bag": len(table) - len(rows)},
+        columns=[*carried, *added],
+        kinds=kinds,
+        label=reader.to_json(),
+        within=details["within"],
+    )
+    manifest["unanswered_bags"] = bags.n_bags - n_bags
+    return TableRelease(rebuilt(plan.table, rows, carried, added, True), manifest)
+
+
+def _require_ids(batch: Batch, name: str) -> None:
+    ids = cells.texts(batch.table, name)
+    codes = ids.dictionary_encode().indices.to_numpy()
+    faulty = cells.flags(pc.equal(ids, "")) | (codes != np.arange(len(codes)))
+    if faulty.any():
+        row = int(faulty.argmax())
+        raise InputError(
+            f"id column {quoted(name)} is empty or repeats a value {batch.where(row)}. "
+            "Give each row its own id, or leave --id out."
+        )
+
+
+def _answers_by_bag(
+    batch: Batch, values: FloatArray, table: pa.Table, ids: IndexArray, column: str
+) -> FloatArray:
+    """Each bag's answer, or NaN."""
+    given = cells.texts(
+        batch.table, find_column(column, batch.table.column_names, "the plan's ids")
+    )
+    asked = np.flatnonzero(cells.flags(table[ASKED]))
+    places = pc.index_in(given, cells.texts(table, column).take(asked)).fill_null(-1).to_numpy()
+    if (places < 0).any():
+        row = int(places.argmin())
+        raise InputError(
+            f"the id {quoted(given[row].as_py())} {batch.where(row)} of the answers was not asked "
+            f"about ({counted(int((places < 0).sum()), 'such row')} in all). "
+            "Check that the plan is the right one, and that no program has rewritten the ids."
+        )
+    answered = np.flatnonzero(~np.isnan(values))
+    labels, bags = np.full(ids.max() + 1, np.nan), ids[asked[places[answered]]]
+    labels[bags] = values[answered]
+    if len(conflicts := answered[labels[bags] != values[answered]]):
+        raise InputError(
+            f"the id {quoted(given[conflicts[0]].as_py())} has different answers, one of them "
+            f"{batch.where(conflicts[0])}. Keep one."
+        )
+    return labels

@@ -1,0 +1,73 @@
+"""The plan that `pick` makes and `join` reads, and its file."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fastagg._columns import cells
+from fastagg._columns.frames import to_arrow
+from fastagg._columns.published import rebuilt
+from fastagg._files.manifest import check_kinds
+from fastagg._files.read import opened
+from fastagg._files.write import kind_of, save_tables, with_metadata
+from fastagg._tables.options import BAG
+from fastagg._utils.errors import InputError, counted
+from fastagg._utils.storage import Document, PathLike, shown
+
+PLAN_FORMAT, PLAN_VERSION = "fastagg plan", 1
+ASKED, ROW_ID = "bag_asked", "row_id"
+_KEY = b"fastagg.plan"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """Which row stands for each bag. It undoes MIR's secret, so it stays with the owner.
+
+    Attributes
+    ----------
+    table : every row, with its `bag` and whether it is the one asked about, `bag_asked`.
+    details : the id column, the features and how the bags were made.
+    """
+
+    table: Any
+    details: dict[str, Any]
+
+    @property
+    def ask(self) -> Any:
+        """The rows to be labelled, one for each bag."""
+        table = to_arrow(self.table)
+        rows = np.flatnonzero(cells.flags(table[ASKED]))
+        return rebuilt(
+            self.table, rows, [n for n in table.column_names if n not in (BAG, ASKED)], {}, False
+        )
+
+    def save(self, path: PathLike) -> None:
+        """Write the plan as Parquet, whole or not at all."""
+        if kind_of(path) != "parquet":
+            raise InputError(f"a plan is a Parquet file. End {shown(path)} in .parquet.")
+        table = to_arrow(self.table)
+        # Ids must come back letter for letter, so a text file's stay text.
+        place = table.column_names.index(self.details["id"])
+        table = table.set_column(place, self.details["id"], table[place])
+        save_tables([with_metadata(table, {_KEY: json.dumps(self.details).encode()})], path)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "Plan":
+        """Read a plan that this or any earlier version wrote. Its table is an Arrow table."""
+        with opened(path) as source:
+            table = source.whole().table
+        text = (table.schema.metadata or {}).get(_KEY, b"{}")
+        remedy = "Give the --plan of fastagg pick."
+        with Document.opened(text, path, PLAN_FORMAT, PLAN_VERSION, remedy) as document:
+            check_kinds(document)
+            document.get("strategy", str)
+            document.get("min_size", int)
+            document.items("within", str)
+            if not {document.get("id", str), BAG, ASKED} <= set(table.column_names):
+                raise ValueError("a column is missing")
+            return cls(table.replace_schema_metadata(), document.fields)
+
+    def __repr__(self) -> str:
+        return f"Plan({counted(len(self.table), 'row')}, {len(self.ask):,} to label)"

@@ -1,0 +1,1 @@
+"""From a released table to a model, and on to predictions."""

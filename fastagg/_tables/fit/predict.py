@@ -1,0 +1,59 @@
+"""Predicting a file a batch at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from fastagg._columns.dates import ORDERS
+from fastagg._columns.encoder import Encoder, Quantity, Unseen
+from fastagg._columns.frames import appended, find_columns
+from fastagg._files.source import Source
+from fastagg._models.model import Model
+from fastagg._models.novelty import report_novelty
+from fastagg._tables.memory import Budget
+from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.pairing import are_numbered
+from fastagg._utils.validation import as_choice
+
+
+def with_predictions(
+    model: Model, source: Source, column: str, dates: str | None, budget: Budget
+) -> Iterator[pa.Table]:
+    """The input's columns, in its order, and then `column`."""
+    names = source.schema.names
+    if column in names:
+        raise InputError(
+            f"the input already has a column {quoted(column)}. Name the new one with --column."
+        )
+    encoder, unseen = model._encoder or _plain_encoder(model, names), Unseen()
+    if dates is not None:
+        encoder = encoder.reading_dates(as_choice(dates, "date order", ORDERS))
+    find_columns(encoder.kinds, names, "the model")
+    yield appended(source.schema.empty_table(), {column: np.empty(0)})
+    rows = min(budget.rows(16 * len(names), len(model.coef)), 2**22 // len(model.coef), 2**18)
+    n_rows, far = 0, set[str]()
+    for batch in source.batches(max(2, rows)):
+        X = encoder.matrix(batch, unseen)
+        if np.isnan(X).any():
+            raise InputError(
+                f"a feature is empty {batch.where(np.isnan(X).any(axis=1).argmax())}, and a model "
+                "fitted on an array cannot fill gaps. Give that cell a value."
+            )
+        yield appended(batch.table, {column: model._respond(X)})
+        n_rows, far = n_rows + len(X), far.union(model._far_columns(X))
+    encoder.report(unseen, n_rows)
+    report_novelty(sorted(far))
+
+
+def _plain_encoder(model: Model, columns: list[str]) -> Encoder:
+    """For a model fitted on an array: its named features, or else all columns in order."""
+    names = model.feature_names or columns
+    if are_numbered(names) and set(names).isdisjoint(columns):
+        names = columns
+    if len(names) != len(model.coef):
+        raise InputError(
+            f"the model was fitted on {len(model.coef)} unnamed columns, and the input has "
+            f"{len(names)}. Give just those columns, in the same order."
+        )
+    return Encoder(tuple(Quantity(name, "number", np.nan, 1.0, 0.0) for name in names))

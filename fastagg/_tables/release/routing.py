@@ -1,0 +1,179 @@
+"""Which partition each row goes to: by its features, by its label or at random, never by its place.
+
+A group that fits goes whole to one partition. A larger one, as is the whole table without
+`within`, is cut by a tree grown on a random sample of its rows.
+"""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+
+from fastagg._bags import GIVEN
+from fastagg._bags.orders import bounds_of
+from fastagg._columns.frames import take
+from fastagg._design.whitening import Space
+from fastagg._kernels import routes
+from fastagg._tables.release.job import Job
+from fastagg._tables.release.randomness import (
+    GROUP,
+    LABEL,
+    ROUTE,
+    SAMPLE,
+    TRUTH,
+    KeyCounts,
+    Lottery,
+)
+from fastagg._utils.choices import sorts_labels
+from fastagg._utils.threads import available_cores, parallel_map, row_chunks
+from fastagg._utils.types import FloatArray, IndexArray
+
+_SAMPLE_A_PARTITION = 1000
+
+
+class Router:
+    """Sends marked rows to partitions of about `capacity` rows at most.
+
+    Group g has the `counts[g]` partitions from `firsts[g]` on. Small groups share theirs.
+    """
+
+    def __init__(self, job: Job, capacity: int) -> None:
+        self.job = job
+        sizes = np.array([job.n_rows]) if job.grouping is None else job.grouping.sizes
+        capacity = max(capacity, 4 * job.options.min_size)
+        large = (sizes > capacity) & (job.strategy != GIVEN)
+        self.counts = np.where(large, -(-sizes // capacity), 1)
+        edges = bounds_of(self.counts[large])
+        self.firsts = np.empty(len(sizes), np.int64)
+        self.firsts[large] = edges[:-1]
+        self.firsts[~large] = edges[-1] + _packed(sizes[~large], capacity)
+        self.n_parts = int(max(edges[-1], self.firsts.max() + 1))
+        self.spans = {
+            group: range(first, end)
+            for group, (first, end) in zip(np.flatnonzero(large), pairwise(edges), strict=True)
+        }
+        self.cuts: routes.Cuts | None = None
+        self.lottery = Lottery.by_place(job.randomness.secret(ROUTE, 0))
+
+    @property
+    def needs_keys(self) -> bool:
+        return bool(self.spans) and self.job.randomness.is_seeded
+
+    def learn_keys(self, tallies: Iterable[KeyCounts]) -> None:
+        self.lottery = Lottery.by_key(self.job.randomness, tallies)
+
+    @property
+    def needs_sample(self) -> bool:
+        """The other strategies want each partition to be a small copy of the whole."""
+        strategy = self.job.strategy
+        return bool(self.spans) and (
+            sorts_labels(strategy) or strategy in ("kmeans", "whitened", "projection")
+        )
+
+    def sample(self, table: pa.Table) -> pa.Table:
+        cells = 2**22 // (1 + len(self.job.encoder.names))
+        share = min(max(_SAMPLE_A_PARTITION * self.n_parts, 50_000), cells) / self.job.n_rows
+        return take(table, np.flatnonzero(self.lottery.draw(table, SAMPLE) < share))
+
+    def learn(self, samples: Iterable[pa.Table]) -> None:
+        job, sample = self.job, pa.concat_tables(samples, promote_options="permissive")
+        sample = take(sample, np.argsort(self.lottery.draw(sample, SAMPLE)))
+        points, groups = self._points(sample), self._groups(sample)
+        rng = job.randomness.generator(ROUTE, 0)
+        metric = np.eye(points.shape[1])
+        if job.strategy in ("whitened", "projection") and len(points):
+            metric = Space.of(points, 1).whitener
+            metric = metric[:, -1:] if job.strategy == "projection" else metric
+        n_nodes = sum(map(len, self.spans.values()))
+        self.cuts = routes.Cuts(np.zeros((n_nodes, len(metric))), *np.zeros((2, n_nodes)))
+        for group, span in self.spans.items():
+            _grow(self.cuts, span, points[groups == group], metric, rng)
+
+    def parts(self, table: pa.Table) -> IndexArray:
+        groups, uniform = self._groups(table), self.lottery.draw(table, ROUTE)
+        cuts, parts, counts = self.cuts, self.firsts[groups], self.counts[groups]
+        if cuts is None:
+            return parts + (uniform * counts).astype(np.int64)
+        points = self._points(table)
+
+        def descend(rows: slice) -> None:
+            routes.descend(points[rows], cuts, counts[rows], uniform[rows], parts[rows])
+
+        parallel_map(descend, row_chunks(*points.shape), available_cores())
+        return parts
+
+    def merged(self, counts: IndexArray) -> list[list[int]]:
+        """The partitions that have rows, any below the minimum size joined to a neighbour."""
+        spans = list(self.spans.values())
+        spans += [range(part, part + 1) for part in range(sum(map(len, spans)), self.n_parts)]
+        merged: list[list[int]] = []
+        for span in spans:
+            waiting: list[int] = []
+            for part in span:
+                waiting.append(part)
+                if counts[waiting].sum() >= self.job.options.min_size:
+                    merged, waiting = [*merged, waiting], []
+            if counts[waiting].sum():  # The group as a whole is large enough, so one came before.
+                merged[-1] += waiting
+        return merged
+
+    def caveat(self) -> str | None:
+        """What the strategy does by partition, where that is less than it does in memory."""
+        if not self.spans:
+            return None
+        exact = "is exact within each of {} ranges of values, and not across their edges"
+        alone = "works on each of {} random partitions alone, so its promises hold for each of them"
+        ways = dict.fromkeys(("labels", "projection"), exact)
+        ways |= dict.fromkeys(("condition", "variance", "joint", "priorboost"), alone)
+        way = ways.get(self.job.strategy)
+        return way and f'strategy "{self.job.strategy}" {way.format(self.n_parts)}.'
+
+    def _groups(self, table: pa.Table) -> IndexArray:
+        if self.job.grouping is None:
+            return np.zeros(len(table), np.int64)
+        return table[GROUP].to_numpy()
+
+    def _points(self, table: pa.Table) -> FloatArray:
+        if sorts_labels(self.job.strategy):
+            return table[LABEL if self.job.noises_rows else TRUTH].to_numpy()[:, None]
+        return self.job.encoder.standardised(table)
+
+
+def _grow(
+    cuts: routes.Cuts, span: range, points: FloatArray, metric: FloatArray, rng: np.random.Generator
+) -> None:
+    """Set the cuts that share points like these evenly among the partitions of `span`.
+
+    Each lies across the leading direction of `points @ metric`. Ties are split, so that they do not
+    pile up. Where there are no points to go by, all rows tie.
+    """
+    if len(span) == 1:
+        return
+    lower, upper = span[: len(span) // 2], span[len(span) // 2 :]
+    node, below = upper[0], np.zeros(len(points), np.bool_)
+    cuts.tied_below[node] = len(lower) / len(span)
+    if len(points) > 1 and metric.size:
+        centred = (points - points[0]) @ metric
+        centred /= np.abs(centred).max() or 1.0
+        axes = np.linalg.eigh(np.atleast_2d(np.cov(centred, rowvar=False)))[1]
+        cuts.directions[node], values = metric @ axes[:, -1], np.empty(len(points))
+        routes.project(points, cuts.directions[node], values)
+        wanted = len(points) * len(lower) // len(span)
+        cuts.thresholds[node] = threshold = np.sort(values)[wanted]
+        below, tied = values < threshold, np.flatnonzero(values == threshold)
+        cuts.tied_below[node] = (wanted - below.sum()) / len(tied)
+        below[tied] = rng.random(len(tied)) < cuts.tied_below[node]
+    _grow(cuts, lower, points[below], metric, rng)
+    _grow(cuts, upper, points[~below], metric, rng)
+
+
+def _packed(sizes: IndexArray, capacity: int) -> IndexArray:
+    """A partition for each group, filled in turn."""
+    ends, parts, start, part = sizes.cumsum(), np.empty(len(sizes), np.int64), 0, 0
+    while start < len(sizes):
+        stop = max(
+            start + 1, int(np.searchsorted(ends, ends[start] - sizes[start] + capacity, "right"))
+        )
+        parts[start:stop], start, part = part, stop, part + 1
+    return parts

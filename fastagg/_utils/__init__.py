@@ -1,0 +1,1 @@
+"""Errors, validation, threads, types, choices and atomic writes."""

@@ -1,0 +1,73 @@
+"""The one error and the one warning that fastagg raises."""
+
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+from types import FrameType
+
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+class InputError(ValueError):
+    """Bad input. The message names the cause and the remedy."""
+
+
+class FastaggWarning(UserWarning):
+    """A result was returned, but there is something to know before trusting it."""
+
+
+def warn(message: str) -> None:
+    """Issue a `FastaggWarning` that points at the caller's line, however deep we are."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, FastaggWarning, stacklevel=level)
+
+
+def quoted(value: object) -> str:
+    """A user's name or cell as it appears in a message: short, with control characters spelt."""
+    text = str(value)
+    text = text if len(text) <= 60 else text[:57] + "..."
+    return f'"{printable(text)}"'
+
+
+def printable(text: str) -> str:
+    """`text` with everything that a terminal would act on written as an escape."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    names = [quoted(value) for value in values]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def choose_from(value: object, choices: Iterable[str]) -> str:
+    """The remedy for a name that is not among `choices`."""
+    names = list(choices)
+    close = get_close_matches(str(value), names, n=1)
+    guess = f"Did you mean {quoted(close[0])}? " if close else ""
+    return f"{guess}Choose from {listed(names, most=20)}."
+
+
+class MissingExtra(ImportError):
+    """An optional dependency is not installed. The message says how to install it."""
+
+
+@contextmanager
+def needs_extra(extra: str, feature: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise MissingExtra(
+            f'{feature} needs the "{extra}" extra ({error}). '
+            f'In your clone of fastagg, run: pip install ".[{extra}]"'
+        ) from error
