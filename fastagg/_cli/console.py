@@ -3,6 +3,7 @@
 import io
 import logging
 import os
+import re
 import signal
 import sys
 import threading
@@ -14,12 +15,29 @@ from typing import Any
 
 import typer
 
-from fastagg._utils.errors import FastaggWarning, InputError, MissingExtra, printable
+from fastagg._utils.errors import FastaggWarning, InputError, Message, MissingExtra, printable
 from fastagg._utils.threads import using_threads
+
+_FLAGS = {"rng": "seed", "privacy": "epsilon"}
+"""Where a flag is not its keyword."""
 
 
 def say(text: str) -> None:
     print(text, file=sys.stderr)
+
+
+def with_flags(message: object) -> str:
+    """An error, a warning or a text, with its options spelt as flags."""
+    text = message.args[0] if isinstance(message, Exception) and message.args else message
+    return printable(text.spelt(_flag) if isinstance(text, Message) else str(message))
+
+
+def _flag(name: str, value: str | None) -> str:
+    flag = _FLAGS.get(name, name.replace("_", "-"))
+    if value in ("True", "False"):
+        return f"--{flag}" if value == "True" else f"--no-{flag}"
+    shown = f'"{value}"' if value in (".", ",", ";") else re.sub(r"[()]|,(?= )", "", value or "")
+    return f"--{flag} {shown}".strip()
 
 
 def reporting(command: Callable[..., None]) -> Callable[..., None]:
@@ -59,7 +77,7 @@ def _explained(error: Exception) -> str:
     if isinstance(error, OSError):
         _abandon_stdout()
         return f"{printable(str(error))}. Check that there is room for the output and in TMPDIR."
-    return printable(str(error))
+    return with_flags(error)
 
 
 def _abandon_stdout() -> None:
@@ -74,7 +92,7 @@ def _notices() -> Iterator[None]:
     def notice(message: object, *_: Any, **__: Any) -> None:
         if str(message) not in seen:
             seen.add(str(message))
-            say(f"notice: {printable(str(message))}")
+            say(f"notice: {with_flags(message)}")
 
     class Handler(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:

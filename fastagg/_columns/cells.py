@@ -109,7 +109,7 @@ def _parsed(batch: Batch, name: str) -> Any:
         row = int(stray.argmax())
         raise InputError(
             f"column {quoted(name)} holds numbers, but {quoted(cells[row].as_py())} "
-            f"{batch.where(row)}. Correct that cell, name it with --missing if it stands for a "
-            "gap, or name the column with --categorical."
+            f"{batch.where(row)}. Correct that cell, name it with `missing=` if it stands for a "
+            "gap, or name the column with `categorical=`."
         )
     return cells

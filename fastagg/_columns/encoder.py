@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch, find_column, to_arrow
-from fastagg._models.novelty import is_far, report_novelty
+from fastagg._design.novelty import is_far, report_novelty
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.storage import Document
 from fastagg._utils.threads import available_cores, chunks, parallel_map, row_chunks
@@ -73,7 +73,7 @@ class Quantity:
             raise InputError(
                 f"column {quoted(name)} holds dates, but {quoted(text[row].as_py())} "
                 f"{batch.where(row)} is not one, or may have its day and month in another order. "
-                "Write it as YYYY-MM-DD, or set --dates."
+                "Write it as YYYY-MM-DD, or set `dates=`."
             )
         return days
 

@@ -197,7 +197,7 @@ class Tally:
             if len(self.levels) > MOST_CATEGORIES:
                 raise InputError(
                     f"column {quoted(name)} has more than {MOST_CATEGORIES:,} categories, the "
-                    "limit. Carry it unused with --ignore, or merge its rare values."
+                    "limit. Carry it unused with `ignore=`, or merge its rare values."
                 )
             _report_twins(name, self.levels)
             ranked = sorted(self.levels.items(), key=lambda item: (-item[1], item[0]))
@@ -206,13 +206,13 @@ class Tally:
         if len(kinds) > 1 and self.ambiguity and dates is None:
             raise InputError(
                 f"column {quoted(name)} has the date {self.ambiguity}, which could have its day or "
-                "its month first. Say which with --dates dmy or --dates mdy."
+                "its month first. Say which with `dates=dmy` or `dates=mdy`."
             )
         kind = dates if dates is not None and dates in self.moments else kinds[0]
         if kind in self.strays:
             raise InputError(
                 f"column {quoted(name)} holds dates in {kind} order, but {self.strays[kind]}. "
-                "Correct that cell, set --dates, or name the column with --categorical."
+                "Correct that cell, set `dates=`, or name the column with `categorical=`."
             )
         moments = self.moments[kind]
         kind = DATE if len(kinds) > 1 and dates is None else kind  # No cell showed the order.
@@ -269,13 +269,13 @@ class Survey:
             tally.column(name, dates) for name, tally in self.tallies.items() if name not in ids
         ]
         if ids:
-            warn(f"carried but not used, as id-like: {listed(ids)}. --features overrides this.")
+            warn(f"carried but not used, as id-like: {listed(ids)}. `features=` overrides this.")
         if unused := [column.column for column in columns if not column.names]:
             warn(f"carried but not used, as constant or not single values: {listed(unused)}.")
         encoder = Encoder(tuple(column for column in columns if column.names))
         if len(encoder.names) > MOST_FEATURES:
             raise InputError(
                 f"the columns encode to {len(encoder.names):,} features, and the limit is "
-                f"{MOST_FEATURES:,}. Choose fewer with --features or --ignore."
+                f"{MOST_FEATURES:,}. Choose fewer with `features=` or `ignore=`."
             )
         return encoder

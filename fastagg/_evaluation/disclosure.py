@@ -10,6 +10,7 @@ from fastagg._design.whitening import Space
 from fastagg._evaluation.disguise import disguise_notice, revealing_columns, sample_step
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release, bag_means, one_label_a_bag
+from fastagg._utils.errors import Message
 from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.threads import available_cores, row_chunks
 from fastagg._utils.types import FloatArray, Matrix
@@ -73,7 +74,7 @@ class Audit:
     def __str__(self) -> str:
         lines = [self.digest()]
         if self.revealing_columns:
-            lines.insert(0, f"Warning: {disguise_notice(self.revealing_columns)}")
+            lines.insert(0, f"Warning: {Message(disguise_notice(self.revealing_columns))}")
         lines += [
             f"  among rows labelled {value:g}: {share:.1%}"
             for value, share in self.homogeneous_by_class.items()

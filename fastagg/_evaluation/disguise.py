@@ -40,7 +40,7 @@ def disguise_notice(names: Sequence[str]) -> str:
     columns, give, it = ("columns", "give", "them") if len(names) > 1 else ("column", "gives", "it")
     return (
         f"the published {columns} {listed(names)} all but {give} the label away, whatever the bags "
-        f"and the noise. Remove {it} with --drop."
+        f"and the noise. Remove {it} with `drop=`."
     )
 
 

@@ -121,7 +121,7 @@ def save_release(
     """Write a release and its manifest. `manifest` is called once `tables` has run out."""
     if path == "-":
         raise InputError(
-            "a release has a manifest beside it, so it needs a file. Name one with -o."
+            "a release has a manifest beside it, so it needs a file. Name one as the `output`."
         )
     if os.path.isdir(path):
         raise InputError(f"{shown(path)} is a folder. Name a file to write to.")
@@ -189,7 +189,7 @@ def load_manifest(path: PathLike, schema: pa.Schema, beside: Manifest | None) ->
 def _mismatch(path: PathLike) -> MismatchError:
     return MismatchError(
         f"{shown(path)} does not match its manifest: one of them was changed, or they are from "
-        "different releases. Copy both again, or move the manifest away and fit with --loss."
+        "different releases. Copy both again, or move the manifest away and fit with `loss=`."
     )
 
 

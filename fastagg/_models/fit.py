@@ -9,15 +9,15 @@ from numpy.typing import ArrayLike
 
 from fastagg._bags import GIVEN
 from fastagg._design.dense import sample_rows
+from fastagg._design.novelty import SAMPLED_ROWS
 from fastagg._models.families import FAMILY
 from fastagg._models.model import Model
-from fastagg._models.novelty import SAMPLED_ROWS
 from fastagg._models.passes import Objective, Part, Parts
 from fastagg._models.solver import Solution, Solver
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release
 from fastagg._utils.choices import FAMILIES, LOSSES, STRATEGIES, WEIGHTS, sorts_labels
-from fastagg._utils.errors import InputError, counted, listed, warn
+from fastagg._utils.errors import InputError, Message, counted, listed, warn
 from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.threads import serial_blas
 from fastagg._utils.types import FloatArray, IndexArray
@@ -155,7 +155,7 @@ def fit_parts(
         n_bags=n_bags,
         converged=solution.converged,
         feature_names=None if names is None else tuple(names),
-        cautions=(
+        cautions=_messages(
             *(_pairing_cautions(loss, source.strategy) if aggregated else ()),
             *_solver_cautions(solution, names, len(coef), n_bags),
             *(() if loss == "instance" and aggregated else _size_cautions(solver, n_bags)),
@@ -180,7 +180,7 @@ def make_solver(
     if privacy is None and not low - 0.5 <= mean_label <= high + 0.5:
         raise InputError(
             f"the bag labels average {mean_label:g}, but {settings.family} labels lie between "
-            f'{low} and {high}. Rescale them, or use family="gaussian".'
+            f"{low} and {high}. Rescale them, or use `family=gaussian`."
         )
 
     largest = max(censuses, key=lambda census: census.n_rows)
@@ -193,16 +193,20 @@ def make_solver(
     return solver, n_rows, n_bags
 
 
+def _messages(*texts: str) -> tuple[str, ...]:
+    return tuple(map(Message, texts))
+
+
 def _pairing_cautions(loss: str, strategy: str) -> list[str]:
     if sorts_labels(strategy) and loss != "instance":
         return [
             f'the {loss} loss is badly biased on bags sorted on labels (strategy "{strategy}"). '
-            'Use loss="instance", which is what "auto" picks.'
+            'Use `loss=instance`, which is what "auto" picks.'
         ]
     if strategy in STRATEGIES and not sorts_labels(strategy) and loss == "instance":
         return [
             f"the instance loss shrinks the coefficients towards 0 on bags that are not sorted on "
-            f'labels (strategy "{strategy}"). Use loss="bag", which is what "auto" picks.'
+            f'labels (strategy "{strategy}"). Use `loss=bag`, which is what "auto" picks.'
         ]
     return []
 
@@ -215,7 +219,7 @@ def _size_cautions(solver: Solver, n_bags: int) -> list[str]:
         return []  # In the last case the caution about rank says it.
     return [
         f"there are only {n_bags:,} bags for {freedom:.0f} effective parameters, so the fit may "
-        "predict worse than the mean does. Use more bags, drop columns, or raise alpha."
+        "predict worse than the mean does. Use more bags, drop columns, or raise `alpha`."
     ]
 
 
@@ -237,16 +241,16 @@ def _solver_cautions(
         cautions.append(
             f"the fit has rank {rank} for {n_parameters} parameters{few}: the data does not "
             f"determine {named(solution.undetermined)}. This is the minimum-norm solution. "
-            "Drop redundant columns, use more bags, or set alpha above 0."
+            "Drop redundant columns, use more bags, or set `alpha` above 0."
         )
     if len(solution.runaway):
         cautions.append(
             f"separation: the loss keeps falling as the coefficients of {named(solution.runaway)} "
-            "grow, so the fit has not converged and those are arbitrary. Set alpha above 0, and "
+            "grow, so the fit has not converged and those are arbitrary. Set `alpha` above 0, and "
             "check that the labels are not all equal."
         )
     elif not solution.converged:
-        cautions.append("the fit did not converge. Raise alpha, use more bags, or drop columns.")
+        cautions.append("the fit did not converge. Raise `alpha`, use more bags, or drop columns.")
     return cautions
 
 

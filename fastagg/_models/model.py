@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from fastagg._design.dense import float_rows, sample_rows
+from fastagg._design.novelty import SAMPLED_ROWS, is_far, report_novelty
 from fastagg._models.families import FAMILY
-from fastagg._models.novelty import SAMPLED_ROWS, is_far, report_novelty
 from fastagg._utils.errors import InputError, printable
 from fastagg._utils.pairing import select_columns
 from fastagg._utils.storage import Document, PathLike, read_bytes, replacing

@@ -48,12 +48,14 @@ def noise_scale(privacy: Privacy, hidden_among: int = 1) -> int:
     if delta >= 1:
         raise InputError(
             f"under MIR delta times the bag size must stay below 1, but it is {privacy.delta:g} "
-            f"and a bag has {hidden_among:,} rows. Lower delta."
+            f"and a bag has {hidden_among:,} rows. Lower `delta`."
         )
     unit = gaussian_sigma(epsilon, delta) if delta else 1 / epsilon
     scale = GRID_STEPS * unit * (1 + 1e-12)
     if scale > LARGEST_SCALE:
-        raise InputError(f"epsilon is {privacy.epsilon:g}, too small to draw noise for. Raise it.")
+        raise InputError(
+            f"`epsilon` is {privacy.epsilon:g}, too small to draw noise for. Raise it."
+        )
     return max(math.ceil(scale), _LEAST_SIGMA if delta else 1)
 
 

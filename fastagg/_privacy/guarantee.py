@@ -30,15 +30,15 @@ class Privacy:
 
     def __init__(self, epsilon: float, bounds: Any = None, delta: float = 0.0) -> None:
         if as_real(epsilon, "epsilon") <= 0:
-            raise InputError(f"epsilon is {epsilon}. Give a number above 0, such as 1.")
+            raise InputError(f"`epsilon` is {epsilon}. Give a number above 0, such as 1.")
         if not 0 <= as_real(delta, "delta") < 1:
-            raise InputError(f"delta is {delta}. Give 0, or a small number such as 1e-6.")
+            raise InputError(f"`delta` is {delta}. Give 0, or a small number such as 1e-6.")
         try:
             low, high = bounds
         except (TypeError, ValueError):
             raise InputError(
                 "privacy needs bounds: the lowest and the highest label, chosen without looking "
-                "at the data. Give bounds=(low, high), or --bounds LOW HIGH."
+                "at the data. Give `bounds=(LOW, HIGH)`."
             ) from None
         low, high = as_real(low, "the lower bound"), as_real(high, "the upper bound")
         if not 1e-290 < high - low < math.inf:

@@ -115,8 +115,8 @@ def _row_count(X: Any, y: Any, min_size: int) -> int:
     require_rows("y", counts[-1], "X", counts[0])
     if counts[0] < min_size:
         raise InputError(
-            f"{counted(counts[0], 'row')} cannot fill a bag of min_size={min_size}. "
-            "Lower min_size or add rows."
+            f"{counted(counts[0], 'row')} cannot fill a bag of {min_size}. "
+            "Lower `min_size` or add rows."
         )
     if counts[0] > _MOST_ROWS:
         raise InputError("one call takes fewer than 2³² rows. Use fastagg.dask.release.")

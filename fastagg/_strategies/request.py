@@ -29,9 +29,10 @@ class Groups:
         small = np.flatnonzero(sizes < min_size)
         if len(small):
             raise InputError(
-                f"group {quoted(keys[small[0]])} of within has {counted(sizes[small[0]], 'row')}, "
-                f"fewer than min_size={min_size} ({counted(len(small), 'such group')} in all). "
-                "Lower min_size, or merge or drop the small groups."
+                f"group {quoted(keys[small[0]])} of `within` has "
+                f"{counted(sizes[small[0]], 'row')}, fewer than {min_size} "
+                f"({counted(len(small), 'such group')} in all). "
+                "Lower `min_size`, or merge or drop the small groups."
             )
         return cls(ids, bounds_of(sizes))
 

@@ -25,7 +25,7 @@ def bag_labels(table: pa.Table, bag: str, label: str) -> tuple[Bags, FloatArray]
     if len(differing):
         raise InputError(
             f"bag {quoted(table[bag][differing[0]].as_py())} has more than one value in "
-            f"{quoted(label)}. Every row must carry its bag's label: check --bag and --label."
+            f"{quoted(label)}. Every row must carry its bag's label: check `bag=` and `label=`."
         )
     return bags, labels
 

@@ -43,7 +43,7 @@ def compare_table(
     batch = as_batch(table)
     columns = batch.table.column_names
     reader = LabelReader.checked(
-        find_column(label, columns, "--label"), positive, missing_labels, False
+        find_column(label, columns, "`label`"), positive, missing_labels, False
     )
     reader = reader.settled(reader.tally(batch)[0])
     options["family"], (zero, one) = family_for(reader.values, options.get("family"))
@@ -60,7 +60,7 @@ def compare_table(
     # The whole table settles only which columns are features and how their cells are spelt.
     kinds = survey.encoder(chosen.chosen(columns), dates).kinds
     if not kinds:
-        raise InputError("no column is usable as a feature. Name some with --features.")
+        raise InputError("no column is usable as a feature. Name some with `features=`.")
     used = batch.table.select(list(kinds))
 
     def encode(train: IndexArray, held: IndexArray) -> tuple[FloatArray, FloatArray]:
@@ -72,6 +72,6 @@ def compare_table(
     result = compare_splits(encode, y[kept], **options)
     private = any(row["epsilon"] for row in result.rows)
     if private and result.family == "binomial" and positive is None:
-        note = "under privacy, release with --positive for fit to choose this model"
+        note = "under privacy, release with `positive=` for fit to choose this model"
         return replace(result, heading=f"{result.heading} ({note})")
     return result

@@ -58,14 +58,14 @@ class Grouping:
                 f"group {quoted(name)} of {listed(columns)} has {counted(sizes[small][0], 'row')}, "
                 f"fewer than the minimum size of {min_size} "
                 f"({counted(int(small.sum()), 'such group')} in all). "
-                "Use --small-groups drop or --small-groups pool, or lower -k."
+                "Use `small_groups=drop` or `small_groups=pool`, or lower `min_size`."
             )
         if n_small and policy == "pool":
             if n_small < min_size:
                 raise InputError(
                     f"the small groups of {listed(columns)} have only {counted(n_small, 'row')} "
                     f"together, fewer than the minimum size of {min_size}. "
-                    "Use --small-groups drop, or lower -k."
+                    "Use `small_groups=drop`, or lower `min_size`."
                 )
             numbers[small] = np.count_nonzero(~small)
             return cls(columns, keys, numbers, np.append(sizes[~small], n_small), 0, n_small)

@@ -56,12 +56,12 @@ class LabelReader:
                 missing = float(missing)
             except ValueError:
                 raise InputError(
-                    f"--missing-labels is {quoted(missing)}. Give error, drop or a number."
+                    f"`missing_labels` is {quoted(missing)}. Give error, drop or a number."
                 ) from None
         if missing == "drop" and private:
             raise InputError(
                 "under privacy, dropping rows without a label would show which they are. "
-                "Give them a value with --missing-labels NUMBER."
+                "Give them a value with `missing_labels=NUMBER`."
             )
         policy = missing if isinstance(missing, str) else as_real(missing, "missing_labels")
         spelt = None if positive is None else normalize("NFC", str(positive).strip())
@@ -85,16 +85,16 @@ class LabelReader:
         name, private = quoted(self.name), self.is_private
         values = sorted(tally.values, key=lambda value: (isinstance(value, str), value))
         if tally.n_missing and self.missing == "error":
-            drop = "" if private else "Leave those rows out with --missing-labels drop. "
+            drop = "" if private else "Leave those rows out with `missing_labels=drop`. "
             raise InputError(
                 f"label column {name} is empty or NaN in {counted(tally.n_missing, 'row')}, first "
-                f"{tally.first_missing}. {drop}Give them a value with --missing-labels NUMBER."
+                f"{tally.first_missing}. {drop}Give them a value with `missing_labels=NUMBER`."
             )
         shown = listed(f"{value:g}" if isinstance(value, float) else value for value in values)
         positive = self.positive
         if positive is not None and not tally.n_positive:
             problem = (
-                f"--positive {quoted(positive)} matches no row of {name}. Choose from {shown}."
+                f"`positive` {quoted(positive)} matches no row of {name}. Choose from {shown}."
             )
             if not private:
                 raise InputError(problem)
@@ -103,10 +103,10 @@ class LabelReader:
             if private or len(values) != 2:
                 raise InputError(
                     f"label column {name} holds text: {shown}. "
-                    "Name the value that counts as 1 with --positive."
+                    "Name the value that counts as 1 with `positive=`."
                 )
             positive = values[1]
-            warn(f"{quoted(positive)} counts as 1 in {name}. --positive overrides this.")
+            warn(f"{quoted(positive)} counts as 1 in {name}. `positive=` overrides this.")
         if positive is not None:
             return replace(self, positive=positive, values=(0.0, 1.0))
         pair = tuple(values) if len(values) == 2 and not private else ()
@@ -154,7 +154,7 @@ class LabelReader:
             raise InputError(
                 f"label column {quoted(self.name)} holds text: {quoted(text[stray.argmax()])} "
                 f"{batch.where(stray.argmax())}. Correct that cell, or name the value that counts "
-                "as 1 with --positive."
+                "as 1 with `positive=`."
             )
         return values
 
@@ -185,7 +185,7 @@ def with_text_label(table: Any, label: str) -> Any:
     if not nw.dependencies.is_pandas_dataframe(table):
         return table
     names = [str(name) for name in table.columns]
-    place = names.index(find_column(label, names, "--label"))
+    place = names.index(find_column(label, names, "`label`"))
     if table.dtypes.iloc[place].name == "object":
         table = table.copy(deep=False)
         table.isetitem(place, table.iloc[:, place].map(str, na_action="ignore"))

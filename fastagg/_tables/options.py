@@ -43,22 +43,22 @@ class ColumnOptions:
     def candidates(self, columns: Sequence[str], reserved: Sequence[str]) -> dict[str, str | None]:
         """The columns that may be features, each with its kind if the user has set it."""
         chosen = self.chosen(columns)
-        unwanted = self.dropped(columns) + find_columns(self.ignore, columns, "--ignore")
+        unwanted = self.dropped(columns) + find_columns(self.ignore, columns, "`ignore`")
         for name in chosen:
             if name in reserved or name in unwanted:
                 raise InputError(
                     f"column {quoted(name)} is the label, a bag id, ignored or dropped, so it "
-                    "cannot be a feature. Take it out of --features."
+                    "cannot be a feature. Take it out of `features=`."
                 )
-        categorical = find_columns(self.categorical, columns, "--categorical")
+        categorical = find_columns(self.categorical, columns, "`categorical`")
         names = chosen or [name for name in columns if name not in (*reserved, *unwanted)]
         return {name: "category" if name in categorical else None for name in names}
 
     def chosen(self, columns: Sequence[str]) -> list[str]:
-        return find_columns(self.features, columns, "--features")
+        return find_columns(self.features, columns, "`features`")
 
     def dropped(self, columns: Sequence[str]) -> list[str]:
-        return find_columns(self.drop, columns, "--drop")
+        return find_columns(self.drop, columns, "`drop`")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +83,7 @@ class ReleaseOptions(ColumnOptions):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "within", as_names(self.within))
-        as_count(self.min_size, "the minimum size (-k)")
+        as_count(self.min_size, "min_size")
         as_choice(self.strategy, "strategy", (*STRATEGIES, PRIORBOOST))
         as_choice(self.mode, "mode", MODES)
         as_choice(self.effort, "effort", EFFORTS)
@@ -91,7 +91,7 @@ class ReleaseOptions(ColumnOptions):
         if self.privacy is not None:
             as_privacy(self.privacy)
         if self.bags_from is not None and (self.within or self.strategy != "whitened"):
-            raise InputError("--bags-from fixes the bags. Leave out --within and --strategy.")
+            raise InputError("`bags_from=` fixes the bags. Leave out `within=` and `strategy=`.")
 
 
 def privacy_from(
@@ -100,7 +100,7 @@ def privacy_from(
     if epsilon is None:
         if bounds is not None or delta:
             raise InputError(
-                "--bounds and --delta do nothing without --epsilon. Add it, or leave them out."
+                "`bounds=` and `delta=` do nothing without `epsilon=`. Add it, or leave them out."
             )
         return None
     return Privacy(
@@ -122,17 +122,17 @@ class Roles:
     @classmethod
     def of(cls, options: ReleaseOptions, sample: pa.Table) -> "Roles":
         columns = sample.column_names
-        label = find_column(options.label, columns, "--label")
+        label = find_column(options.label, columns, "`label`")
         fixed = (
             []
             if options.bags_from is None
-            else [find_column(options.bags_from, columns, "--bags-from")]
+            else [find_column(options.bags_from, columns, "`bags_from`")]
         )
-        groups = fixed or find_columns(options.within, columns, "--within")
+        groups = fixed or find_columns(options.within, columns, "`within`")
         if label in groups:
             raise InputError(
                 f"bags grouped by the label column {quoted(label)} would give every label away. "
-                "Choose another column for --within or --bags-from."
+                "Choose another column for `within=` or `bags_from=`."
             )
         removed = [label, *options.dropped(columns)]
         removed += telltale_index_columns(sample, removed, not options.keep_order)
@@ -147,5 +147,5 @@ def require_free(columns: Sequence[str], added: Sequence[str]) -> None:
         if name in added:
             raise InputError(
                 f"the input already has a column {quoted(name)}, and the output needs that name. "
-                "Rename it, or remove it with --drop."
+                "Rename it, or remove it with `drop=`."
             )

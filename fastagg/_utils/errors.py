@@ -1,18 +1,57 @@
-"""The one error and the one warning that fastagg raises."""
+"""The one error and the one warning that fastagg raises, and the wording of their messages.
 
+A message names an option in backticks: `min_size`, or with an equals sign for one that is to be
+passed, as in `drop=` or `missing_labels=drop`. Python spells that as a keyword and the command line
+as a flag.
+"""
+
+import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 from types import FrameType
+from typing import Self
 
 _PACKAGE = str(Path(__file__).parents[1])
+_OPTION = re.compile(r'(?<!")`([a-z_]+)(?:=([^`]*))?`(?!")')
+
+
+class Message(str):
+    """Text that spells options as Python's keywords, and can spell them in another way."""
+
+    template: str
+
+    def __new__(cls, text: str) -> Self:
+        template = getattr(text, "template", text)
+        message = super().__new__(cls, _OPTION.sub(lambda m: keyword(*m.groups()), template))
+        message.template = template
+        return message
+
+    def spelt(self, spell: Callable[[str, str | None], str]) -> str:
+        """With `spell(name, value)` for each option."""
+        return _OPTION.sub(lambda found: spell(*found.groups()), self.template)
+
+
+def keyword(name: str, value: str | None) -> str:
+    if value is None:
+        return name
+    return f"{name}={value}" if re.match(r"[A-Z0-9(]|$", value) else f'{name}="{value}"'
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and the remedy."""
+    """Bad input. The message names the cause and the remedy.
+
+    Parameters
+    ----------
+    *args : str
+        The message.
+    """
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(Message(each) if isinstance(each, str) else each for each in args))
 
 
 class FastaggWarning(UserWarning):
@@ -25,7 +64,7 @@ def warn(message: str) -> None:
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, FastaggWarning, stacklevel=level)
+    warnings.warn(FastaggWarning(Message(message)), stacklevel=level)
 
 
 def quoted(value: object) -> str:

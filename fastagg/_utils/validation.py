@@ -82,9 +82,13 @@ def require_rows(name: str, found: int, other: str, expected: int) -> None:
         )
 
 
+def _option(name: str) -> str:
+    return f"`{name}`" if name.isidentifier() and name.islower() else name
+
+
 def as_count(value: object, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
-        raise InputError(f"{name} is {value!r}. Give a whole number of at least 1.")
+        raise InputError(f"{_option(name)} is {value!r}. Give a whole number of at least 1.")
     return int(value)
 
 
@@ -92,7 +96,7 @@ def as_real(value: object, name: str, least: float = -math.inf) -> float:
     if isinstance(value, Real) and math.isfinite(value) and float(value) >= least:
         return float(value)
     bound = f" of at least {least:g}" if math.isfinite(least) else ""
-    raise InputError(f"{name} is {value!r}. Give a finite number{bound}.")
+    raise InputError(f"{_option(name)} is {value!r}. Give a finite number{bound}.")
 
 
 def as_choice(value: object, name: str, choices: Collection[str]) -> str:
@@ -110,7 +114,7 @@ def as_generator(rng: Seed) -> np.random.Generator:
         return np.random.default_rng(rng)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"the seed (rng) is {rng!r}. Give a whole number of at least 0, or a Generator."
+            f"the seed, `rng`, is {rng!r}. Give a whole number of at least 0."
         ) from error
 
 

@@ -301,7 +301,7 @@ def test_one_changed_label_changes_only_noisy_values(cli, fix_noise, monkeypatch
 def test_a_label_in_disguise_is_named(rng, label, disguise):
     frame = made(2000)
     frame = frame.assign(y=label(frame.y), late=disguise(frame.y, rng))
-    with pytest.warns(fa.FastaggWarning, match='column "late" all but .* --drop'):
+    with pytest.warns(fa.FastaggWarning, match='column "late" all but .* drop='):
         released = fa.release_table(frame, label="y", min_size=5, features="a")
     assert fa.audit_table(released, frame).disclosure.revealing_columns == ("late",)
 

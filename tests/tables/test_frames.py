@@ -97,7 +97,7 @@ def test_small_groups(people):
     people.loc[:3, "city"] = "Rome"
     people.loc[4:10, "city"] = "Lima"
     people.loc[11:30, "city"] = None
-    with pytest.raises(fa.InputError, match=r'"Lima".* 7 rows.*--small-groups'):
+    with pytest.raises(fa.InputError, match=r'"Lima".* 7 rows.*small_groups="drop"'):
         released(people, within="city")
     dropped = released(people, within="city", small_groups="drop")
     assert (len(dropped.table), dropped.manifest["left_out"]) == (589, {"small group": 11})
@@ -157,7 +157,7 @@ def test_bags_from_a_column(people):
         ({"bags_from": "spend"}, "give every label away"),
         ({"bags_from": "age", "min_size": 15}, "fewer than the minimum"),
         ({"min_size": 601}, "600 rows cannot fill"),
-        ({"bounds": (0, 1)}, "without --epsilon"),
+        ({"bounds": (0, 1)}, "without epsilon="),
         ({"stratgy": "random"}, 'Did you mean "strategy"'),
     ],
 )
@@ -180,7 +180,7 @@ def test_limits_and_taken_names(people):
 
 def test_ambiguous_dates_are_not_guessed(people):
     people["joined"] = [f"0{1 + row % 5}/0{1 + row % 7}/2024" for row in range(600)]
-    with pytest.raises(fa.InputError, match="--dates"):
+    with pytest.raises(fa.InputError, match='dates="dmy"'):
         released(people)
     assert released(people, dates="mdy").manifest["feature_kinds"]["joined"] == "mdy"
 

@@ -145,7 +145,7 @@ def compare_splits(
     family = family or ("binomial" if np.isin(y, (0, 1)).all() else "gaussian")
     settings = Settings(family=family, alpha=alpha, intercept=intercept)
     if (y != np.clip(y, *FAMILY[family].limits)).any():
-        raise InputError(f'some labels are outside the {family} range. Use family="gaussian".')
+        raise InputError(f"some labels are outside the {family} range. Use `family=gaussian`.")
     modes = [as_choice(mode, "mode", MODES) for mode in _several(modes, "modes")]
     if losses is None:
         losses = LOSSES[:2] if family == "gaussian" else LOSSES

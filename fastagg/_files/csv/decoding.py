@@ -109,7 +109,7 @@ def as_utf8(path: Path, name: str, encoding: str | None, scratch: Callable[[], P
             encoding = "cp1252"
     text = _transcode(path, name, encoding, scratch())
     if encoding == "cp1252":
-        warn(f"{name} was read as Windows-1252. If its accents look wrong, set --encoding.")
+        warn(f"{name} was read as Windows-1252. If its accents look wrong, set `encoding=`.")
     return text
 
 
@@ -143,7 +143,7 @@ def _transcode(path: Path, name: str, encoding: str, copy: Path | None) -> Path:
                 line += block[: getattr(error, "start", 0)].count(b"\n")
                 raise _Undecodable(
                     f"line {line:,} of {name} is not {encoding} text. If the file is not damaged, "
-                    "name its encoding with --encoding."
+                    "name its encoding with `encoding=`."
                 ) from error
             if "\0" in text:
                 line += text[: text.index("\0")].count("\n")

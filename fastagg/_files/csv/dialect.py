@@ -50,7 +50,7 @@ class Dialect:
                 raise InputError(
                     f"line {line:,} of {self.name} has {counted(len(cells), 'cell')}, not "
                     f"{len(self.columns)}. The file may be cut off, or a cell that contains "
-                    f"{quoted(self.delimiter)} may need quotes. Correct it, or set --delimiter."
+                    f"{quoted(self.delimiter)} may need quotes. Correct it, or set `delimiter=`."
                 )
 
 
@@ -76,18 +76,18 @@ def sniff(path: Path, name: str, options: ReadOptions) -> Dialect:
     first = records[titles]
     has_header = options.names is None if options.header is None else options.header
     if options.header is None and has_header and _is_data(first.cells, records[titles + 1 :]):
-        commas = ' If its commas are decimal marks, pass --delimiter ";".' * (delimiter == ",")
+        commas = " If its commas are decimal marks, pass `delimiter=;`." * (delimiter == ",")
         raise InputError(
             f"line {first.line} of {name} holds numbers where column names should be. Pass "
-            f"--no-header or --names A,B,..., or --header if those are the names.{commas}"
+            f"`header=False` or `names=A,B,...`, or `header=True` if those are the names.{commas}"
         )
     if titles:
-        warn(f"skipped {counted(titles, 'title line')} of {name}. --skip-lines overrides this.")
+        warn(f"skipped {counted(titles, 'title line')} of {name}. `skip_lines=` overrides this.")
 
     names = options.names or (first.cells if has_header else [""] * len(first.cells))
     if len(names) != len(first.cells):
         raise InputError(
-            f"--names has {len(names)} names for {len(first.cells)} columns. Give one each."
+            f"`names` has {len(names)} names for {len(first.cells)} columns. Give one each."
         )
     columns = [cell.strip() or f"column{place}" for place, cell in enumerate(names, 1)]
     columns = [unescaped_name(column) if options.escape else column for column in columns]

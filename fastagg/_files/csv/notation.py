@@ -69,9 +69,9 @@ class NumberReader:
         self.evidence = {name: _Evidence() for name in columns}
         self.choices: dict[str, tuple[bytes, str]] = {}
         self.private_label = options.private_label and find_column(
-            options.private_label, columns, "--label"
+            options.private_label, columns, "`label`"
         )
-        self.withheld = [self.private_label, *find_columns(options.withheld, columns, "--drop")]
+        self.withheld = [self.private_label, *find_columns(options.withheld, columns, "`drop`")]
         self.label_marks: list[str | None] = []
 
     def see(self, table: pa.Table, first: int) -> None:
@@ -155,7 +155,7 @@ class NumberReader:
                     raise InputError(
                         f"column {quoted(name)} has {quoted(value)} {locate(row)}, which may have "
                         "a decimal or a thousands mark. "
-                        'Say which with --decimal "." or --decimal ",".'
+                        "Say which with `decimal=.` or `decimal=,`."
                     )
             holds = cells.INTEGERS if evidence.is_whole else cells.NUMBERS
             self.choices[name] = (
@@ -174,7 +174,7 @@ class NumberReader:
         if (ambiguous := self.evidence[self.private_label or ""].ambiguous) is not None:
             warn(
                 f"the label {quoted(ambiguous[0])} is read as having a decimal mark. If that is a "
-                "thousands mark, say so with --decimal or --thousands."
+                "thousands mark, say so with `decimal=` or `thousands=`."
             )
         return [None, *_OTHER]
 

@@ -68,7 +68,7 @@ def pick(
         "strategy for unlabelled rows",
         [n for n, s in STRATEGIES.items() if "y" not in s.reads],
     )
-    named = [] if id is None else [find_column(id, columns, "--id")]
+    named = [] if id is None else [find_column(id, columns, "`id`")]
     removed = options.dropped(columns)
     removed += telltale_index_columns(batch.table, removed, shuffled=True)
     carried = [name for name in columns if name in named or name not in removed]
@@ -76,7 +76,7 @@ def pick(
     if named:
         _require_ids(batch, named[0])
 
-    groups, randomness = find_columns(within, columns, "--within"), Randomness.of(rng, False)
+    groups, randomness = find_columns(within, columns, "`within`"), Randomness.of(rng, False)
     with using_threads(threads := as_threads(threads)):
         survey = Survey.of(batch, options.candidates(columns, [*named, *removed]))
         encoder = survey.encoder(options.chosen(columns), dates, groups)
@@ -127,7 +127,7 @@ def join(plan: Plan, answers: Any, *, label: str, positive: Any = None) -> Table
         raise InputError("plan must come from pick or Plan.load.")
     batch = as_batch(answers)
     table, details = to_arrow(plan.table), plan.details
-    name = find_column(label, batch.table.column_names, "--label")
+    name = find_column(label, batch.table.column_names, "`label`")
     reader = LabelReader.checked(name, positive, "drop", False)
     reader = reader.settled(reader.tally(batch)[0])
     bags = bags_of(table, BAG)
@@ -139,7 +139,7 @@ def join(plan: Plan, answers: Any, *, label: str, positive: Any = None) -> Table
     kinds = {column: kind for column, kind in details["feature_kinds"].items() if column != name}
     saw_labels = kinds != details["feature_kinds"]
     if saw_labels:
-        warn(f"the label {quoted(name)} was a feature when the bags were made. Pick with --drop.")
+        warn(f"the label {quoted(name)} was a feature when the bags were made. Pick with `drop=`.")
     carried = [column for column in table.column_names if column not in (BAG, ASKED, name)]
     added = {BAG: table[BAG].to_numpy()[rows], BAG_LABEL: labels[bags.ids[rows]]}
     n_bags = int(np.count_nonzero(~np.isnan(labels)))
@@ -168,7 +168,7 @@ def _require_ids(batch: Batch, name: str) -> None:
         row = int(faulty.argmax())
         raise InputError(
             f"id column {quoted(name)} is empty or repeats a value {batch.where(row)}. "
-            "Give each row its own id, or leave --id out."
+            "Give each row its own id, or leave `id=` out."
         )
 
 

@@ -59,7 +59,7 @@ class Plan:
         with opened(path) as source:
             table = source.whole().table
         text = (table.schema.metadata or {}).get(_KEY, b"{}")
-        remedy = "Give the --plan of fastagg pick."
+        remedy = "Give the plan that pick made."
         with Document.opened(text, path, PLAN_FORMAT, PLAN_VERSION, remedy) as document:
             check_kinds(document)
             document.get("strategy", str)

@@ -71,14 +71,14 @@ class Layout:
             raise InputError(
                 "there is no manifest to say how the bags were made. Keep the manifest beside the "
                 'release, or name the loss: "instance" for bags sorted on labels, otherwise "bag". '
-                "For a file made elsewhere, name its columns with --bag and --label."
+                "For a file made elsewhere, name its columns with `bag=` and `label=`."
             )
         if manifest is not None and options.mode not in (None, manifest["mode"]):
             raise InputError(
-                f"the manifest says that the mode is {manifest['mode']}. Leave --mode out."
+                f"the manifest says that the mode is {manifest['mode']}. Leave `mode=` out."
             )
-        bag = find_column(options.bag or BAG, columns, "the bag ids (--bag)")
-        label = find_column(options.label or BAG_LABEL, columns, "the bag labels (--label)")
+        bag = find_column(options.bag or BAG, columns, "the bag ids (`bag=`)")
+        label = find_column(options.label or BAG_LABEL, columns, "the bag labels (`label=`)")
         candidates, chosen = options.candidates(columns, [bag, label]), options.chosen(columns)
         if manifest is not None:
             recorded = manifest["feature_kinds"]
@@ -132,7 +132,7 @@ class Fitting:
             )
         encoder = census.features.encoder(layout.chosen, options.dates)
         if not encoder.columns:
-            raise InputError("no column is usable as a feature. Name some with --features.")
+            raise InputError("no column is usable as a feature. Name some with `features=`.")
 
         binary = [0.0, 1.0] if census.labels.values == {0, 1} else []
         values = binary if manifest is None else manifest["label"]["values"]
@@ -140,7 +140,7 @@ class Fitting:
         if limits != (0, 1):
             warn(
                 f"the label has two values, so the model predicts the chance of {limits[1]:g} as "
-                f"against {limits[0]:g}. --family gaussian predicts the value itself."
+                f"against {limits[0]:g}. `family=gaussian` predicts the value itself."
             )
         settings = Settings(options.loss, family, options.alpha, options.intercept, options.weights)
         return cls(layout, encoder, settings, limits)

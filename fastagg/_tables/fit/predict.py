@@ -8,9 +8,9 @@ import pyarrow as pa
 from fastagg._columns.dates import ORDERS
 from fastagg._columns.encoder import Encoder, Quantity, Unseen
 from fastagg._columns.frames import appended, find_columns
+from fastagg._design.novelty import report_novelty
 from fastagg._files.source import Source
 from fastagg._models.model import Model
-from fastagg._models.novelty import report_novelty
 from fastagg._tables.memory import Budget
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.pairing import are_numbered
@@ -24,7 +24,7 @@ def with_predictions(
     names = source.schema.names
     if column in names:
         raise InputError(
-            f"the input already has a column {quoted(column)}. Name the new one with --column."
+            f"the input already has a column {quoted(column)}. Name the new one with `column=`."
         )
     encoder, unseen = model._encoder or _plain_encoder(model, names), Unseen()
     if dates is not None:

@@ -135,7 +135,7 @@ class Job:
         if n_rows < options.min_size:
             raise InputError(
                 f"{counted(n_rows, 'row')}{' left' * bool(left_out)} cannot fill a bag of "
-                f"{options.min_size}. Lower the minimum size (-k), or add rows."
+                f"{options.min_size}. Lower `min_size`, or add rows."
             )
         encoder = census.features.encoder(roles.chosen, options.dates, roles.groups)
         randomness = Randomness.of(options.rng, options.privacy is not None)
@@ -159,7 +159,7 @@ class Job:
         if "X" in self.reads and not self.encoder.columns:
             raise InputError(
                 f'strategy "{self.strategy}" needs features, and no column is usable as one. '
-                "Name some with --features, or use --strategy random."
+                "Name some with `features=`, or use `strategy=random`."
             )
         if "y" in self.reads and options.privacy is None:
             how = (
@@ -169,11 +169,11 @@ class Job:
             )
             warn(
                 f'strategy "{self.strategy}" {how}, so the release all but reveals them. '
-                "To protect them, add --epsilon or choose a strategy that reads only features."
+                "To protect them, add `epsilon=` or choose a strategy that reads only features."
             )
         if options.privacy is not None and options.keep_order:
             warn(
-                "--keep-order publishes the rows' order, which the guarantee does not cover. "
+                "`keep_order=True` publishes the rows' order, which the guarantee does not cover. "
                 "If the input is sorted by its label, that gives the labels away."
             )
 

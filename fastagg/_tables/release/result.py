@@ -89,7 +89,7 @@ def opened_release(
 def no_manifest(path: PathLike) -> InputError:
     return InputError(
         f"{shown(path)} has no manifest. Copy {shown(path)}.manifest.json beside it, or fit it as "
-        "a file from elsewhere with --bag, --label and --loss."
+        "a file from elsewhere with `bag=`, `label=` and `loss=`."
     )
 
 

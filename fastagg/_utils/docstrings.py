@@ -1,0 +1,97 @@
+"""One description of each argument that several public functions share."""
+
+import inspect
+import re
+import textwrap
+from typing import Any, TypeVar
+
+_Documented = TypeVar("_Documented")
+
+_SHARED = """
+X : array_like of shape (n_rows, n_features)
+    Features, one row for each record.
+y : array_like of shape (n_rows,)
+    Labels.
+bags : Bags
+    From `make_bags` or `Bags.from_ids`.
+release : Release
+    From `release`, `priorboost` or `Release`.
+table : DataFrame
+    A pandas or Polars frame, or an Arrow table.
+path : str or path-like
+    The file.
+min_size : int
+    The fewest rows that a bag may have.
+strategy : str
+    What the bags minimise; see `make_bags`.
+effort : {"fast", "normal", "thorough"}
+    How long to search for good bags.
+mode : {"llp", "mir"}
+    Whether a bag's label is its mean, or the label of one undisclosed row.
+privacy : Privacy, optional
+    The guarantee of label differential privacy. Without it there is none.
+epsilon : float, optional
+    The privacy budget. With `bounds` and `delta` it stands in for `privacy`.
+bounds : (float, float), optional
+    Labels are clipped to these, so choose them without looking at the labels.
+delta : float, optional
+    0 for pure ε by Laplace noise, which is usually the more accurate. Above 0, noise is Gaussian.
+loss : {"auto", "instance", "bag", "aggregate"}
+    What a bag's label is compared with: each of its rows' predictions, the mean of those, or the
+    prediction at its centroid. "auto" is "instance" for bags sorted on labels, and else "bag".
+family : {"gaussian", "binomial", "poisson"}
+    The labels' distribution, with its canonical link.
+alpha : float
+    The ridge penalty. It spares the intercept.
+intercept : bool
+    Whether to fit an intercept.
+weights : {"equal", "size"}
+    Whether bags count alike, or by their rows. The instance loss ignores it.
+label : str
+    The label column.
+features : str or list of str, optional
+    The columns to use. By default all but ids.
+ignore : str or list of str, optional
+    Columns to carry without using them.
+drop : str or list of str, optional
+    Columns to remove.
+categorical : str or list of str, optional
+    Numeric columns to treat as categories.
+dates : {"dmy", "mdy"}, optional
+    How to read text such as 01/02/2024.
+positive : object, optional
+    The label value that counts as 1. All others count as 0.
+missing_labels : {"error", "drop"} or float
+    What to do with rows that have no label, or the number to give them.
+rng : int or numpy.random.Generator, optional
+    Repeats the result, with any number of threads. It never seeds noise.
+seed : int, optional
+    The command line's name for `rng`.
+threads : int, optional
+    How many to use. By default one for each core.
+progress : callable, optional
+    Called now and then with the share of the work that is done, ending with 1.
+"""
+_PARAMETERS = re.compile(r"\n\nParameters\n-+\n(.*?)(?=\n\n|\Z)", re.DOTALL)
+_FIRST_SECTION = re.compile(r"(?=\n\n[A-Z][A-Za-z ]+\n-{3,}\n)|\Z")
+
+
+def documented(target: _Documented, *sources: Any) -> _Documented:
+    """Complete a docstring's Parameters, in the signature's order.
+
+    An argument that it does not describe itself is looked up in `sources`, and then above.
+    """
+    function: Any = target
+    text, entries = inspect.cleandoc(function.__doc__ or ""), _entries(_SHARED)
+    for source in *sources, function:
+        if section := _PARAMETERS.search(inspect.cleandoc(source.__doc__ or "")):
+            entries |= _entries(section[1])
+    names = [name for name in inspect.signature(function).parameters if name in entries]
+    section_text = "\n\nParameters\n----------\n" + "\n".join(entries[name] for name in names)
+    text = _FIRST_SECTION.sub(lambda _: section_text, _PARAMETERS.sub("", text), count=1)
+    function.__doc__ = textwrap.indent(text, "    ").lstrip() + "\n    "
+    return target
+
+
+def _entries(section: str) -> dict[str, str]:
+    return {entry.split()[0]: entry for entry in re.split(r"\n(?=\S)", section.strip())}
