@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +15,6 @@ from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch, find_column, to_arrow
 from fastagg._design.novelty import is_far, report_novelty
 from fastagg._utils.errors import InputError, quoted
-from fastagg._utils.storage import Document
 from fastagg._utils.threads import available_cores, chunks, parallel_map, row_chunks
 from fastagg._utils.types import FloatArray, IndexArray
 
@@ -212,12 +212,9 @@ class Encoder:
             unseen={name: new[name] for name in new if name in categories},
         )
 
-    def to_json(self) -> list[dict[str, Any]]:
-        return [asdict(column) for column in self.columns]
-
     @classmethod
-    def from_json(cls, documents: list[Document]) -> "Encoder":
-        return cls(tuple(map(_column_from_json, documents)))
+    def from_json(cls, columns: list[Any]) -> "Encoder":
+        return cls(tuple(map(_column_from_json, msgspec.convert(columns, list[dict[str, Any]]))))
 
 
 def _rounded(column: Quantity | Category) -> Quantity | Category:
@@ -229,13 +226,10 @@ def _rounded(column: Quantity | Category) -> Quantity | Category:
     return replace(column, mean=mean, scale=scale)
 
 
-def _column_from_json(document: Document) -> Quantity | Category:
-    name, kind = document.get("column", str), document.get("kind", str)
-    if kind in ("number", *DATE_KINDS):
-        facts = ["mean", "scale", "missing_share"]
-        facts += ["low", "high"] if "low" in document.fields else []
-        return Quantity(name, kind, *(document.get(fact, float) for fact in facts))
-    category = Category(name, document.items("levels", str), document.items("shares", float))
-    if kind != category.kind or len(category.levels) != len(category.shares):
-        raise ValueError(f"column {quoted(name)} is badly described")
+def _column_from_json(fields: dict[str, Any]) -> Quantity | Category:
+    if fields.get("kind") in ("number", *DATE_KINDS):
+        return msgspec.convert(fields, Quantity)
+    category = msgspec.convert(fields, Category)
+    if category.kind != "category" or len(category.levels) != len(category.shares):
+        raise ValueError(f"column {quoted(category.column)} is badly described")
     return category

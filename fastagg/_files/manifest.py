@@ -14,36 +14,78 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import pyarrow as pa
+from msgspec import Struct
 
 from fastagg._columns.dates import DATE_KINDS
 from fastagg._files.write import kind_of, write_tables
 from fastagg._privacy.guarantee import Privacy
 from fastagg._utils.choices import MODES
 from fastagg._utils.errors import InputError
-from fastagg._utils.storage import (
-    Document,
-    PathLike,
-    drafting,
-    exclusively,
-    publish,
-    read_bytes,
-    shown,
-)
+from fastagg._utils.records import Record
+from fastagg._utils.storage import PathLike, drafting, exclusively, publish, read_bytes, shown
 
 Manifest: TypeAlias = dict[str, Any]
-FORMAT, VERSION = "fastagg release", 1
 MANIFEST_KEY = b"fastagg.manifest"
 
-_FIELDS = {
-    "release_id": str,
-    "strategy": str,
-    "saw_labels": bool,
-    "min_size": int,
-    "n_rows": int,
-    "n_bags": int,
-    "n_input_rows": int,
-    "pooled_rows": int,
-}
+
+class LabelRecord(Struct, omit_defaults=True):
+    name: str
+    kind: str
+    values: list[float]
+    positive: str | None
+    missing: str
+
+
+class PrivacyRecord(Struct, omit_defaults=True):
+    epsilon: float
+    delta: float
+    bounds: list[float]
+    noise: str
+    added_to: str | None
+
+    def __post_init__(self) -> None:
+        Privacy(self.epsilon, self.bounds, self.delta)
+
+
+class ManifestRecord(Record, tag="fastagg release", kw_only=True):
+    """The fields are described in docs/files.md."""
+
+    NEWEST = 1
+    REMEDY = "Copy it again from its owner."
+
+    release_id: str
+    mode: str
+    strategy: str
+    saw_labels: bool
+    saw_labels_according_to: str
+    min_size: int
+    n_rows: int
+    n_bags: int
+    n_input_rows: int
+    left_out: dict[str, int]
+    n_partitions: int
+    columns: list[str]
+    features: list[str]
+    feature_kinds: dict[str, str]
+    label: LabelRecord
+    within: list[str]
+    bags_from: str | None
+    pooled_rows: int
+    privacy: PrivacyRecord | None
+    unanswered_bags: int | None = None
+    sha256: str | None = None
+    delimiter: str | None = None
+    escaped: bool = True
+
+    def __post_init__(self) -> None:
+        check_kinds(self.features, self.feature_kinds)
+        if self.mode not in MODES or len(self.label.values) not in (0, 2):
+            raise ValueError("its mode or its label is badly described")
+
+
+def check_kinds(features: list[str], kinds: dict[str, str]) -> None:
+    if list(kinds) != features or not set(kinds.values()) <= {"number", "category", *DATE_KINDS}:
+        raise ValueError("its features are badly described")
 
 
 class MismatchError(InputError):
@@ -52,54 +94,34 @@ class MismatchError(InputError):
 
 def new_manifest(
     *,
-    release_id: str | None = None,
-    mode: str,
-    strategy: str,
-    saw_labels: bool,
-    min_size: int,
     n_rows: int,
-    n_bags: int,
     left_out: dict[str, int],
-    columns: list[str],
     kinds: dict[str, str],
     label: dict[str, Any],
-    within: list[str],
+    release_id: str | None = None,
     bags_from: str | None = None,
-    pooled_rows: int = 0,
-    n_partitions: int = 1,
     privacy: Privacy | None = None,
     noised: str | None = None,
+    **fields: Any,
 ) -> Manifest:
-    guarantee = privacy and {
-        "epsilon": privacy.epsilon,
-        "delta": privacy.delta,
-        "bounds": list(privacy.bounds),
-        "noise": "discrete Gaussian" if privacy.delta else "discrete Laplace",
-        "added_to": noised,
-    }
-    return {
-        "format": FORMAT,
-        "version": VERSION,
-        "release_id": release_id or uuid.uuid4().hex,
-        "mode": mode,
-        "strategy": strategy,
-        "saw_labels": saw_labels,
-        "saw_labels_according_to": "fastagg" if bags_from is None else "the owner",
-        "min_size": min_size,
-        "n_rows": n_rows,
-        "n_bags": n_bags,
-        "n_input_rows": n_rows + sum(left_out.values()),
-        "left_out": {reason: count for reason, count in left_out.items() if count},
-        "n_partitions": n_partitions,
-        "columns": columns,
-        "features": list(kinds),
-        "feature_kinds": kinds,
-        "label": label,
-        "within": within,
-        "bags_from": bags_from,
-        "pooled_rows": pooled_rows,
-        "privacy": guarantee,
-    }
+    """A manifest of these facts, of what follows from them, and of `ManifestRecord`'s `fields`."""
+    guarantee = None
+    if privacy is not None:
+        noise = "discrete Gaussian" if privacy.delta else "discrete Laplace"
+        guarantee = PrivacyRecord(privacy.epsilon, privacy.delta, [*privacy.bounds], noise, noised)
+    return ManifestRecord(
+        release_id=release_id or uuid.uuid4().hex,
+        saw_labels_according_to="fastagg" if bags_from is None else "the owner",
+        n_rows=n_rows,
+        n_input_rows=n_rows + sum(left_out.values()),
+        left_out={reason: count for reason, count in left_out.items() if count},
+        features=list(kinds),
+        feature_kinds=kinds,
+        label=LabelRecord(**label),
+        bags_from=bags_from,
+        privacy=guarantee,
+        **{"version": 1, "pooled_rows": 0, "n_partitions": 1, **fields},
+    ).to_dict()
 
 
 def manifest_path(path: PathLike) -> Path:
@@ -168,8 +190,8 @@ def manifest_beside(path: PathLike) -> Manifest | None:
     current, *waiting = _places(path)
     if not current.exists():
         found = next((each for each in waiting if each.exists() and _fits(each, path)), None)
-        return None if found is None else _parsed(read_bytes(found), found)
-    manifest = _parsed(read_bytes(current), current)
+        return None if found is None else _read(found)
+    manifest = _read(current)
     if manifest.get("sha256") and os.path.isfile(path) and not _fits(current, path):
         raise _mismatch(path)
     return manifest
@@ -180,7 +202,7 @@ def load_manifest(path: PathLike, schema: pa.Schema, beside: Manifest | None) ->
     if beside is not None and beside.get("sha256"):
         return beside
     inside = (schema.metadata or {}).get(MANIFEST_KEY)
-    embedded = None if inside is None else _parsed(inside, path) | {"sha256": None}
+    embedded = None if inside is None else ManifestRecord.parse(inside, path) | {"sha256": None}
     if beside is not None and embedded != beside | {"sha256": None}:
         raise _mismatch(path)
     return embedded
@@ -210,45 +232,8 @@ def _digest(path: PathLike) -> str:
 def _fits(manifest: Path, path: PathLike) -> bool:
     if not os.path.isfile(path):
         return False
-    return _parsed(read_bytes(manifest), manifest).get("sha256") == _digest(path)
+    return _read(manifest).get("sha256") == _digest(path)
 
 
-def _parsed(text: bytes, path: PathLike) -> Manifest:
-    with Document.opened(text, path, FORMAT, VERSION, "Copy it again from its owner.") as document:
-        for name, kind in _FIELDS.items():
-            document.get(name, kind)
-        for name in "columns", "features", "within":
-            document.items(name, str)
-        document.get("bags_from", str, nullable=True)
-        if document.fields.get("sha256"):
-            document.get("delimiter", str, nullable=True)
-            document.get("escaped", bool)
-        if not all(type(count) is int for count in document.get("left_out", dict).values()):
-            raise ValueError('"left_out" has a bad value')
-        check_kinds(document)
-        label = Document(document.get("label", dict))
-        label.get("name", str)
-        label.get("kind", str)
-        label.get("missing", str)
-        label.get("positive", str, nullable=True)
-        if (
-            len(label.items("values", float)) not in (0, 2)
-            or document.get("mode", str) not in MODES
-        ):
-            raise ValueError("its mode or its label is badly described")
-        if document.get("privacy", dict, nullable=True) is not None:
-            privacy = Document(document.get("privacy", dict))
-            Privacy(
-                privacy.get("epsilon", float),
-                privacy.get("bounds", list),
-                privacy.get("delta", float),
-            )
-        return document.fields
-
-
-def check_kinds(document: Document) -> None:
-    kinds = document.get("feature_kinds", dict)
-    if list(kinds) != document.get("features", list) or not all(
-        kind in ("number", "category", *DATE_KINDS) for kind in kinds.values()
-    ):
-        raise ValueError("its features are badly described")
+def _read(path: Path) -> Manifest:
+    return ManifestRecord.parse(read_bytes(path), path)

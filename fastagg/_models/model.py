@@ -1,6 +1,5 @@
 """A fitted model: prediction, summary and its file."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +13,8 @@ from fastagg._design.novelty import SAMPLED_ROWS, is_far, report_novelty
 from fastagg._models.families import FAMILY
 from fastagg._utils.errors import InputError, printable
 from fastagg._utils.pairing import select_columns
-from fastagg._utils.storage import Document, PathLike, read_bytes, replacing
+from fastagg._utils.records import Record
+from fastagg._utils.storage import PathLike, read_bytes, replacing
 from fastagg._utils.threads import row_chunks
 from fastagg._utils.types import FloatArray, Matrix
 from fastagg._utils.validation import as_matrix, read_only, require_finite
@@ -22,16 +22,29 @@ from fastagg._utils.validation import as_matrix, read_only, require_finite
 if TYPE_CHECKING:
     from fastagg._columns.encoder import Encoder
 
-FORMAT, VERSION = "fastagg model", 1
-_FACTS = {
-    "family": str,
-    "loss": str,
-    "mode": str,
-    "alpha": float,
-    "n_rows": int,
-    "n_bags": int,
-    "converged": bool,
-}
+
+class ModelRecord(Record, tag="fastagg model", kw_only=True):
+    """A field with the name of one of `Model`'s is saved from it and loaded into it."""
+
+    NEWEST = 1
+    REMEDY = "Fit and save the model again."
+
+    family: str
+    loss: str
+    mode: str
+    alpha: float
+    n_rows: int
+    n_bags: int
+    converged: bool
+    intercept: float
+    intercept_stderr: float | None
+    coef: list[float]
+    stderr: list[float | None]
+    feature_names: tuple[str, ...] | None
+    cautions: tuple[str, ...]
+    doubt: str | None
+    encoder: list[Any] | None
+    ranges: list[float] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -141,61 +154,36 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write the model as versioned JSON, whole or not at all."""
-        document = {
-            "format": FORMAT,
-            "version": VERSION,
-            **{name: getattr(self, name) for name in _FACTS},
-            "intercept": self.intercept,
-            "intercept_stderr": _finite_or_none(self.intercept_stderr),
-            "coef": self.coef.tolist(),
-            "stderr": [_finite_or_none(value) for value in self.stderr.tolist()],
-            "feature_names": self.feature_names,
-            "cautions": self.cautions,
-            "doubt": self._doubt,
-            "encoder": self._encoder and self._encoder.to_json(),
-            "ranges": None if self._ranges is None else self._ranges.ravel().tolist(),
-        }
+        record = ModelRecord(
+            version=1,
+            doubt=self._doubt,
+            encoder=None if self._encoder is None else list(self._encoder.columns),
+            ranges=None if self._ranges is None else self._ranges.ravel().tolist(),
+            **{name: getattr(self, name) for name in _SHARED_FIELDS},
+        )
         with replacing(path) as draft:
-            draft.write_text(json.dumps(document, indent=1) + "\n", encoding="utf-8")
+            draft.write_bytes(record.to_json())
 
     @classmethod
     def load(cls, path: PathLike) -> "Model":
         """Read a model that this or any earlier version saved."""
-        remedy = "Fit and save the model again."
-        with Document.opened(read_bytes(path), path, FORMAT, VERSION, remedy) as document:
-            coef = np.array(document.items("coef", float), np.float64)
-            stderr = np.array(document.items("stderr", float, nullable=True), np.float64)
-            names = document.get("feature_names", list, nullable=True)
-            encoder = None
-            if document.get("encoder", list, nullable=True) is not None:
+        record = ModelRecord.of(ModelRecord.parse(read_bytes(path), path))
+        fields = {name: getattr(record, name) for name in _SHARED_FIELDS}
+        fields |= {name: np.array(fields[name], np.float64) for name in ("coef", "stderr")}
+        if record.intercept_stderr is None:
+            fields["intercept_stderr"] = math.nan
+        n_features, encoder = len(record.coef), None
+        with ModelRecord.checking(path):
+            if record.encoder is not None:
                 from fastagg._columns.encoder import Encoder  # Array models need no PyArrow.
 
-                encoder = Encoder.from_json(document.children("encoder"))
-            lengths = {
-                len(coef),
-                len(stderr),
-                len(names or coef),
-                len(encoder.names if encoder else coef),
-            }
-            if len(lengths) > 1 or not len(coef) or document.get("family", str) not in FAMILY:
+                encoder = Encoder.from_json(record.encoder)
+            names = encoder.names if encoder else record.coef
+            lengths = {len(record.stderr), len(record.feature_names or names), len(names)}
+            if lengths != {n_features} or not n_features or record.family not in FAMILY:
                 raise ValueError("its parts do not agree")
-            ranges = None
-            if document.fields.get("ranges") is not None:
-                ranges = np.reshape(document.items("ranges", float), (2, len(coef)))
-            intercept_stderr = document.get("intercept_stderr", float, nullable=True)
-            return cls(
-                coef=coef,
-                intercept=document.get("intercept", float),
-                stderr=stderr,
-                intercept_stderr=math.nan if intercept_stderr is None else intercept_stderr,
-                feature_names=names and tuple(document.items("feature_names", str)),
-                cautions=tuple(document.items("cautions", str)),
-                _doubt=document.get("doubt", str, nullable=True),
-                _encoder=encoder,
-                _ranges=ranges,
-                **{name: document.get(name, kind) for name, kind in _FACTS.items()},
-            )
+            ranges = None if record.ranges is None else np.reshape(record.ranges, (2, n_features))
+        return cls(_doubt=record.doubt, _encoder=encoder, _ranges=ranges, **fields)
 
 
-def _finite_or_none(value: float) -> float | None:
-    return value if math.isfinite(value) else None
+_SHARED_FIELDS = Model.__dataclass_fields__.keys() & ModelRecord.__struct_fields__

@@ -1,14 +1,12 @@
-"""What every stored thing needs: writing whole or not at all, and versioned JSON."""
+"""Atomic writes, locks, and the errors of the file system."""
 
-import json
-import math
 import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from fastagg._utils.errors import InputError, printable
 
@@ -89,55 +87,3 @@ def replacing(path: PathLike) -> Iterator[Path]:
     with drafting(path) as draft:
         yield draft
         publish(draft, path)
-
-
-class Document:
-    """A JSON object whose fields are checked as they are read."""
-
-    def __init__(self, fields: Any) -> None:
-        if not isinstance(fields, dict):
-            raise ValueError("an object is expected")
-        self.fields = fields
-
-    @classmethod
-    @contextmanager
-    def opened(
-        cls, text: bytes, path: PathLike, kind: str, newest: int, remedy: str
-    ) -> Iterator["Document"]:
-        """Parse `text`. Any `ValueError` in the block is reported as damage to the file."""
-        try:
-            document = cls(json.loads(text))
-            if document.fields.get("format") != kind:
-                raise ValueError("it does not name that format")
-            version = document.get("version", int)
-            if version <= newest:
-                yield document
-        except (ValueError, RecursionError, OverflowError) as error:
-            detail = printable(str(error))[:150].rstrip(".")
-            raise InputError(
-                f"{shown(path)} is damaged or is not a {kind} ({detail}). {remedy}"
-            ) from error
-        if version > newest:
-            raise InputError(
-                f"{shown(path)} is a {kind} of version {version}, and this fastagg reads up to "
-                f"version {newest}. Upgrade fastagg."
-            )
-
-    def get(self, name: str, kind: type, nullable: bool = False) -> Any:
-        if name not in self.fields:
-            raise ValueError(f'it has no "{name}"')
-        return _checked(self.fields[name], name, kind, nullable)
-
-    def items(self, name: str, kind: type, nullable: bool = False) -> list[Any]:
-        return [_checked(item, name, kind, nullable) for item in self.get(name, list)]
-
-    def children(self, name: str) -> list["Document"]:
-        return [Document(fields) for fields in self.get(name, list)]
-
-
-def _checked(value: Any, name: str, kind: type, nullable: bool) -> Any:
-    if kind is float and type(value) in (int, float) and math.isfinite(value):
-        return float(value)
-    if (type(value) is kind and kind is not float) or (nullable and value is None):
-        return value
-    raise ValueError(f'"{name}" has a bad value')

@@ -15,7 +15,7 @@ from fastagg._columns.survey import Survey
 from fastagg._files.manifest import new_manifest
 from fastagg._privacy.labels import secret_draw
 from fastagg._strategies.make import make_bags
-from fastagg._tables.annotate.plan import ASKED, PLAN_FORMAT, PLAN_VERSION, ROW_ID, Plan
+from fastagg._tables.annotate.plan import ASKED, ROW_ID, Plan, PlanRecord
 from fastagg._tables.bag_columns import bags_of
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
@@ -103,16 +103,15 @@ def pick(
     asked = np.zeros(len(rows), np.bool_)
     asked[secret_draw(bags, randomness.secret(BAGS, 0, whole))] = True
     added = ({} if named else {ROW_ID: rows + 1}) | {BAG: bags.ids, ASKED: asked}
-    details = {
-        "format": PLAN_FORMAT,
-        "version": PLAN_VERSION,
-        "id": named[0] if named else ROW_ID,
-        "strategy": strategy,
-        "min_size": int(min_size),
-        "features": list(encoder.kinds),
-        "feature_kinds": encoder.kinds,
-        "within": groups,
-    }
+    details = PlanRecord(
+        version=1,
+        id=named[0] if named else ROW_ID,
+        strategy=strategy,
+        min_size=int(min_size),
+        features=list(encoder.kinds),
+        feature_kinds=encoder.kinds,
+        within=groups,
+    ).to_dict()
     with using_threads(threads):
         return Plan(rebuilt(table, rows, carried, added, True), details)
 

@@ -14,11 +14,26 @@ from fastagg._files.read import opened
 from fastagg._files.write import kind_of, save_tables, with_metadata
 from fastagg._tables.options import BAG
 from fastagg._utils.errors import InputError, counted
-from fastagg._utils.storage import Document, PathLike, shown
+from fastagg._utils.records import Record
+from fastagg._utils.storage import PathLike, shown
 
-PLAN_FORMAT, PLAN_VERSION = "fastagg plan", 1
 ASKED, ROW_ID = "bag_asked", "row_id"
 _KEY = b"fastagg.plan"
+
+
+class PlanRecord(Record, tag="fastagg plan", kw_only=True):
+    NEWEST = 1
+    REMEDY = "Give the plan that pick made."
+
+    id: str
+    strategy: str
+    min_size: int
+    features: list[str]
+    feature_kinds: dict[str, str]
+    within: list[str]
+
+    def __post_init__(self) -> None:
+        check_kinds(self.features, self.feature_kinds)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,16 +73,11 @@ class Plan:
         """Read a plan that this or any earlier version wrote. Its table is an Arrow table."""
         with opened(path) as source:
             table = source.whole().table
-        text = (table.schema.metadata or {}).get(_KEY, b"{}")
-        remedy = "Give the plan that pick made."
-        with Document.opened(text, path, PLAN_FORMAT, PLAN_VERSION, remedy) as document:
-            check_kinds(document)
-            document.get("strategy", str)
-            document.get("min_size", int)
-            document.items("within", str)
-            if not {document.get("id", str), BAG, ASKED} <= set(table.column_names):
+        details = PlanRecord.parse((table.schema.metadata or {}).get(_KEY, b"{}"), path)
+        with PlanRecord.checking(path):
+            if not {details["id"], BAG, ASKED} <= set(table.column_names):
                 raise ValueError("a column is missing")
-            return cls(table.replace_schema_metadata(), document.fields)
+        return cls(table.replace_schema_metadata(), details)
 
     def __repr__(self) -> str:
         return f"Plan({counted(len(self.table), 'row')}, {len(self.ask):,} to label)"

@@ -73,12 +73,12 @@ def opened_release(
     if beside is not None and beside.get("sha256"):
         kinds = beside["feature_kinds"]
         options = ReadOptions(
-            delimiter=beside["delimiter"],
+            delimiter=beside.get("delimiter"),
             decimal=".",
             thousands="",
             header=True,
             skip_lines=0,
-            escape=beside["escaped"],
+            escape=beside.get("escaped", True),
             text=tuple(name for name in kinds if kinds[name] != "number"),
         )
     with opened(path, options, room) as source:
