@@ -1,14 +1,10 @@
 """Writing tables as CSV, TSV, Parquet or Arrow, chosen by the file's name."""
 
-import bz2
-import gzip
-import lzma
 import os
 import sys
 from collections.abc import Callable, Iterable
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,12 +18,7 @@ from fastagg._utils.storage import PathLike, replacing, shown, sync
 from fastagg._utils.threads import in_background
 
 _SYNC_BYTES = 2**26
-_COMPRESSORS: dict[str, Callable[..., Any]] = {
-    ".gz": lambda path: gzip.open(path, "wb", compresslevel=4),  # noqa: SIM115
-    ".bz2": lambda path: bz2.open(path, "wb"),  # noqa: SIM115
-    ".xz": lambda path: lzma.open(path, "wb", preset=1),  # noqa: SIM115
-    ".zst": lambda path: pa.output_stream(path, "zstd"),
-}
+_COMPRESSION_LEVELS = {".gz": 4, ".bz2": 9, ".xz": 1, ".zst": 1}
 _KINDS = {
     ".csv": ",",
     ".txt": ",",
@@ -44,7 +35,7 @@ _KINDS = {
 def kind_of(path: PathLike) -> str:
     """What to write at `path`: "parquet", "arrow", or text with this delimiter."""
     name = Path(os.fspath(path).lower())
-    packed = name.suffix in _COMPRESSORS
+    packed = name.suffix in _COMPRESSION_LEVELS
     kind = "," if path == "-" else _KINDS.get(Path(name.stem).suffix if packed else name.suffix)
     if kind is None or (packed and len(kind) > 1):
         raise InputError(
@@ -91,8 +82,11 @@ def write_tables(
     """Write at least one table to `draft`, as `name` says. Parquet ends with `footer()`."""
     kind = kind_of(name)
     if len(kind) == 1:
-        compressor = _COMPRESSORS.get(Path(name).suffix.lower())
-        with compressor(draft) if compressor else draft.open("wb") as file:
+        from xopen import xopen
+
+        suffix = Path(name).suffix.lower()
+        level = _COMPRESSION_LEVELS.get(suffix)
+        with xopen(draft, "wb", level, threads=0, format=suffix[1:] if level else None) as file:
             _drain(as_text(tables, escape), lambda text: file.write(lines(text, kind)), draft)
         return
     typed_tables = map(typed, tables)

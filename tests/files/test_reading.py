@@ -4,6 +4,7 @@ import gzip
 import io
 import lzma
 import zipfile
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -21,7 +22,7 @@ from fastagg._files.options import ReadOptions
 from fastagg._files.read import opened
 from fastagg._files.write import save_tables, typed
 
-pytestmark = pytest.mark.usefixtures("quiet")
+TITLE, WINDOWS = "skipped 1 title line", ".* was read as Windows-1252"
 CLEAN = "name,x,y\nZoë,1.5,2\nAl,2500.75,3\nBo,-4,5\n"
 VALUES = {"name": ["Zoë", "Al", "Bo"], "x": [1.5, 2500.75, -4], "y": [2, 3, 5]}
 
@@ -88,7 +89,35 @@ VARIANTS = {
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_reads_as_the_clean_file(read, variant):
-    assert read(VARIANTS[variant]) == VALUES
+    titled = "title" in variant or variant == "crlf"
+    notice = TITLE if titled else WINDOWS if variant == "windows-1252" else None
+    with pytest.warns(fa.FastaggWarning, match=notice) if notice else nullcontext():
+        assert read(VARIANTS[variant]) == VALUES
+
+
+@pytest.mark.filterwarnings(f"ignore:{WINDOWS}")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("cells", [["é", "é"], ["°C", "½"], ["€5"], ["a"] * 300_000 + ["é"]])
+def test_accents_in_tiny_files_and_late_in_long_ones(read, cells, encoding):
+    text = "a,b\n" + "".join(f"x{cell},74\n" for cell in cells)
+    assert read(text.encode(encoding))["a"] == [f"x{cell}" for cell in cells]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("header", ["a", "aa", "aaa", "aaaa"])
+def test_a_character_across_the_end_of_the_sample(read, header, encoding):
+    cell = "😀" * 50
+    assert set(read((f"{header},b\n" + f"{cell},1\n" * 400).encode(encoding))[header]) == {cell}
+
+
+@pytest.mark.parametrize("suffix", ["gz", "bz2", "xz", "zst"])
+def test_compression_is_written_by_name_and_read_by_content(tmp_path, suffix):
+    path = tmp_path / f"t.csv.{suffix}"
+    save_tables([pa.table(VALUES)], path)
+    assert b"partial" not in path.read_bytes()
+    assert not path.read_bytes().startswith(b"name")
+    with opened(path.rename(tmp_path / "misnamed.gz")) as source:
+        assert typed(source.whole().table).to_pydict() == VALUES
 
 
 def test_ids_stay_as_written(read):
@@ -129,12 +158,13 @@ def test_options_override_guesses(read):
     assert read("a,b\nř,1\n".encode("cp1250"), encoding="cp1250")["a"] == ["ř"]
 
 
+@pytest.mark.filterwarnings(f"ignore:{TITLE}")
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ("", "is empty"),
         ("y\n1,5\n2,5\n", "commas are decimal marks"),
-        ("a;x\n1;1.234\n", 'has "1.234" on line 2.*--decimal'),
+        ("a;x\n1;1.234\n", 'has "1.234" on line 2.*decimal='),
         ("a,x\n1,2\n\n3\n4,5\n", "line 4 .* 1 cell, not 2"),
         ("a,x\n1,2\n3,4,5\n4,5\n", "line 3 .* 3 cells"),
         ('a,x\n1,2\n3,"4', "line 3 .* quote"),
@@ -142,13 +172,18 @@ def test_options_override_guesses(read):
         ('T\na,x\n"two\nlines",1\n\nb,2\nc,3\nd,oops\n', '"oops" on line 8'),
         ("a,x\n1,2\n3,inf\n", "infinite on line 3"),
         ("x,x\n1,2\n", "two columns"),
-        ("1,2\n3,4\n", "--no-header"),
+        ("1,2\n3,4\n", "header=False"),
         pytest.param("a,x\n" + "b" * 2**22 + ",1\n", "line 2 .* longer than the limit", id="long"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut off"),
         (VARIANTS["parquet"][:-30], "cut off"),
         (zipped(**{"[Content_Types].xml": "", "xl/workbook.xml": ""}), "workbook"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1", "Excel workbook"),
         ('{"x": 1}\n', "JSON"),
+        pytest.param(
+            b"a,x\n\xc3\xa9,1\n" + b"b,1\n" * 10**4 + b"\xe9,1\n",
+            "line 10,003 .* not utf-8",
+            id="mixed",
+        ),
         (b"a,x\n1,\x00\n", "binary data on line 2"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
@@ -161,6 +196,7 @@ def test_errors_name_their_cause(read, content, message):
 TEXT = st.text("abé€ ,;|\t\"'=+-@\n", min_size=1, max_size=8).map(lambda text: f"{text.strip()}z")
 
 
+@pytest.mark.filterwarnings(f"ignore:{TITLE}", f"ignore:{WINDOWS}")
 @given(
     rows=st.lists(
         st.tuples(TEXT, st.integers(-(10**8), 10**8), st.integers(-999, 999)),
@@ -204,6 +240,7 @@ def test_written_text_is_inert_and_reads_back(tmp_path, texts, name):
     assert not written[0].str.match(r"[=+\-@]").any()
 
 
+@pytest.mark.usefixtures("quiet")  # Damage may bring any notice.
 @given(variant=st.sampled_from(sorted(VARIANTS)), seed=st.integers(0, 2**32))
 def test_damaged_bytes_are_read_or_refused(read, variant, seed):
     rng, content = np.random.default_rng(seed), VARIANTS[variant]

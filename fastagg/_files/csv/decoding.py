@@ -1,31 +1,19 @@
 """From the bytes of a file, however it was saved, to plain UTF-8 text on disk."""
 
-import bz2
 import codecs
-import gzip
-import lzma
+import math
 import os
+import re
 import shutil
 import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import IO, Any
-
-import pyarrow as pa
+from typing import IO
 
 from fastagg._utils.errors import InputError, quoted, warn
 
 _BLOCK = 2**22
-_DAMAGE = (
-    EOFError,
-    OSError,
-    zlib.error,
-    lzma.LZMAError,
-    zipfile.BadZipFile,
-    RuntimeError,
-    ValueError,
-)
+_SAMPLE = 2**15
 _UNSUPPORTED = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"%PDF": "a PDF document",
@@ -57,42 +45,35 @@ def unsupported(name: str, kind: str) -> InputError:
 
 def unpacked(path: Path, name: str, scratch: Callable[[], Path]) -> Path:
     """`path`, or if it is compressed a scratch file of its contents."""
+    from xopen import xopen
 
-    def only_member(archive_path: Path) -> IO[bytes]:
-        archive = zipfile.ZipFile(archive_path)
-        members = [each for each in archive.namelist() if not each.startswith("__MACOSX/")]
-        members = [each for each in members if not each.endswith("/")]
-        if {"[Content_Types].xml", "mimetype", "xl/workbook.xml"} & set(members):
-            raise unsupported(name, "a workbook (Excel or OpenDocument)")
-        if len(members) != 1:
+    with path.open("rb") as file:
+        file.raw.name = ""  # type: ignore[attr-defined]  # xopen would trust a suffix over content.
+        try:
+            is_zip = head_of(path).startswith(b"PK\x03\x04")
+            with _only_member(file, name) if is_zip else xopen(file, "rb", threads=0) as source:
+                if source is file:
+                    return path
+                with (plain := scratch()).open("wb") as target:
+                    shutil.copyfileobj(source, target, _BLOCK)
+                return plain
+        except InputError:
+            raise
+        except Exception as error:  # Each of xopen's back ends has errors of its own.
             raise InputError(
-                f"{name} is an archive of {len(members)} files. Unpack the one to read."
-            )
-        return archive.open(members[0])
+                f"cannot unpack {name}, which may be damaged or cut off ({quoted(error)}). "
+                "Copy it again."
+            ) from error
 
-    openers: dict[bytes, Callable[[Path], Any]] = {
-        b"\x1f\x8b": gzip.open,
-        b"BZh": bz2.open,
-        b"\xfd7zXZ": lzma.open,
-        b"\x28\xb5\x2f\xfd": lambda packed: pa.input_stream(packed, "zstd"),
-        b"PK\x03\x04": only_member,
-    }
-    head = head_of(path)
-    opener = next((opener for magic, opener in openers.items() if head.startswith(magic)), None)
-    if opener is None:
-        return path
-    plain = scratch()
-    try:
-        with opener(path) as source, plain.open("wb") as target:
-            shutil.copyfileobj(source, target, _BLOCK)
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(
-            f"cannot unpack {name}, which may be damaged or cut off ({quoted(error)}). "
-            "Copy it again."
-        ) from error
-    return plain
+
+def _only_member(file: IO[bytes], name: str) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
+    members = [each for each in archive.namelist() if not re.search("^__MACOSX/|/$", each)]
+    if {"[Content_Types].xml", "mimetype", "xl/workbook.xml"} & set(members):
+        raise unsupported(name, "a workbook (Excel or OpenDocument)")
+    if len(members) != 1:
+        raise InputError(f"{name} is an archive of {len(members)} files. Unpack the one to read.")
+    return archive.open(members[0])
 
 
 def as_utf8(path: Path, name: str, encoding: str | None, scratch: Callable[[], Path]) -> Path:
@@ -101,29 +82,41 @@ def as_utf8(path: Path, name: str, encoding: str | None, scratch: Callable[[], P
     for magic, kind in _UNSUPPORTED.items():
         if head.startswith(magic):
             raise unsupported(name, kind)
-    encoding = encoding or _wide_encoding(head)
-    if encoding is None:
-        try:
-            return _transcode(path, name, "utf-8", None)
-        except _Undecodable:
-            encoding = "cp1252"
-    text = _transcode(path, name, encoding, scratch())
+    if not encoding:
+        if not (sample := _first_non_ascii(path)):
+            return path
+        encoding = _detect_encoding(sample, is_wide=4 * head.count(0) > len(head))
+    text = _transcode(path, name, encoding, None if encoding == "utf-8" else scratch())
     if encoding == "cp1252":
         warn(f"{name} was read as Windows-1252. If its accents look wrong, set `encoding=`.")
     return text
 
 
-class _Undecodable(InputError):
-    pass
+def _first_non_ascii(path: Path) -> bytes:
+    """The first block that is not plain ASCII text, if any, ending on a whole character."""
+    with path.open("rb") as file:
+        while block := file.read(_SAMPLE):
+            if b"\0" in block:  # Two ASCII bytes at a multiple of four end one in UTF-16 and 32.
+                whole = re.match(rb"(?s)(?:....)*..[\0-\x7f]{2}", block)
+                return whole[0] if whole else block
+            if not block.isascii():
+                return block + file.readline(_BLOCK)
+    return b""
 
 
-def _wide_encoding(head: bytes) -> str | None:
-    if head.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    zeros = {"utf-16-be": head[0::2].count(0), "utf-16-le": head[1::2].count(0)}
-    return next((name for name, count in zeros.items() if count > 0.4 * len(head)), None)
+def _detect_encoding(sample: bytes, is_wide: bool) -> str:
+    from charset_normalizer import from_bytes
+
+    # Left to itself it takes some short files for UTF-16, and some valid UTF-8 for Windows-1252.
+    unmarked = ["utf_16_le", "utf_16_be"] if is_wide else ["utf_8", "cp1252"]
+    matches = from_bytes(
+        sample,
+        cp_isolation=["utf_16", "utf_32", *unmarked],
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    found = [match.encoding for match in matches]
+    return "utf-8" if "utf_8" in found or not found else found[0].replace("_", "-")
 
 
 def _transcode(path: Path, name: str, encoding: str, copy: Path | None) -> Path:
@@ -141,7 +134,7 @@ def _transcode(path: Path, name: str, encoding: str, copy: Path | None) -> Path:
                 text = decoder.decode(block, final=not block)
             except UnicodeError as error:
                 line += block[: getattr(error, "start", 0)].count(b"\n")
-                raise _Undecodable(
+                raise InputError(
                     f"line {line:,} of {name} is not {encoding} text. If the file is not damaged, "
                     "name its encoding with `encoding=`."
                 ) from error
