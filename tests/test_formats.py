@@ -1,5 +1,7 @@
 """Files of every released format version still open. Never regenerate them: add new ones."""
 
+import json
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -35,3 +37,19 @@ def test_a_plan():
     plan = fa.Plan.load(FORMATS / "plan-1.parquet")
     answers = plan.ask.append_column("y", pa.array(range(12)))
     assert fa.join(plan, answers, label="y").manifest["n_rows"] == 24
+
+
+def test_a_manifest_keeps_unknown_fields_and_refuses_bad_ones(tmp_path):
+    path = Path(shutil.copy(FORMATS / "release-1.csv", tmp_path))
+    good = json.loads((FORMATS / "release-1.csv.manifest.json").read_text())
+
+    def load(**changes):
+        Path(f"{path}.manifest.json").write_text(json.dumps(good | changes))
+        return fa.TableRelease.load(path)
+
+    assert load(note="mine").manifest["note"] == "mine"
+    for fault in {"n_rows": "24"}, {"mode": "x"}, {"features": []}, {"label": {}}, {"format": 1}:
+        with pytest.raises(fa.InputError, match=r"damaged.*Copy it again"):
+            load(**fault)
+    with pytest.raises(fa.InputError, match=r"version 99.*Upgrade"):
+        load(version=99, n_rows="24")
