@@ -1,6 +1,7 @@
 """PriorBoost (Javanmard, Fahrbach and Mirrokni, 2024): bags from earlier slices' releases."""
 
 import uuid
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,9 +16,10 @@ from fastagg._privacy.labels import noise_id
 from fastagg._release import Release, release_with
 from fastagg._strategies.make import make_bags
 from fastagg._utils.choices import PRIORBOOST
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
 from fastagg._utils.pairing import remember_index, shared_index
-from fastagg._utils.threads import serial_blas
+from fastagg._utils.threads import available_cores, serial_blas, using_threads
 from fastagg._utils.types import FloatArray, Matrix, Seed
 from fastagg._utils.validation import (
     as_codes,
@@ -32,6 +34,7 @@ from fastagg._utils.validation import (
 _ALPHA = 1e-4  # On standardised columns. It only keeps a small slice's fit finite.
 
 
+@documented
 def priorboost(
     X: ArrayLike,
     y: ArrayLike,
@@ -51,9 +54,20 @@ def priorboost(
     a model fitted, by the instance loss, to the last slice's release. Models see only released
     labels and slices are disjoint, so under `privacy` each slice has all of ε.
 
-    The other arguments are those of `make_bags`, `release` and `fit`. There are fewer rounds if
-    there are fewer bags than `rounds`.
+    Parameters
+    ----------
+    rounds : int
+        How many slices. There are fewer if there are fewer bags.
+    within : array_like of shape (n_rows,), optional
+        A group for each row. No bag mixes groups.
 
+    Returns
+    -------
+    Release
+        The bags of all slices, and their labels.
+
+    Examples
+    --------
     >>> X = np.random.default_rng(0).normal(size=(1000, 3))
     >>> priorboost(X, X[:, 0], min_size=10, rng=0).bags.strategy
     'priorboost'
@@ -63,19 +77,10 @@ def priorboost(
     features, labels = as_matrix(X), as_vector(y, "y")
     require_finite(features, "X")
     index = shared_index(X=X, y=y, within=within)
-    released = boost(
-        features,
-        labels,
-        min_size=min_size,
-        rounds=rounds,
-        mode=mode,
-        family=family,
-        privacy=privacy,
-        rng=as_generator(rng),
-        within=within,
-        threads=as_threads(threads),
-        entropy=Entropy(),
-    )
+    options: dict[str, Any] = {"min_size": min_size, "rounds": rounds, "within": within}
+    options |= {"mode": mode, "family": family, "privacy": privacy, "rng": as_generator(rng)}
+    with using_threads(as_threads(threads)):
+        released = boost(features, labels, entropy=Entropy(), **options)
     remember_index(released.bags, index)
     return released
 
@@ -91,10 +96,9 @@ def boost(
     privacy: Privacy | None,
     rng: np.random.Generator,
     within: ArrayLike | None,
-    threads: int,
     entropy: Entropy,
 ) -> Release:
-    settings = Settings("instance", family, _ALPHA)
+    settings, threads = Settings("instance", family, _ALPHA), available_cores()
     groups = None if within is None else as_codes(within, "within")[1]
     # Slices are made of whole random bags, so each has enough rows of every group that it touches.
     dealt = make_bags(X, y, min_size=min_size, strategy="random", within=within, rng=rng)
@@ -113,7 +117,6 @@ def boost(
                 strategy="projection",
                 direction=[1.0],
                 within=None if groups is None else groups[rows],
-                threads=threads,
             )
         labels = release_with(y[rows], bags, mode, privacy, rng, entropy).labels
         ids[rows] = bags.ids + sum(map(len, released))

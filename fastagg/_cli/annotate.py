@@ -41,22 +41,7 @@ def pick(
     kind_of(output)
     kind_of(plan)
     with opened(source, reading) as table, progress_bar("Bagging") as progress:
-        picked = api.pick(
-            table.whole(),
-            min_size=min_size,
-            id=id,
-            strategy=strategy,
-            effort=effort,
-            rng=seed,
-            features=features,
-            ignore=ignore,
-            drop=drop,
-            categorical=categorical,
-            dates=dates,
-            within=within,
-            threads=threads,
-            progress=progress,
-        )
+        picked = api.pick(table.whole(), **api.PickOptions.among(locals() | {"progress": progress}))
     # Questions appear only once their plan is safe.
     with exclusively(plan), replacing(output) as draft:
         write_tables([picked.ask], draft, output, reading.escape)

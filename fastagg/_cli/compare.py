@@ -60,12 +60,13 @@ def compare(
     dates: shared.Dates = None,
     positive: shared.Positive = None,
     missing_labels: shared.MissingLabels = "error",
+    threads: shared.Threads = None,
 ) -> None:
     """Measure strategies, bag sizes and privacy budgets on held-out rows, and recommend one."""
-    from fastagg._evaluation.compare.run import compare_synthetic
+    from fastagg._evaluation.compare.run import CompareOptions, compare_synthetic
     from fastagg._files.read import opened
     from fastagg._files.write import require_separate
-    from fastagg._tables.compare import compare_table
+    from fastagg._tables.compare import TableCompareOptions, compare_table
     from fastagg._utils.storage import shown
 
     if (source is None) != (label is None):
@@ -80,31 +81,16 @@ def compare(
         "losses": losses and _split(losses, str, "--losses"),
         "epsilons": epsilons
         and [None, *_split(epsilons.replace("none", "inf"), float, "--epsilons")],
-        "bounds": bounds,
-        "family": family,
-        "alpha": alpha,
-        "repeats": repeats,
-        "effort": effort,
-        "rng": seed,
     }
     with progress_bar("Comparing") as progress:
-        if source is None or label is None:
-            result = compare_synthetic(generator, rows, 32, signal=1.0, progress=progress, **grid)
+        given = locals() | grid | {"progress": progress}
+        if source is None:
+            options = CompareOptions(**CompareOptions.among(given))
+            result = compare_synthetic(generator, rows, 32, 1.0, options)
         else:
+            given["title"] = f"{Path(source).name}, label {quoted(label)}"
             with opened(source, reading) as table:
-                result = compare_table(
-                    table.whole(),
-                    label=label,
-                    features=features,
-                    ignore=[*(ignore or ()), *(drop or ())],
-                    categorical=categorical,
-                    dates=dates,
-                    positive=positive,
-                    missing_labels=missing_labels,
-                    progress=progress,
-                    title=f"{Path(source).name}, label {quoted(label)}",
-                    **grid,
-                )
+                result = compare_table(table.whole(), **TableCompareOptions.among(given))
     if output is not None:
         result.save(output)
         say(f"Wrote {shown(output)}.")

@@ -19,20 +19,14 @@ def demo(
     if sample is not None:
         _write_sample(sample)
         return
-    from fastagg._evaluation.compare.run import compare_synthetic
+    from fastagg._evaluation.compare.run import CompareOptions, compare_synthetic
 
     with progress_bar("Comparing") as progress:
-        result = compare_synthetic(
-            "isotropic",
-            10_000,
-            8,
-            signal=8.0,
-            min_sizes=10,
-            strategies=["random", "labels", "whitened"],
-            repeats=3,
-            rng=0,
-            progress=progress,
+        strategies = ["random", "labels", "whitened"]
+        options = CompareOptions(
+            min_sizes=10, strategies=strategies, repeats=3, rng=0, progress=progress
         )
+        result = compare_synthetic("isotropic", 10_000, 8, 8.0, options)
     print("Each model below saw one label for every 10 rows, and predicts single rows.\n")
     print(result)
     print("\nOn your own file: fastagg compare FILE --label COLUMN -k 10,50")

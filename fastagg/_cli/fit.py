@@ -46,31 +46,17 @@ def fit(
     """Fit a model of single rows to a release, and print its summary."""
     from fastagg._files.manifest import manifest_path
     from fastagg._files.write import require_separate
-    from fastagg._tables.fit.api import fit_file
-    from fastagg._tables.fit.pipeline import FitOptions
+    from fastagg._tables.executor import LocalExecutor
+    from fastagg._tables.fit.pipeline import FitOptions, fit_release
     from fastagg._tables.memory import Budget
     from fastagg._tables.release.result import opened_release
 
-    options = FitOptions(
-        loss=loss,
-        family=family,
-        alpha=alpha,
-        intercept=intercept,
-        weights=weights,
-        bag=bag,
-        label=label,
-        mode=mode,
-        features=features,
-        ignore=ignore,
-        categorical=categorical,
-        dates=dates,
-        threads=threads,
-    )
+    options = FitOptions(**FitOptions.among(locals()))
     require_separate([output], [source, manifest_path(source)])
     if scheduler is None:
         budget = Budget.of(memory_limit)
         with opened_release(source, reading, budget.cache) as (table, manifest):
-            model = fit_file(table, manifest, options, budget)
+            model = fit_release(LocalExecutor(table, budget), manifest, options)
     else:
         with connected(scheduler, source):
             from fastagg import dask

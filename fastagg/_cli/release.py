@@ -10,9 +10,9 @@ from fastagg._cli.cluster import connected
 from fastagg._cli.console import progress_bar, say
 from fastagg._cli.options import choices, reads_text
 from fastagg._files.options import ReadOptions
-from fastagg._utils.choices import MODES, PRIORBOOST, SMALL_GROUPS, STRATEGIES
+from fastagg._utils.choices import MODES, RELEASE_STRATEGIES, SMALL_GROUPS
 
-_STRATEGY_HELP = f"One of {', '.join([*STRATEGIES, PRIORBOOST])}."
+_STRATEGY_HELP = f"One of {', '.join(RELEASE_STRATEGIES)}."
 
 
 @reads_text
@@ -27,6 +27,9 @@ def release(
         str, Option(metavar=choices(MODES), help="A bag's mean, or one row's label.")
     ] = "llp",
     effort: shared.Effort = "normal",
+    label_weight: Annotated[
+        float | None, Option(metavar="W", help="For the joint strategy: how much labels count.")
+    ] = None,
     seed: shared.Seed = None,
     keep_order: Annotated[bool, Option("--keep-order", help="Write rows in input order.")] = False,
     features: shared.Features = None,
@@ -59,35 +62,14 @@ def release(
     from fastagg._files.read import opened
     from fastagg._files.stamp import Stamp
     from fastagg._files.write import kind_of, require_separate
+    from fastagg._tables.executor import LocalExecutor
     from fastagg._tables.memory import Budget
-    from fastagg._tables.release.api import release_options
-    from fastagg._tables.release.pipeline import release_file
+    from fastagg._tables.release.options import ReleaseOptions
     from fastagg._tables.release.result import summary
+    from fastagg._tables.release.to_file import FileRelease
     from fastagg._utils.storage import shown
 
-    options = release_options(
-        label=label,
-        min_size=min_size,
-        strategy=strategy,
-        mode=mode,
-        effort=effort,
-        seed=seed,
-        keep_order=keep_order,
-        features=features,
-        ignore=ignore,
-        drop=drop,
-        categorical=categorical,
-        dates=dates,
-        positive=positive,
-        missing_labels=missing_labels,
-        within=within,
-        small_groups=small_groups,
-        bags_from=bags_from,
-        epsilon=epsilon,
-        bounds=bounds,
-        delta=delta,
-        threads=threads,
-    )
+    options = ReleaseOptions(**ReleaseOptions.among(locals()))
     require_separate([output, manifest_path(output)], [source])
     if scheduler is None:
         kind_of(output)
@@ -95,7 +77,8 @@ def release(
         if options.privacy is not None:
             reading = replace(reading, private_label=label, withheld=tuple(drop or ()))
         with opened(source, reading, budget.cache) as table, progress_bar("Bagging") as progress:
-            manifest, audit = release_file(table, output, options, budget, reading.escape, progress)
+            job = FileRelease(LocalExecutor(table, budget), options, progress)
+            manifest, audit = job.save(output, reading.escape)
     else:
         with connected(scheduler, source):
             from fastagg import dask

@@ -133,6 +133,11 @@ class Encoder:
     def kinds(self) -> dict[str, str]:
         return {column.column: column.kind for column in self.columns}
 
+    def required(self) -> "Encoder":
+        if not self.columns:
+            raise InputError("no column is usable as a feature. Name some with `features=`.")
+        return self
+
     def reading_dates(self, order: str) -> "Encoder":
         return Encoder(
             tuple(
@@ -194,12 +199,11 @@ class Encoder:
             tasks += [(columns, rows) for rows in chunks(len(batch.table), step)]
         parallel_map(lambda task: encode(*task), tasks, min(available_cores(), _MOST_THREADS))
 
-    def batches(self, table: Any) -> Iterator[FloatArray]:
-        """The features of a user's table, in batches, with one notice of what is new in it."""
-        arrow, unseen = to_arrow(table), Unseen()
+    def batches(self, table: Any) -> Iterator[Batch]:
+        """A user's table, in batches whose features take little memory."""
+        arrow = to_arrow(table)
         for rows in chunks(len(arrow), max(1, 2**22 // len(self.names))):
-            yield self.matrix(Batch(arrow[rows], rows.start), unseen)
-        self.report(unseen, len(arrow))
+            yield Batch(arrow[rows], rows.start)
 
     def report(self, unseen: Unseen, n_rows: int) -> None:
         """Give the notice for `n_rows` encoded rows. A few may all be empty by chance."""

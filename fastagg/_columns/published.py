@@ -84,7 +84,7 @@ def telltale_index_columns(sample: pa.Table, withheld: Sequence[str], shuffled: 
     return [field.name for field in saved if field.name not in withheld and is_telltale(field)]
 
 
-def without_levels(table: Any, names: Sequence[str]) -> tuple[Any, list[str]]:
+def without_levels(table: Any, names: Any) -> tuple[Any, list[str]]:
     """A pandas frame less the index levels among `names`, and the other names."""
     if not nw.dependencies.is_pandas_dataframe(table):
         return table, list(names)
@@ -93,7 +93,7 @@ def without_levels(table: Any, names: Sequence[str]) -> tuple[Any, list[str]]:
     return table.reset_index(levels, drop=True) if levels else table, rest
 
 
-def without_riders(frame: Any) -> Any:
+def _published_pandas(frame: Any) -> Any:
     """`published`, for the columns of a pandas frame."""
     import pandas as pd
 
@@ -125,7 +125,7 @@ def _rebuilt_pandas(frame: Any, rows: IndexArray, columns: Sequence[str], shuffl
             levels.append(level[rows])
     if repeated:
         warn(f"the index repeats {listed(repeated)}, which is not published, so that is left out.")
-    result = without_riders(frame.iloc[:, is_kept].iloc[rows])
+    result = _published_pandas(frame.iloc[:, is_kept].iloc[rows])
     if not levels:
         return result.reset_index(drop=True)
     return result.set_axis(pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else levels[0])

@@ -11,6 +11,8 @@ from fastagg._design.whitening import Space
 from fastagg._models.passes import Part
 from fastagg._release import bag_means
 from fastagg._strategies.spectral.eigenvalues import Spectrum
+from fastagg._utils.docstrings import documented
+from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import shared_index
 from fastagg._utils.threads import available_cores, row_chunks
 from fastagg._utils.types import FloatArray, IndexArray
@@ -18,15 +20,21 @@ from fastagg._utils.validation import as_matrix, as_vector, require_rows
 
 
 @dataclass(frozen=True, eq=False)
-class BagReport:
-    """Figures for X or y are None if that was not given.
+class BagReport(Displayed):
+    """The result of `describe_bags`. Figures for X or y are None if that was not given.
 
-    Attributes
+    Parameters
     ----------
-    feature_cost, label_cost : sums of squares within bags.
-    feature_share, label_share : those as shares of the total sums of squares.
-    eigenvalues : of the size-weighted covariance of the centroids in X's span, largest first.
-    condition_number : the largest over the least; infinite if the bags do not span X.
+    sizes : ndarray
+        Each bag's number of rows.
+    feature_cost, feature_share : float or None
+        The features' sum of squares within bags, and its share of their total.
+    eigenvalues : ndarray or None
+        Of the size-weighted covariance of the centroids in X's span, largest first.
+    condition_number : float or None
+        The largest over the least. It is infinite if the bags do not span X.
+    label_cost, label_share : float or None
+        The labels' sum of squares within bags, and its share of their total.
     """
 
     sizes: IndexArray
@@ -49,9 +57,17 @@ class BagReport:
         return "\n".join(lines)
 
 
+@documented
 def describe_bags(bags: Bags, X: ArrayLike | None = None, y: ArrayLike | None = None) -> BagReport:
-    """Sizes, costs within bags, and the spectrum of the centroids, for any bags.
+    """Measure any bags by what the strategies aim at.
 
+    Returns
+    -------
+    BagReport
+        Sizes, costs within bags, and the spectrum of the centroids.
+
+    Examples
+    --------
     >>> describe_bags(Bags.from_ids([0, 0, 1, 1]), y=[1, 3, 7, 7]).label_cost
     2.0
     """

@@ -10,7 +10,9 @@ from fastagg._design.whitening import Space
 from fastagg._evaluation.disguise import disguise_notice, revealing_columns, sample_step
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release, bag_means, one_label_a_bag
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import Message
+from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.threads import available_cores, row_chunks
 from fastagg._utils.types import FloatArray, Matrix
@@ -21,21 +23,33 @@ _REVEALING_RATIO = 0.65  # Bags of 2 that tell nothing but their mean give 0.71.
 
 
 @dataclass(frozen=True)
-class Audit:
-    """Computed from true labels, so for the owner only.
+class Audit(Displayed):
+    """What a release gives away. It is computed from true labels, so for the owner only.
 
-    Attributes
+    Parameters
     ----------
-    guess_error_ratio : an outsider's root mean square error in guessing labels with the release,
-        over that of a linear model on the features alone. 1 is nothing learned and 0 everything;
-        a mean of k unrelated labels gives √(1 − 1/k).
-    guess_accuracy, baseline_accuracy : for two-valued labels, the shares guessed right with and
-        without the release.
-    homogeneous_share : the share of rows in bags whose labels are all equal.
-    homogeneous_by_class : that share among the rows of each label value, if there are few values.
-    clipped_share : the share of labels outside the privacy bounds.
-    revealing_columns : the published columns that each all but give the label away.
-    features_suffice : whether a linear model of the features does, with no release at all.
+    n_rows, n_bags, smallest_bag, largest_bag : int
+        Of the rows that were audited.
+    mode : str
+        The release's mode.
+    privacy : Privacy or None
+        Its guarantee.
+    guess_error_ratio : float
+        An outsider's root mean square error in guessing labels with the release, over that of a
+        linear model on the features alone. 1 is nothing learned and 0 everything; a mean of k
+        unrelated labels gives √(1 − 1/k).
+    guess_accuracy, baseline_accuracy : float or None
+        For two-valued labels, the shares guessed right with and without the release.
+    homogeneous_share : float
+        The share of rows in bags whose labels are all equal.
+    homogeneous_by_class : dict
+        That share among the rows of each label value, if there are few values.
+    clipped_share : float
+        The share of labels outside the privacy bounds.
+    revealing_columns : tuple of str
+        The published columns that each all but give the label away.
+    features_suffice : bool
+        Whether a linear model of the features does, with no release at all.
     """
 
     n_rows: int
@@ -60,7 +74,13 @@ class Audit:
         return exact or self.guess_error_ratio < _REVEALING_RATIO
 
     def digest(self) -> str:
-        """The audit in a few lines."""
+        """Sum the audit up.
+
+        Returns
+        -------
+        str
+            Two or three lines.
+        """
         together = self.features_suffice and not self.revealing_columns
         verdict = ": this release gives labels away" if self.reveals_labels else ""
         clipped = f"; {self.clipped_share:.1%} of labels were clipped" if self.privacy else ""
@@ -87,6 +107,7 @@ class Audit:
         return "\n".join([*lines, "Computed from true labels: for the owner only."])
 
 
+@documented
 def audit(X: ArrayLike | None, y: ArrayLike, release: Release) -> Audit:
     """Measure what `release` tells an outsider who knows X about the true labels `y`.
 
@@ -94,6 +115,13 @@ def audit(X: ArrayLike | None, y: ArrayLike, release: Release) -> Audit:
     prediction, its bag's mean prediction and the bag's label. A cleverer one may do better: this
     is evidence of disclosure, never proof of safety.
 
+    Returns
+    -------
+    Audit
+        For the owner only.
+
+    Examples
+    --------
     >>> import fastagg as fa
     >>> y = np.arange(100.0) % 2
     >>> bags = fa.make_bags(y=y, min_size=5, strategy="labels")

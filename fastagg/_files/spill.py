@@ -16,6 +16,25 @@ from fastagg._utils.storage import reason
 from fastagg._utils.types import IndexArray
 
 
+def split(table: pa.Table, parts: IndexArray) -> Iterator[tuple[int, pa.Table]]:
+    """Each part that has rows, and those rows."""
+    counts = np.bincount(parts)
+    narrow = parts.astype(np.min_scalar_type(len(counts)))  # NumPy sorts these by radix.
+    table, ends = take(table, np.argsort(narrow, kind="stable")), counts.cumsum()
+    for part in np.flatnonzero(counts).tolist():
+        yield part, table[ends[part] - counts[part] : ends[part]]
+
+
+def packed(table: pa.Table) -> bytes:
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue().to_pybytes()
+
+
+def unpacked(buffer: bytes | pa.Buffer) -> pa.Table:
+    return pa.ipc.open_stream(buffer).read_all()
+
+
 class Spill:
     def __init__(self, file: BufferedRandom, n_parts: int) -> None:
         self._file = file
@@ -24,12 +43,9 @@ class Spill:
 
     def add(self, table: pa.Table, parts: IndexArray) -> None:
         """Append each row to its partition."""
-        counts = np.bincount(parts, minlength=len(self.counts))
-        narrow = parts.astype(np.min_scalar_type(len(counts)))  # NumPy sorts these by radix.
-        table, ends = take(table, np.argsort(narrow, kind="stable")), counts.cumsum()
-        self.counts += counts
-        for part in np.flatnonzero(counts).tolist():
-            self.put(part, table[ends[part] - counts[part] : ends[part]])
+        for part, rows in split(table, parts):
+            self.counts[part] += len(rows)
+            self.put(part, rows)
 
     def put(self, part: Hashable, table: pa.Table) -> None:
         """Append a whole table to the partition with this key, without counting its rows."""
@@ -52,7 +68,7 @@ class Spill:
             buffer = pa.allocate_buffer(size)  # Arrow's pool reuses pages, which `bytes` would not.
             self._file.seek(start)
             self._file.readinto(buffer)
-            tables.append(pa.ipc.open_stream(buffer).read_all())
+            tables.append(unpacked(buffer))
         return pa.concat_tables(tables)
 
 

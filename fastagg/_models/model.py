@@ -1,7 +1,7 @@
 """A fitted model: prediction, summary and its file."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,7 @@ from fastagg._utils.validation import as_matrix, read_only, require_finite
 
 if TYPE_CHECKING:
     from fastagg._columns.encoder import Encoder
+    from fastagg._columns.frames import Batch
 
 
 class ModelRecord(Record, tag="fastagg model", kw_only=True):
@@ -95,11 +96,29 @@ class Model:
             Once, on new categories, empty columns and values far outside the fitted range.
         """
         if self._encoder is not None:
-            return np.concatenate([np.empty(0), *map(self._respond, self._encoder.batches(X))])
+            pairs = self._predict_batches(self._encoder.batches(X), self._encoder)
+            return np.concatenate([np.empty(0), *(predictions for _, predictions in pairs)])
         features = as_matrix(select_columns(X, self.feature_names))
         predictions = self._respond(features)
         report_novelty(self._far_columns(features))
         return predictions
+
+    def _predict_batches(
+        self, batches: "Iterable[Batch]", encoder: "Encoder"
+    ) -> "Iterator[tuple[Batch, FloatArray]]":
+        """Each batch with its predictions, and at the end one notice of what was new in them."""
+        n_rows, far, unseen = 0, set[str](), dict[str, set[str]]()
+        for batch in batches:
+            X = encoder.matrix(batch, unseen)
+            if self._encoder is None and (gaps := np.isnan(X).any(axis=1)).any():
+                raise InputError(
+                    f"a feature is empty {batch.where(gaps.argmax())}, and a model fitted on an "
+                    "array cannot fill gaps. Give that cell a value."
+                )
+            yield batch, self._respond(X)
+            n_rows, far = n_rows + len(X), far.union(self._far_columns(X))
+        encoder.report(unseen, n_rows)
+        report_novelty(sorted(far))
 
     @property
     def _names(self) -> Sequence[str]:

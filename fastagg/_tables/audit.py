@@ -13,21 +13,34 @@ from fastagg._columns.survey import Survey
 from fastagg._evaluation.disclosure import Audit, audit_bags
 from fastagg._files.manifest import Manifest, privacy_of
 from fastagg._files.source import Source
+from fastagg._labels import BAG, BAG_LABEL, Label
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, one_label_a_bag
 from fastagg._tables.bag_columns import bag_labels, bags_of
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
-from fastagg._tables.options import BAG, BAG_LABEL
 from fastagg._tables.release.digest import disguises
 from fastagg._tables.release.result import TableRelease
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
+from fastagg._utils.html import Displayed
 from fastagg._utils.types import FloatArray, IndexArray
 
 
 @dataclass(frozen=True)
-class TableAudit:
-    """`violations` is empty if the release is sound. `disclosure` needs the original table."""
+class TableAudit(Displayed):
+    """The result of `audit_table`.
+
+    Parameters
+    ----------
+    description : str
+        The release in one line.
+    privacy : Privacy or None
+        The guarantee that its manifest states.
+    violations : tuple of str
+        Empty if the release is sound.
+    disclosure : Audit or None
+        What it gives away, if the original table was given.
+    """
 
     description: str
     privacy: Privacy | None
@@ -44,6 +57,20 @@ class TableAudit:
 def audit_table(released: TableRelease, original: Any = None) -> TableAudit:
     """Check a release against its manifest and, given the `original` table, measure disclosure.
 
+    Parameters
+    ----------
+    released : TableRelease
+        The release.
+    original : DataFrame, optional
+        The labelled table that it was made from.
+
+    Returns
+    -------
+    TableAudit
+        Violations and disclosure.
+
+    Examples
+    --------
     >>> import pyarrow as pa, fastagg as fa
     >>> table = pa.table({"x": [0.1, 0.2, 0.8, 0.9], "y": [1, 2, 3, 4]})
     >>> audit_table(fa.release_table(table, label="y", min_size=2)).violations
@@ -127,12 +154,10 @@ def _bag_violations(table: pa.Table, bags: Bags, manifest: Manifest) -> list[str
 
 
 def _disclosure(table: pa.Table, manifest: Manifest, original: Batch) -> Audit:
-    label, columns = manifest["label"], original.table.column_names
-    missing = "drop" if label["missing"] == "error" else label["missing"]
-    name = find_column(label["name"], columns, "the label")
-    reader = LabelReader.checked(name, label["positive"], missing, False)
-    reader = replace(reader, is_private=manifest["privacy"] is not None)
-    truth = reader.settled(reader.tally(original)[0]).read(original)
+    label, columns = Label.from_json(manifest["label"]), original.table.column_names
+    missing = "drop" if label.missing == "error" else label.missing
+    reader = LabelReader.of(label.name, columns, label.positive, missing)
+    truth = replace(reader, is_private=manifest["privacy"] is not None).read_whole(original)[1]
     bags, labels = bag_labels(table, BAG, BAG_LABEL)
     y = truth[_original_rows(table, labels[bags.ids], original.table, truth)]
     kinds = manifest["feature_kinds"]

@@ -1,13 +1,12 @@
 """Reading bags and their labels from a released table's columns."""
 
-import zlib
-
 import numpy as np
 import pyarrow as pa
 
 from fastagg._bags import Bags
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch
+from fastagg._columns.hashing import row_hashes
 from fastagg._release import one_label_a_bag
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.types import FloatArray, IndexArray
@@ -30,11 +29,6 @@ def bag_labels(table: pa.Table, bag: str, label: str) -> tuple[Bags, FloatArray]
     return bags, labels
 
 
-def hashed(table: pa.Table, column: str) -> IndexArray:
-    """A number for each row's value that is the same in every batch."""
-    if pa.types.is_integer(table.field(column).type):
-        words = table[column].to_numpy().astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-        return (words >> np.uint64(32)).astype(np.int64)
-    encoded = cells.texts(table, column).dictionary_encode()
-    hashes = [zlib.crc32(key) for key in encoded.dictionary.cast(pa.large_binary()).to_pylist()]
-    return np.array(hashes, np.int64)[encoded.indices.to_numpy()]
+def bag_parts(column: str, n_parts: int, table: pa.Table) -> IndexArray:
+    """A part for each row that is the same for all rows of its bag, in any batch."""
+    return (row_hashes(table, [column], {}) % np.uint64(n_parts)).astype(np.int64)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, find_column
+from fastagg._labels import Label
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import as_real
@@ -38,19 +39,14 @@ class LabelTally:
 
 
 @dataclass(frozen=True)
-class LabelReader:
-    """`missing` is "error", "drop" or a number. `positive` is the value that counts as 1."""
-
-    name: str
-    positive: str | None = None
-    missing: str | float = "error"
-    values: tuple[float, ...] = ()
-    """The label's two values as released, if it is known to have two."""
+class LabelReader(Label):
     is_private: bool = False
     """Then each label is read from its own cell alone, and no valid one can stop the job."""
 
     @classmethod
-    def checked(cls, name: str, positive: object, missing: object, private: bool) -> "LabelReader":
+    def of(
+        cls, name: str, columns: list[str], positive: object, missing: object, private: bool = False
+    ) -> "LabelReader":
         if isinstance(missing, str) and missing not in ("error", "drop"):
             try:
                 missing = float(missing)
@@ -65,7 +61,16 @@ class LabelReader:
             )
         policy = missing if isinstance(missing, str) else as_real(missing, "missing_labels")
         spelt = None if positive is None else normalize("NFC", str(positive).strip())
-        return cls(name, spelt, policy, is_private=private)
+        return cls(find_column(name, columns, "`label`"), spelt, policy, is_private=private)
+
+    @property
+    def drops(self) -> bool:
+        return self.missing == "drop"
+
+    def read_whole(self, batch: Batch) -> tuple["LabelReader", FloatArray]:
+        """`settled` and `read`, for a table that is one batch."""
+        reader = self.settled(self.tally(batch)[0])
+        return reader, reader.read(batch)
 
     def tally(self, batch: Batch) -> tuple[LabelTally, np.typing.NDArray[np.bool_]]:
         """What the batch's labels are like, and which of its rows have none."""
@@ -123,15 +128,6 @@ class LabelReader:
             column = column.fill_null(self.missing)
         values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
         return np.clip(values, -_LARGEST, _LARGEST) if self.is_private else values
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "kind": "binary" if self.values else "number",
-            "values": list(self.values),
-            "positive": self.positive,
-            "missing": str(self.missing),
-        }
 
     def _column(self, batch: Batch) -> pa.Array:
         """As float64 if it holds numbers or booleans, else as text. A gap is null."""

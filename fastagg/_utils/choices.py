@@ -9,25 +9,44 @@ class Strategy(NamedTuple):
     reads: str
     """Which of X and y it reads."""
     options: tuple[str, ...] = ()
+    cut_by: str = ""
+    """What parts a large table: "y", "X", "whitened" X, its "least axis", or else chance."""
+    by_partition: str = ""
+    """What it then does, if that is less than it does in memory."""
+    is_exact: bool = False
+    """Whether it is better off with the whole label column than with partitions."""
+    is_adaptive: bool = False
+    """Whether it makes bags and releases their labels by turns, which `make_bags` cannot."""
+
+    @property
+    def sees_labels(self) -> bool:
+        return "y" in self.reads or self.is_adaptive
 
     @property
     def sorts_labels(self) -> bool:
         return self.reads == "y"
 
 
+_RANGES = "is exact within each of {} ranges of values, and not across their edges"
+_ALONE = "works on each of {} random partitions alone, so its promises hold for each of them"
+
 STRATEGIES = {
-    "random": Strategy("sorted.strategies:random_bags", reads=""),
-    "labels": Strategy("sorted.strategies:label_bags", reads="y"),
-    "superbags": Strategy("sorted.strategies:superbags", reads="y"),
-    "projection": Strategy("sorted.strategies:projection_bags", reads="X", options=("direction",)),
-    "kmeans": Strategy("kmeans.strategies:kmeans_bags", reads="X"),
-    "whitened": Strategy("kmeans.strategies:whitened_bags", reads="X"),
-    "condition": Strategy("spectral.strategies:condition_bags", reads="X"),
-    "variance": Strategy("spectral.strategies:variance_bags", reads="X"),
-    "joint": Strategy("joint:joint_bags", reads="Xy", options=("label_weight",)),
+    "random": Strategy("sorted.strategies:random_bags", ""),
+    "labels": Strategy("sorted.strategies:label_bags", "y", (), "y", _RANGES, is_exact=True),
+    "superbags": Strategy("sorted.strategies:superbags", "y", cut_by="y"),
+    "projection": Strategy(
+        "sorted.strategies:projection_bags", "X", ("direction",), "least axis", _RANGES
+    ),
+    "kmeans": Strategy("kmeans.strategies:kmeans_bags", "X", cut_by="X"),
+    "whitened": Strategy("kmeans.strategies:whitened_bags", "X", cut_by="whitened"),
+    "condition": Strategy("spectral.strategies:condition_bags", "X", by_partition=_ALONE),
+    "variance": Strategy("spectral.strategies:variance_bags", "X", by_partition=_ALONE),
+    "joint": Strategy("joint:joint_bags", "Xy", ("label_weight",), by_partition=_ALONE),
 }
 PRIORBOOST = "priorboost"
-"""Not in the table, because it makes its bags and its release by turns."""
+RELEASE_STRATEGIES = STRATEGIES | {
+    PRIORBOOST: Strategy("", "X", by_partition=_ALONE, is_adaptive=True)
+}
 
 EFFORTS = ("fast", "normal", "thorough")
 MODES = ("llp", "mir")
@@ -38,5 +57,10 @@ SMALL_GROUPS = ("error", "drop", "pool")
 GENERATORS = ("isotropic", "independent", "correlated")
 
 
+def traits(strategy: str) -> Strategy:
+    """Bags that were made elsewhere have none."""
+    return RELEASE_STRATEGIES.get(strategy, Strategy("", ""))
+
+
 def sorts_labels(strategy: str) -> bool:
-    return strategy in STRATEGIES and STRATEGIES[strategy].sorts_labels
+    return traits(strategy).sorts_labels

@@ -11,7 +11,7 @@ import pytest
 import fastagg as fa
 from fastagg._utils.choices import STRATEGIES
 
-pytestmark = pytest.mark.usefixtures("quiet")
+pytestmark = pytest.mark.filterwarnings("ignore:carried but not used, as id-like")
 KINDS = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}
 
 
@@ -49,6 +49,7 @@ def test_the_same_kind_comes_back_and_fits(people, kind, tmp_path):
 
 
 @pytest.mark.parametrize("is_huge", [False, True])
+@pytest.mark.usefixtures("quiet")
 def test_odd_types_pass_through(cli, monkeypatch, is_huge):
     if is_huge:
         monkeypatch.setattr("fastagg._columns.frames._CHUNK_BYTES", 8)
@@ -123,6 +124,7 @@ def test_missing_labels(people):
         released(people, missing_labels="drop", epsilon=1, bounds=(0, 9))
 
 
+@pytest.mark.usefixtures("quiet")
 def test_two_valued_labels_default_to_binomial(people):
     high = people.spend + np.random.default_rng(0).normal(0, 40, 600) > 100
     for labels, options, family in [
@@ -217,6 +219,7 @@ def test_a_bare_table_needs_its_loss(people):
 
 @pytest.mark.parametrize("mode", ["llp", "mir"])
 @pytest.mark.parametrize("strategy", [*STRATEGIES, "priorboost"])
+@pytest.mark.usefixtures("quiet")
 def test_any_strategy_can_be_private(people, strategy, mode):
     first, second = (
         released(table, strategy=strategy, mode=mode, epsilon=1, bounds=(0, 200))
@@ -258,6 +261,7 @@ def test_audit_finds_each_violation(people):
         )
 
 
+@pytest.mark.usefixtures("quiet")
 def test_audit_matches_shuffled_rows_to_the_original(people):
     sorted_bags = fa.audit_table(
         released(people.assign(spend=people.spend % 1), strategy="labels"),

@@ -23,7 +23,7 @@ from fastagg._utils.choices import STRATEGIES
 from fastagg.spark import release_batches
 from tests.oracles import within_share
 
-pytestmark = pytest.mark.usefixtures("quiet")
+pytestmark = pytest.mark.filterwarnings("ignore:carried but not used, as id-like")
 N = 30_000
 SMALL = "--memory-limit 8MB"
 
@@ -181,6 +181,7 @@ def test_a_wide_file_is_read_in_bands(frame, tmp_path, monkeypatch, reader_bytes
         assert source.whole().table.to_pydict() == table.to_pydict()
 
 
+@pytest.mark.usefixtures("quiet")
 def test_partitions_below_the_minimum_size_are_merged(frame, monkeypatch):
     def lopsided(router, table):
         return np.minimum(table["__fastagg_row"].to_numpy() // 4, 2) * 2
@@ -193,6 +194,7 @@ def test_partitions_below_the_minimum_size_are_merged(frame, monkeypatch):
     assert_whole(released.table.compute(), frame)
 
 
+@pytest.mark.usefixtures("quiet")
 def test_ranges_split_ties(frame):
     table = dd.from_pandas(frame.assign(y=frame.y > frame.y.quantile(0.97)), 4)
     released = fastagg.dask.release(
@@ -213,6 +215,7 @@ def test_feature_partitions_are_even_and_apart(frame, n_values):
     assert (np.diff(edges) >= 0).all()
 
 
+@pytest.mark.usefixtures("quiet")
 def test_a_retry_gives_identical_bytes(frame, monkeypatch):
     bag, retried = Job.bag, []
 
@@ -254,6 +257,7 @@ def test_a_cluster_from_the_command_line(cli, frame, client):
     )
 
 
+@pytest.mark.usefixtures("quiet")
 def test_a_killed_worker_loses_nothing(frame, client, tmp_path):
     def die_on_the_fifth_read(part):
         with (tmp_path / "reads").open("a") as log:
@@ -284,6 +288,7 @@ def test_a_killed_worker_loses_nothing(frame, client, tmp_path):
     )
 
 
+@pytest.mark.usefixtures("quiet")
 def test_a_failed_job_leaves_nothing(frame, tmp_path, monkeypatch):
     released = fastagg.dask.release(
         dd.from_pandas(frame, 2), label="y", min_size=10, strategy="random"
@@ -294,6 +299,7 @@ def test_a_failed_job_leaves_nothing(frame, tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.usefixtures("quiet")
 def test_what_a_kill_leaves_does_not_block_the_next_save(frame, tmp_path):
     released = fastagg.dask.release(
         dd.from_pandas(frame, 2), label="y", min_size=10, strategy="random"
@@ -321,12 +327,13 @@ def test_an_input_that_changes_between_passes_is_refused(cli, frame, monkeypatch
         frame.to_parquet("in/first.parquet")
     else:
         frame.to_csv("in", index=False)
-    monkeypatch.setattr(Job, "_advise", lambda _: alter())
+    monkeypatch.setattr("fastagg._tables.release.job._advise", lambda *_: alter())
     result = cli(f"release in --label y -k 10 -o r.csv {SMALL} --strategy {strategy}", code=2)
     assert "changed while it was being read" in result.stderr
     assert os.listdir() == ["in"]
 
 
+@pytest.mark.usefixtures("quiet")
 def test_arrow_batches_repeat_in_any_order(frame):
     options = {"label": "y", "min_size": 10, "row_key": "id", "epsilon": 1, "bounds": (-4, 4)}
     function = release_batches(partition_id=lambda: 3, effort="fast", **options)

@@ -3,8 +3,9 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from html import escape
 from typing import Any
+
+from fastagg._utils.html import elements, html_table
 
 _CAPTIONS = {
     "k": "Error against bag size",
@@ -30,26 +31,21 @@ def page(
     notes: Sequence[str],
     figures: Mapping[str, Any],
 ) -> str:
-    def each(tag: str, texts: Sequence[str]) -> str:
-        return "".join(f"<{tag}>{escape(text)}</{tag}>" for text in texts)
-
     plots = "\n".join(
         f'<h2>{_CAPTIONS[name]}</h2><img alt="{_CAPTIONS[name]}" src="{_inline(figure)}">'
         for name, figure in figures.items()
     )
-    rows = "\n".join(f"<tr>{each('td', line)}</tr>" for line in grid[1:])
     return f"""<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <title>Strategies compared</title><style>{_STYLE}</style></head><body>
-<h1>Strategies compared</h1>{each("p", [heading])}
-<div class="verdict">{each("p", verdict)}</div>
+<h1>Strategies compared</h1>{elements("p", [heading])}
+<div class="verdict">{elements("p", verdict)}</div>
 <p>Each point is a strategy under its best loss, with one standard error. In the last plot the
 dotted line is the fit on all labels, and scores below 0 may be left out.</p>
 {plots}
-<h2>All results</h2><div class="scroll"><table><tr>{each("th", grid[0])}</tr>
-{rows}</table></div>
-{each("p", notes)}
+<h2>All results</h2><div class="scroll">{html_table(grid)}</div>
+{elements("p", notes)}
 </body></html>
 """
 

@@ -11,7 +11,9 @@ import pyarrow as pa
 
 from fastagg._evaluation.compare import report, text
 from fastagg._evaluation.compare.trials import Cell
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import counted, printable
+from fastagg._utils.html import Displayed, elements, html_table
 from fastagg._utils.storage import PathLike, replacing
 
 if TYPE_CHECKING:
@@ -34,7 +36,23 @@ _AS_GOOD = 0.002  # Of the score: a loss that more protection is taken to be wor
 
 
 @dataclass(frozen=True)
-class Recommendation:
+class Recommendation(Displayed):
+    """The most protective of the best-scoring releases in a `Comparison`.
+
+    Parameters
+    ----------
+    strategy, mode, loss : str
+        How to make the release, and how to fit it.
+    min_size : int
+        Its bags' size.
+    epsilon : float or None
+        Its privacy budget.
+    reason : str
+        Why it was chosen.
+    warning : str or None
+        What to know before following it.
+    """
+
     strategy: str
     mode: str
     loss: str
@@ -56,12 +74,16 @@ class Recommendation:
 class Comparison:
     """The result of `compare`. It comes from true labels, so it is for the owner only.
 
-    Attributes
+    Parameters
     ----------
-    rows : a dictionary for each cell. Each figure is a mean over repeats, with its standard error
-        under `<figure>_stderr`, or None where it is not defined. `failure` says why a cell
-        could not be computed.
-    recommendation : None only if every cell failed.
+    rows : list of dict
+        One for each cell. Each figure is a mean over repeats, with its standard error under
+        `<figure>_stderr`, or None where it is not defined. `failure` says why a cell could not be
+        computed.
+    recommendation : Recommendation or None
+        None only if every cell failed.
+    family, heading : str
+        The models' family, and a line that describes the comparison.
     """
 
     rows: list[dict[str, Any]]
@@ -70,7 +92,7 @@ class Comparison:
     heading: str
 
     @classmethod
-    def of(
+    def _of(
         cls,
         outcomes: Mapping[Cell, Sequence[dict[str, Any]]],
         family: str,
@@ -85,7 +107,7 @@ class Comparison:
 
     @property
     def table(self) -> pa.Table:
-        """`rows` as a tidy Arrow table. `.to_pandas()` converts it."""
+        """The `rows` as a tidy Arrow table. `.to_pandas()` converts it."""
         table = pa.Table.from_pylist(self.rows)
         kinds = {"failure": pa.string(), "reveals_labels": pa.bool_(), "converged": pa.bool_()}
         fields = [
@@ -95,6 +117,13 @@ class Comparison:
         return table.cast(pa.schema(fields))
 
     def to_json(self) -> str:
+        """Write the rows and the recommendation as JSON.
+
+        Returns
+        -------
+        str
+            Infinite figures are null.
+        """
         finite = [
             {name: None if value == math.inf else value for name, value in row.items()}
             for row in self.rows
@@ -109,11 +138,18 @@ class Comparison:
         return json.dumps(document, indent=1)
 
     def plots(self) -> "dict[str, Figure]":
-        """Matplotlib figures of the error against "k", "epsilon" (if tried) and "disclosure"."""
+        """Draw the error against bag size, privacy budget and disclosure.
+
+        Returns
+        -------
+        dict
+            Matplotlib figures under "k", "epsilon" (if tried) and "disclosure".
+        """
         from fastagg._evaluation.compare.plots import draw  # Matplotlib is optional.
 
         return draw(self.rows, self._score_name)
 
+    @documented
     def save(self, path: PathLike) -> None:
         """Write one self-contained HTML report, with the plots."""
         grid = text.grid(self.rows, self._score_name)
@@ -126,6 +162,11 @@ class Comparison:
         rows, name = self.rows, self._score_name
         below = [*text.notes(rows, name), "", *self._verdict()]
         return text.screen(self.heading, text.grid(rows, name), below)
+
+    def _repr_html_(self) -> str:
+        rows, name = self.rows, self._score_name
+        below = elements("p", [*text.notes(rows, name), *self._verdict()])
+        return elements("p", [self.heading]) + html_table(text.grid(rows, name)) + below
 
     @property
     def _score_name(self) -> str:
@@ -165,9 +206,10 @@ def _recommend(rows: list[dict[str, Any]]) -> Recommendation | None:
         (row for row in safe or scored if row["score"] >= best - _AS_GOOD),
         key=lambda row: (-(row["epsilon"] or math.inf), row["min_size"], row["score"]),
     )
+    hiding = " that keeps labels hidden" if safe else ""
     reason = (
         f"It scores {chosen['score']:.4f} against {chosen['full_score']:.4f} with all labels, "
-        f"and no release{' that keeps labels hidden' * bool(safe)} scores over {_AS_GOOD} more."
+        f"and no release{hiding} scores over {_AS_GOOD} more."
     )
     warning = None
     if not safe:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,17 @@ from fastagg._evaluation.compare.trials import Cell, Grid, Split, Strategy, Tria
 from fastagg._models.families import FAMILY
 from fastagg._models.fit import Settings
 from fastagg._privacy.guarantee import Privacy
-from fastagg._utils.choices import EFFORTS, GENERATORS, LOSSES, MODES, PRIORBOOST, STRATEGIES
+from fastagg._utils.choices import (
+    EFFORTS,
+    GENERATORS,
+    LOSSES,
+    MODES,
+    RELEASE_STRATEGIES,
+)
 from fastagg._utils.errors import InputError
+from fastagg._utils.options import SeededOptions, takes
 from fastagg._utils.pairing import as_coefficients, shared_index
-from fastagg._utils.types import FloatArray, IndexArray, Progress, Seed
+from fastagg._utils.types import FloatArray, IndexArray, Progress
 from fastagg._utils.validation import (
     as_choice,
     as_count,
@@ -35,42 +43,59 @@ _DEFAULTS = ("random", "labels", "kmeans", "whitened", "condition", "variance")
 _HELD_OUT = 0.25
 
 
-def compare(
-    X: ArrayLike,
-    y: ArrayLike,
-    *,
-    min_sizes: int | Iterable[int],
-    strategies: Iterable[Strategy] | Mapping[str, Strategy] | None = None,
-    modes: str | Iterable[str] = ("llp",),
-    losses: str | Iterable[str] | None = None,
-    epsilons: Iterable[float | None] | None = None,
-    repeats: int = 5,
-    rng: Seed = None,
-    family: str | None = None,
-    bounds: tuple[float, float] | None = None,
-    coef: ArrayLike | None = None,
-    alpha: float = 0.0,
-    intercept: bool = True,
-    effort: str = "normal",
-    progress: Progress | None = None,
-) -> Comparison:
-    """Release and fit three quarters of the rows in every way, and score on the other quarter.
-
-    The result comes from true labels, so it is for the owner only.
-
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(SeededOptions):
+    """
     Parameters
     ----------
-    min_sizes, modes, losses : the values to try. By default the losses are "instance" and "bag",
-        and for a GLM also "aggregate", which only then differs.
-    strategies : names, "priorboost" among them, or functions; a mapping gives them names. A
-        function takes any of `X`, `y`, `min_size` and `rng`, by name, and returns a bag id for
-        each row or `Bags`. By default the main built-in ones, with "joint" under MIR.
-    epsilons : privacy budgets, with None for no noise. Noise is never seeded.
-    repeats : how many random splits to average over.
-    family : by default "binomial" for labels of 0 and 1 and otherwise "gaussian".
-    bounds : for privacy; by default the training labels' range, which a real release must not use.
-    coef : the true coefficients, if they are known, for the parameter error.
-    alpha, intercept, effort, progress : as in `fit` and `make_bags`.
+    min_sizes : int or list of int
+        The bag sizes to try.
+    strategies : list or dict, optional
+        Names, "priorboost" among them, or functions; a mapping gives them names. A function takes
+        any of `X`, `y`, `min_size` and `rng`, by name, and returns a bag id for each row or `Bags`.
+        By default the main built-in ones, with "joint" under MIR.
+    modes : str or list of str
+        The modes to try.
+    losses : str or list of str, optional
+        By default "instance" and "bag", and for a GLM also "aggregate", which only then differs.
+    epsilons : list of float, optional
+        Privacy budgets, with None for no noise. Noise is never seeded.
+    repeats : int
+        How many random splits to average over.
+    family : str, optional
+        By default "binomial" for labels of 0 and 1 and otherwise "gaussian".
+    bounds : (float, float), optional
+        For privacy. By default the training labels' range, which a real release must not use.
+    coef : array_like of shape (n_features,), optional
+        The true coefficients, if they are known, for the parameter error.
+    title : str
+        Heads the result.
+    """
+
+    min_sizes: int | Iterable[int]
+    strategies: Iterable[Strategy] | Mapping[str, Strategy] | None = None
+    modes: str | Iterable[str] = ("llp",)
+    losses: str | Iterable[str] | None = None
+    epsilons: Iterable[float | None] | None = None
+    repeats: int = 5
+    family: str | None = None
+    bounds: tuple[float, float] | None = None
+    coef: ArrayLike | None = None
+    alpha: float = 0.0
+    intercept: bool = True
+    effort: str = "normal"
+    progress: Progress | None = None
+    title: str = ""
+
+
+@takes(CompareOptions)
+def compare(X: ArrayLike, y: ArrayLike, options: CompareOptions) -> Comparison:
+    """Release and fit three quarters of the rows in every way, and score on the other quarter.
+
+    Returns
+    -------
+    Comparison
+        It comes from true labels, so it is for the owner only.
 
     Examples
     --------
@@ -84,103 +109,75 @@ def compare(
     require_rows("y", len(labels), "X", len(features))
     require_finite(features, "X")
     shared_index(X=X, y=y)
-    truth = None if coef is None else as_coefficients(coef, "coef", X, features.shape[1])
+    if options.coef is not None:
+        options = replace(options, coef=as_coefficients(options.coef, "coef", X, features.shape[1]))
     return compare_splits(
         lambda train, held: (float_rows(features, train), float_rows(features, held)),
         labels,
-        min_sizes=min_sizes,
-        strategies=strategies,
-        modes=modes,
-        losses=losses,
-        epsilons=epsilons,
-        repeats=repeats,
-        rng=rng,
-        family=family,
-        bounds=bounds,
-        coef=truth,
-        alpha=alpha,
-        intercept=intercept,
-        effort=effort,
-        progress=progress,
+        options,
     )
 
 
 def compare_synthetic(
-    kind: str, n_rows: int, n_features: int, signal: float, **options: Any
+    kind: str, n_rows: int, n_features: int, signal: float, options: CompareOptions
 ) -> Comparison:
     """`compare` on one of the generators, whose model has no intercept."""
-    family, rng = options.pop("family", None) or "gaussian", as_generator(options.pop("rng", None))
+    family, rng = options.family or "gaussian", as_generator(options.rng)
     X, y, coef = generate(
         as_choice(kind, "generator", GENERATORS), n_rows, n_features, family, 0.5, signal, rng
     )
     title = f"Synthetic data, {n_features} {kind} features"
-    options |= {"family": family, "rng": rng, "coef": coef, "intercept": False, "title": title}
-    return compare_splits(lambda train, held: (X[train], X[held]), y, **options)
+    options = replace(options, family=family, rng=rng, coef=coef, intercept=False, title=title)
+    return compare_splits(lambda train, held: (X[train], X[held]), y, options)
 
 
-def compare_splits(
-    features: Features,
-    y: FloatArray,
-    *,
-    min_sizes: Any,
-    strategies: Any = None,
-    modes: Any = ("llp",),
-    losses: Any = None,
-    epsilons: Any = None,
-    repeats: int = 5,
-    rng: Seed = None,
-    family: str | None = None,
-    bounds: tuple[float, float] | None = None,
-    coef: FloatArray | None = None,
-    alpha: float = 0.0,
-    intercept: bool = True,
-    effort: str = "normal",
-    progress: Progress | None = None,
-    title: str = "",
-) -> Comparison:
+def compare_splits(features: Features, y: FloatArray, options: CompareOptions) -> Comparison:
     if len(y) < 8 or y.min() == y.max():
         raise InputError(
             "a comparison needs at least 8 rows, and labels that differ. Give more rows."
         )
-    family = family or ("binomial" if np.isin(y, (0, 1)).all() else "gaussian")
-    settings = Settings(family=family, alpha=alpha, intercept=intercept)
+    family = options.family or ("binomial" if np.isin(y, (0, 1)).all() else "gaussian")
+    grid, repeats = _grid(options, family), as_count(options.repeats, "repeats")
     if (y != np.clip(y, *FAMILY[family].limits)).any():
         raise InputError(f"some labels are outside the {family} range. Use `family=gaussian`.")
-    modes = [as_choice(mode, "mode", MODES) for mode in _several(modes, "modes")]
-    if losses is None:
-        losses = LOSSES[:2] if family == "gaussian" else LOSSES
-    grid = Grid(
-        strategies=_named(
-            _DEFAULTS + ("joint",) * ("mir" in modes) if strategies is None else strategies
-        ),
-        mir_only=["joint"] if strategies is None else [],
-        modes=modes,
-        losses=[as_choice(loss, "loss", LOSSES) for loss in _several(losses, "losses")],
-        min_sizes=[as_count(size, "a minimum size") for size in _several(min_sizes, "min_sizes")],
-        epsilons=list(
-            dict.fromkeys(
-                None if epsilon in (None, np.inf) else Privacy(epsilon, bounds or (0, 1)).epsilon
-                for epsilon in _several(epsilons, "epsilons")
-            )
-        ),
-        bounds=bounds,
-        settings=settings,
-        effort=as_choice(effort, "effort", EFFORTS),
-        coef=coef,
-    )
 
     outcomes: dict[Cell, list[dict[str, Any]]] = defaultdict(list)
-    steps, done = as_count(repeats, "repeats") * len(grid.min_sizes) * len(grid.strategies), 0
-    for generator in as_generator(rng).spawn(repeats):
+    steps, done = repeats * len(grid.min_sizes) * len(grid.strategies), 0
+    for generator in as_generator(options.rng).spawn(repeats):
         held, train = np.split(generator.permutation(len(y)), [int(_HELD_OUT * len(y))])
         X, held_X = features(train, held)
         for results in Trial(grid, Split(X, y[train], held_X, y[held]), generator).run():
             for cell, figures in results:
                 outcomes[cell].append(figures)
             done += 1
-            if progress is not None:
-                progress(done / steps)
-    return Comparison.of(outcomes, family, len(y), repeats, title)
+            if options.progress is not None:
+                options.progress(done / steps)
+    return Comparison._of(outcomes, family, len(y), repeats, options.title)
+
+
+def _grid(options: CompareOptions, family: str) -> Grid:
+    modes = [as_choice(mode, "mode", MODES) for mode in _several(options.modes, "modes")]
+    losses, strategies = options.losses, options.strategies
+    if losses is None:
+        losses = LOSSES[:2] if family == "gaussian" else LOSSES
+    if strategies is None:
+        strategies = (*_DEFAULTS, "joint") if "mir" in modes else _DEFAULTS
+    epsilons = (
+        None if epsilon in (None, np.inf) else Privacy(epsilon, options.bounds or (0, 1)).epsilon
+        for epsilon in _several(options.epsilons, "epsilons")
+    )
+    return Grid(
+        settings=Settings(family=family, alpha=options.alpha, intercept=options.intercept),
+        strategies=_named(strategies),
+        mir_only=["joint"] if options.strategies is None else [],
+        modes=modes,
+        losses=[as_choice(loss, "loss", LOSSES) for loss in _several(losses, "losses")],
+        min_sizes=[as_count(k, "min_sizes") for k in _several(options.min_sizes, "min_sizes")],
+        epsilons=list(dict.fromkeys(epsilons)),
+        bounds=options.bounds,
+        effort=as_choice(options.effort, "effort", EFFORTS),
+        coef=None if options.coef is None else as_vector(options.coef, "coef"),
+    )
 
 
 def _several(values: Any, name: str) -> list[Any]:
@@ -200,6 +197,6 @@ def _named(strategies: Any) -> dict[str, Strategy]:
         if callable(strategy):
             parameters(strategy)
         else:
-            as_choice(strategy, "strategy", (*STRATEGIES, PRIORBOOST))
+            as_choice(strategy, "strategy", RELEASE_STRATEGIES)
         named[f"{name} {len(named) + 1}" if name in named else name] = strategy
     return named

@@ -33,10 +33,10 @@ def grid(rows: Rows, score_name: str) -> list[list[str]]:
     def scored(row: dict[str, Any]) -> str:
         if row["failure"]:
             return f"[{reasons.index(row['failure']) + 1}]"
-        return _short(row["score"], ".4f") + "?" * (not row["converged"])
+        return _short(row["score"], ".4f") + ("" if row["converged"] else "?")
 
     def guessed(row: dict[str, Any]) -> str:
-        return "!" * bool(row["reveals_labels"]) + _short(row["guess_error_ratio"], ".2f")
+        return ("!" if row["reveals_labels"] else "") + _short(row["guess_error_ratio"], ".2f")
 
     columns = {
         "strategy": lambda row: printable(row["strategy"]),

@@ -21,7 +21,7 @@ from fastagg._privacy.guarantee import Privacy
 from fastagg._privacy.labels import noise_id, privatize
 from fastagg._release import Release, release
 from fastagg._strategies.make import make_bags
-from fastagg._utils.choices import PRIORBOOST, STRATEGIES
+from fastagg._utils.choices import traits
 from fastagg._utils.errors import FastaggWarning, InputError, counted
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray
@@ -146,21 +146,15 @@ class Trial:
         start = work_clock()
         bounds = self.grid.bounds or (y.min(), y.max())
         privacy = None if cell.epsilon is None else Privacy(cell.epsilon, bounds)
-        if strategy == PRIORBOOST:
-            family = self.grid.settings.family
+        if isinstance(strategy, str) and traits(strategy).is_adaptive:
+            shared: dict[str, Any] = {"family": self.grid.settings.family, "rng": self.rng}
             released = priorboost(
-                X,
-                y,
-                min_size=cell.min_size,
-                mode=cell.mode,
-                family=family,
-                privacy=privacy,
-                rng=self.rng,
+                X, y, min_size=cell.min_size, mode=cell.mode, privacy=privacy, **shared
             )
             seconds = work_clock() - start
             return released, seconds, describe_bags(released.bags, X).condition_number
         reads_y = "y" in (
-            STRATEGIES[strategy].reads if isinstance(strategy, str) else parameters(strategy)
+            traits(strategy).reads if isinstance(strategy, str) else parameters(strategy)
         )
         key = privacy if reads_y else None
         if key not in made:

@@ -1,5 +1,6 @@
 """The annotation workflow: ask for one label a bag, then make an MIR release of the answers."""
 
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,95 +11,85 @@ from fastagg._bags.orders import inverse
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, as_batch, find_column, find_columns, to_arrow
 from fastagg._columns.hashing import row_hashes
-from fastagg._columns.published import rebuilt, telltale_index_columns, without_levels
+from fastagg._columns.published import rebuilt, without_levels
 from fastagg._columns.survey import Survey
 from fastagg._files.manifest import new_manifest
+from fastagg._labels import BAG, BAG_LABEL
 from fastagg._privacy.labels import secret_draw
 from fastagg._strategies.make import make_bags
 from fastagg._tables.annotate.plan import ASKED, ROW_ID, Plan, PlanRecord
 from fastagg._tables.bag_columns import bags_of
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
-from fastagg._tables.options import BAG, BAG_LABEL, ColumnOptions, Names, as_names, require_free
+from fastagg._tables.options import BagOptions, require_free
 from fastagg._tables.release.randomness import BAGS, Randomness
 from fastagg._tables.release.result import TableRelease
 from fastagg._utils.choices import STRATEGIES
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted, quoted, warn
-from fastagg._utils.threads import using_threads
-from fastagg._utils.types import FloatArray, IndexArray, Progress, Seed
-from fastagg._utils.validation import as_choice, as_threads
+from fastagg._utils.options import takes
+from fastagg._utils.types import FloatArray, IndexArray, Progress
+from fastagg._utils.validation import as_choice
 
 
-def pick(
-    table: Any,
-    *,
-    min_size: int,
-    id: str | None = None,
-    strategy: str = "whitened",
-    effort: str = "normal",
-    rng: Seed = None,
-    features: Names = None,
-    ignore: Names = None,
-    drop: Names = None,
-    categorical: Names = None,
-    dates: str | None = None,
-    within: Names = None,
-    threads: int | None = None,
-    progress: Progress | None = None,
-) -> Plan:
+@dataclass(frozen=True, kw_only=True)
+class PickOptions(BagOptions):
+    """
+    Parameters
+    ----------
+    id : str, optional
+        A column with a different value in each row. Without it a `row_id` is added.
+    """
+
+    id: str | None = None
+    progress: Progress | None = None
+
+
+@takes(PickOptions)
+def pick(table: Any, options: PickOptions) -> Plan:
     """Bag unlabelled rows, and draw one row of each bag to be labelled.
 
-    `id` names a column with a different value in each row; without it a `row_id` is added. The
-    other arguments are those of `release_table`.
+    Returns
+    -------
+    Plan
+        Its `ask` holds the rows to label. Keep it for `join`.
 
+    Examples
+    --------
     >>> import pyarrow as pa
     >>> plan = pick(pa.table({"x": [0.1, 0.2, 0.8, 0.9]}), min_size=2, rng=0)
     >>> answers = plan.ask.append_column("y", pa.array([5.0, 7.5]))
     >>> join(plan, answers, label="y").manifest["n_rows"]
     4
     """
-    table, dropped = without_levels(table, as_names(drop))
-    options = ColumnOptions(
-        features=features, ignore=ignore, drop=dropped, categorical=categorical, dates=dates
-    )
+    blind = [name for name, strategy in STRATEGIES.items() if not strategy.sees_labels]
+    as_choice(options.strategy, "strategy for unlabelled rows", blind)
+    table, dropped = without_levels(table, options.drop)
     batch = as_batch(table)
     table, columns = batch.table if table is batch else table, batch.table.column_names
-    as_choice(
-        strategy,
-        "strategy for unlabelled rows",
-        [n for n, s in STRATEGIES.items() if "y" not in s.reads],
-    )
-    named = [] if id is None else [find_column(id, columns, "`id`")]
-    removed = options.dropped(columns)
-    removed += telltale_index_columns(batch.table, removed, shuffled=True)
-    carried = [name for name in columns if name in named or name not in removed]
+    named = [] if options.id is None else [find_column(options.id, columns, "`id`")]
+    groups = find_columns(options.within, columns, "`within`")
+    roles = replace(options, drop=dropped).roles(batch.table, unused=named)
+    carried = [name for name in columns if name in named or name in roles.carried]
     require_free(carried, (BAG, BAG_LABEL, ASKED) if named else (BAG, BAG_LABEL, ASKED, ROW_ID))
     if named:
         _require_ids(batch, named[0])
 
-    groups, randomness = find_columns(within, columns, "`within`"), Randomness.of(rng, False)
-    with using_threads(threads := as_threads(threads)):
-        survey = Survey.of(batch, options.candidates(columns, [*named, *removed]))
-        encoder = survey.encoder(options.chosen(columns), dates, groups)
-        # There are no labels yet, so what a receiver lacks is the order and the dropped columns.
-        whole, keys = np.empty(0, np.uint64), None
-        if randomness.is_seeded:
-            whole = row_hashes(batch.table, columns, encoder.kinds)
-            keys = randomness.keys(batch.table, carried, encoder.kinds)
-        rows = randomness.shuffle(0, len(batch.table), keys, whole)
-        X = encoder.standardised(batch.table, inverse(rows))
-    within = (
-        group_keys(batch.table, groups).to_numpy(zero_copy_only=False)[rows] if groups else None
-    )
+    encoder = Survey.of(batch, roles.candidates).encoder(roles.chosen, options.dates, groups)
+    # There are no labels yet, so what a receiver lacks is the order and the dropped columns.
+    randomness, whole, keys = Randomness.of(options.rng, False), np.empty(0, np.uint64), None
+    if randomness.is_seeded:
+        whole = row_hashes(batch.table, columns, encoder.kinds)
+        keys = randomness.keys(batch.table, carried, encoder.kinds)
+    rows = randomness.shuffle(0, len(batch.table), keys, whole)
     bags = make_bags(
-        X,
-        min_size=min_size,
-        strategy=strategy,
-        within=within,
-        effort=effort,
+        encoder.standardised(batch.table, inverse(rows)),
+        min_size=options.min_size,
+        strategy=options.strategy,
+        within=group_keys(batch.table, groups).to_numpy(False)[rows] if groups else None,
+        effort=options.effort,
         rng=randomness.generator(BAGS, 0),
-        threads=threads,
-        progress=progress,
+        progress=options.progress,
     )
     asked = np.zeros(len(rows), np.bool_)
     asked[secret_draw(bags, randomness.secret(BAGS, 0, whole))] = True
@@ -106,31 +97,40 @@ def pick(
     details = PlanRecord(
         version=1,
         id=named[0] if named else ROW_ID,
-        strategy=strategy,
-        min_size=int(min_size),
+        strategy=options.strategy,
+        min_size=int(options.min_size),
         features=list(encoder.kinds),
         feature_kinds=encoder.kinds,
         within=groups,
     ).to_dict()
-    with using_threads(threads):
-        return Plan(rebuilt(table, rows, carried, added, True), details)
+    return Plan(rebuilt(table, rows, carried, added, True), details)
 
 
+@documented
 def join(plan: Plan, answers: Any, *, label: str, positive: Any = None) -> TableRelease:
-    """An MIR release of the bags whose asked row has a label in `answers`.
+    """Make an MIR release of the bags whose asked row has a label in `answers`.
 
-    `answers` needs the plan's id column and `label`. Conflicting answers, and ids that were not
-    asked about, are errors. Unanswered bags are left out and counted in the manifest.
+    Parameters
+    ----------
+    plan : Plan
+        From `pick` or `Plan.load`.
+    answers : DataFrame
+        The plan's id column and `label`. Conflicting answers, and ids that were not asked about,
+        are errors.
+
+    Returns
+    -------
+    TableRelease
+        Unanswered bags are left out, and counted in its manifest.
     """
     if not isinstance(plan, Plan):
         raise InputError("plan must come from pick or Plan.load.")
     batch = as_batch(answers)
     table, details = to_arrow(plan.table), plan.details
-    name = find_column(label, batch.table.column_names, "`label`")
-    reader = LabelReader.checked(name, positive, "drop", False)
-    reader = reader.settled(reader.tally(batch)[0])
+    reader = LabelReader.of(label, batch.table.column_names, positive, "drop")
+    (reader, values), name = reader.read_whole(batch), reader.name
     bags = bags_of(table, BAG)
-    labels = _answers_by_bag(batch, reader.read(batch), table, bags.ids, details["id"])
+    labels = _answers_by_bag(batch, values, table, bags.ids, details["id"])
 
     rows = np.flatnonzero(~np.isnan(labels[bags.ids]))
     if not len(rows):

@@ -12,8 +12,9 @@ from fastagg._columns.published import rebuilt
 from fastagg._files.manifest import check_kinds
 from fastagg._files.read import opened
 from fastagg._files.write import kind_of, save_tables, with_metadata
-from fastagg._tables.options import BAG
+from fastagg._labels import BAG
 from fastagg._utils.errors import InputError, counted
+from fastagg._utils.html import Displayed
 from fastagg._utils.records import Record
 from fastagg._utils.storage import PathLike, shown
 
@@ -37,13 +38,15 @@ class PlanRecord(Record, tag="fastagg plan", kw_only=True):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Plan:
+class Plan(Displayed):
     """Which row stands for each bag. It undoes MIR's secret, so it stays with the owner.
 
-    Attributes
+    Parameters
     ----------
-    table : every row, with its `bag` and whether it is the one asked about, `bag_asked`.
-    details : the id column, the features and how the bags were made.
+    table : DataFrame
+        Every row, with its `bag` and whether it is the one asked about, `bag_asked`.
+    details : dict
+        The id column, the features and how the bags were made.
     """
 
     table: Any

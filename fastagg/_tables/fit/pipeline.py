@@ -1,32 +1,47 @@
-"""The steps of a fit to a released table, which every route shares."""
+"""The steps of every fit to a released table: a census, a shuffle by bag, and passes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
 from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, find_column, find_columns
-from fastagg._columns.survey import Survey
 from fastagg._files.manifest import Manifest, privacy_of
-from fastagg._models.families import family_for
+from fastagg._labels import BAG, BAG_LABEL, Label
 from fastagg._models.fit import Provenance, Settings, announced, fit_parts
 from fastagg._models.model import Model
-from fastagg._models.passes import Part, Parts
-from fastagg._tables.bag_columns import bag_labels
-from fastagg._tables.labels import LabelReader, LabelTally
-from fastagg._tables.options import BAG, BAG_LABEL, ColumnOptions
-from fastagg._utils.choices import MODES, PRIORBOOST, STRATEGIES
+from fastagg._models.passes import Part
+from fastagg._tables.bag_columns import bag_labels, bag_parts
+from fastagg._tables.census import Census, Roles
+from fastagg._tables.executor import Executor, Routing
+from fastagg._tables.labels import LabelReader
+from fastagg._tables.options import ColumnOptions
+from fastagg._utils.choices import MODES, traits
 from fastagg._utils.errors import InputError, quoted, warn
-from fastagg._utils.validation import as_choice, as_threads
+from fastagg._utils.threads import available_cores
+from fastagg._utils.validation import as_choice
 
 
 @dataclass(frozen=True, kw_only=True)
 class FitOptions(ColumnOptions):
-    """See `fit_table`."""
+    """
+    Parameters
+    ----------
+    features : str or list of str, optional
+        The columns to use. By default the manifest's, or all but ids.
+    family : {"gaussian", "binomial", "poisson"}, optional
+        By default "binomial" for a two-valued label and otherwise "gaussian".
+    alpha : float
+        The ridge penalty, on standardised numbers. Coefficients are in the columns' own units.
+    bag : str, optional
+        For a table made elsewhere, its column of bag ids.
+    label : str, optional
+        For a table made elsewhere, the column with each row's bag label.
+    """
 
     loss: str = "auto"
     family: str | None = None
@@ -36,137 +51,102 @@ class FitOptions(ColumnOptions):
     bag: str | None = None
     label: str | None = None
     mode: str | None = None
-    threads: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.settings(self.family or "gaussian")
+        as_choice(self.mode or "llp", "mode", MODES)
+
+    def settings(self, family: str) -> Settings:
+        return Settings(self.loss, family, self.alpha, self.intercept, self.weights)
 
 
-@dataclass
-class FitCensus:
-    n_rows: int
-    n_bytes: int
-    features: Survey
-    labels: LabelTally
+def fit_release(executor: Executor, manifest: Manifest | None, options: FitOptions) -> Model:
+    source, head = _provenance(manifest, options), executor.head()
+    bag = find_column(options.bag or BAG, head.column_names, "the bag ids (`bag=`)")
+    column = find_column(options.label or BAG_LABEL, head.column_names, "the bag labels (`label=`)")
+    if manifest is not None and not options.features:
+        find_columns(manifest["feature_kinds"], head.column_names, "the manifest's features")
+    roles = _roles(options.roles(head, unused=[bag, column], shuffled=False), manifest, bag)
+    census = Census.total(executor.map(partial(_census, roles, bag, column)))
+    if manifest is not None and census.n_rows != manifest["n_rows"]:
+        warn(
+            f"the release has {census.n_rows:,} rows, but its manifest says {manifest['n_rows']:,}."
+        )
+    encoder = census.features.encoder(roles.chosen, options.dates).required()
 
-    def add(self, other: Self) -> None:
-        self.n_rows += other.n_rows
-        self.features.add(other.features)
-        self.labels.add(other.labels)
+    label = Label(column, values=(0.0, 1.0) if census.labels.values == {0, 1} else ())
+    label = label if manifest is None else Label.from_json(manifest["label"])
+    family, limits = label.family(options.family)
+    if limits != (0, 1):
+        warn(
+            f"the label has two values, so the model predicts the chance of {limits[1]:g} as "
+            f"against {limits[0]:g}. `family=gaussian` predicts the value itself."
+        )
+
+    capacity = executor.budget.rows(census.n_bytes / census.n_rows, len(encoder.names))
+    n_parts, columns = -(-census.n_rows // capacity), [*encoder.kinds, bag, column]
+    routing = Routing(
+        partial(_select, columns), partial(bag_parts, bag, n_parts), n_parts, capacity
+    )
+    with executor.shuffle(routing) as partitions:
+        parts = partitions.prepared(partial(_part, encoder, bag, column, limits))
+        model = fit_parts(parts, options.settings(family), source, encoder.names, encoder.units)
+    return announced(replace(model, _encoder=encoder))
 
 
-@dataclass(frozen=True)
-class Layout:
-    """The part that each column plays in a fit."""
-
-    options: FitOptions
-    manifest: Manifest | None
-    bag: str
-    label: str
-    candidates: dict[str, str | None]
-    chosen: list[str]
-
-    @classmethod
-    def of(cls, options: FitOptions, columns: Sequence[str], manifest: Manifest | None) -> "Layout":
-        Settings(options.loss, options.family or "gaussian", options.alpha, True, options.weights)
-        as_choice(options.mode or "llp", "mode", MODES)
-        if manifest is None and options.loss == "auto" and not (options.bag or options.label):
+def _provenance(manifest: Manifest | None, options: FitOptions) -> Provenance:
+    if manifest is None:
+        if options.loss == "auto" and not (options.bag or options.label):
             raise InputError(
                 "there is no manifest to say how the bags were made. Keep the manifest beside the "
                 'release, or name the loss: "instance" for bags sorted on labels, otherwise "bag". '
                 "For a file made elsewhere, name its columns with `bag=` and `label=`."
             )
-        if manifest is not None and options.mode not in (None, manifest["mode"]):
-            raise InputError(
-                f"the manifest says that the mode is {manifest['mode']}. Leave `mode=` out."
-            )
-        bag = find_column(options.bag or BAG, columns, "the bag ids (`bag=`)")
-        label = find_column(options.label or BAG_LABEL, columns, "the bag labels (`label=`)")
-        candidates, chosen = options.candidates(columns, [bag, label]), options.chosen(columns)
-        if manifest is not None:
-            recorded = manifest["feature_kinds"]
-            find_columns([] if chosen else recorded, columns, "the manifest's features")
-            chosen = chosen or [name for name in candidates if name in recorded]
-            candidates = {name: candidates[name] or recorded.get(name) for name in chosen}
-        return cls(options, manifest, bag, label, candidates, chosen)
+        return Provenance(options.mode or "llp")
+    mode, strategy = manifest["mode"], manifest["strategy"]
+    if options.mode not in (None, mode):
+        raise InputError(f"the manifest says that the mode is {mode}. Leave `mode=` out.")
+    from_labels = traits(strategy).sees_labels or manifest["saw_labels"]
+    return Provenance(mode, strategy, from_labels, privacy_of(manifest))
 
-    def census(self, batch: Batch) -> FitCensus:
-        table = batch.table
-        labels = LabelReader(self.label).tally(batch)[0]
-        if labels.n_missing:
-            raise InputError(
-                f"column {quoted(self.label)} is empty {labels.first_missing}. "
-                "Give every row its bag's label."
-            )
-        cells.numbers(batch, self.label)
-        ids = table[self.bag]
-        whole = pa.types.is_integer(ids.type)
-        gaps = cells.flags(ids.is_null() if whole else pc.equal(cells.texts(table, self.bag), ""))
+
+def _roles(roles: Roles, manifest: Manifest | None, bag: str) -> Roles:
+    """With the features that the manifest records, unless the user has chosen others."""
+    candidates, chosen = roles.candidates, roles.chosen
+    if manifest is not None:
+        recorded = manifest["feature_kinds"]
+        chosen = chosen or [name for name in candidates if name in recorded]
+        candidates = {name: candidates[name] or recorded.get(name) for name in chosen}
+    return Roles([*candidates, bag], candidates, chosen, [])
+
+
+def _census(roles: Roles, bag: str, label: str, batch: Batch) -> Census:
+    ids = batch.table[bag]
+    no_id = (
+        ids.is_null()
+        if pa.types.is_integer(ids.type)
+        else pc.equal(cells.texts(batch.table, bag), "")
+    )
+    for name, gaps, wanted in (
+        (label, np.isnan(cells.numbers(batch, label)), "its bag's label"),
+        (bag, cells.flags(no_id), "a bag"),
+    ):
         if gaps.any():
             raise InputError(
-                f"column {quoted(self.bag)} is empty {batch.where(int(gaps.argmax()))}. "
-                "Give every row a bag."
+                f"column {quoted(name)} is empty {batch.where(gaps.argmax())}. "
+                f"Give every row {wanted}."
             )
-        return FitCensus(len(table), table.nbytes, Survey.of(batch, self.candidates), labels)
+    return Census.of(roles, LabelReader(label), batch)
 
 
-@dataclass(frozen=True)
-class Fitting:
-    """A fit that is ready to run on parts of the release, each of whole bags."""
+def _select(columns: list[str], batch: Batch) -> pa.Table:
+    return batch.table.select(columns)
 
-    layout: Layout
-    encoder: Encoder
-    settings: Settings
-    limits: tuple[float, float]
-    """The label values that count as 0 and 1."""
 
-    @classmethod
-    def of(cls, layout: Layout, censuses: Sequence[FitCensus]) -> "Fitting":
-        options, manifest = layout.options, layout.manifest
-        if not sum(census.n_rows for census in censuses):
-            raise InputError("the release has no rows. Give one with at least one bag.")
-        census = censuses[0]
-        for other in censuses[1:]:
-            census.add(other)
-        if manifest is not None and census.n_rows != manifest["n_rows"]:
-            warn(
-                f"the release has {census.n_rows:,} rows, "
-                f"but its manifest says {manifest['n_rows']:,}."
-            )
-        encoder = census.features.encoder(layout.chosen, options.dates)
-        if not encoder.columns:
-            raise InputError("no column is usable as a feature. Name some with `features=`.")
-
-        binary = [0.0, 1.0] if census.labels.values == {0, 1} else []
-        values = binary if manifest is None else manifest["label"]["values"]
-        family, limits = family_for(values, options.family)
-        if limits != (0, 1):
-            warn(
-                f"the label has two values, so the model predicts the chance of {limits[1]:g} as "
-                f"against {limits[0]:g}. `family=gaussian` predicts the value itself."
-            )
-        settings = Settings(options.loss, family, options.alpha, options.intercept, options.weights)
-        return cls(layout, encoder, settings, limits)
-
-    @property
-    def columns(self) -> list[str]:
-        return [*self.encoder.kinds, self.layout.bag, self.layout.label]
-
-    def part(self, table: pa.Table) -> Part:
-        bags, labels = bag_labels(table, self.layout.bag, self.layout.label)
-        labels = (labels - self.limits[0]) / (self.limits[1] - self.limits[0])
-        threads = as_threads(self.layout.options.threads)
-        return Part(self.encoder.matrix(Batch(table)), bags, labels, threads)
-
-    def model(self, parts: Parts) -> Model:
-        manifest, source = self.layout.manifest, Provenance(self.layout.options.mode or "llp")
-        if manifest is not None:
-            strategy = manifest["strategy"]
-            reads_labels = strategy == PRIORBOOST or (
-                strategy in STRATEGIES and "y" in STRATEGIES[strategy].reads
-            )
-            source = Provenance(
-                manifest["mode"],
-                strategy,
-                reads_labels or manifest["saw_labels"],
-                privacy_of(manifest),
-            )
-        model = fit_parts(parts, self.settings, source, self.encoder.names, self.encoder.units)
-        return announced(replace(model, _encoder=self.encoder))
+def _part(
+    encoder: Encoder, bag: str, label: str, limits: tuple[float, float], table: pa.Table
+) -> Part:
+    bags, labels = bag_labels(table, bag, label)
+    labels = (labels - limits[0]) / (limits[1] - limits[0])
+    return Part(encoder.matrix(Batch(table)), bags, labels, available_cores())

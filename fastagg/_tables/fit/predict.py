@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._columns.dates import ORDERS
-from fastagg._columns.encoder import Encoder, Quantity, Unseen
+from fastagg._columns.encoder import Encoder, Quantity
 from fastagg._columns.frames import appended, find_columns
-from fastagg._design.novelty import report_novelty
 from fastagg._files.source import Source
 from fastagg._models.model import Model
 from fastagg._tables.memory import Budget
@@ -26,24 +25,14 @@ def with_predictions(
         raise InputError(
             f"the input already has a column {quoted(column)}. Name the new one with `column=`."
         )
-    encoder, unseen = model._encoder or _plain_encoder(model, names), Unseen()
+    encoder = model._encoder or _plain_encoder(model, names)
     if dates is not None:
         encoder = encoder.reading_dates(as_choice(dates, "date order", ORDERS))
     find_columns(encoder.kinds, names, "the model")
     yield appended(source.schema.empty_table(), {column: np.empty(0)})
     rows = min(budget.rows(16 * len(names), len(model.coef)), 2**22 // len(model.coef), 2**18)
-    n_rows, far = 0, set[str]()
-    for batch in source.batches(max(2, rows)):
-        X = encoder.matrix(batch, unseen)
-        if np.isnan(X).any():
-            raise InputError(
-                f"a feature is empty {batch.where(np.isnan(X).any(axis=1).argmax())}, and a model "
-                "fitted on an array cannot fill gaps. Give that cell a value."
-            )
-        yield appended(batch.table, {column: model._respond(X)})
-        n_rows, far = n_rows + len(X), far.union(model._far_columns(X))
-    encoder.report(unseen, n_rows)
-    report_novelty(sorted(far))
+    for batch, predictions in model._predict_batches(source.batches(max(2, rows)), encoder):
+        yield appended(batch.table, {column: predictions})
 
 
 def _plain_encoder(model: Model, columns: list[str]) -> Encoder:

@@ -12,9 +12,9 @@ from fastagg._columns.dates import typed_days
 from fastagg._columns.frames import take
 from fastagg._evaluation.disclosure import Audit, audit_bags
 from fastagg._evaluation.disguise import disguise_notice, revealing_columns, sample_step
+from fastagg._labels import BAG, BAG_LABEL
 from fastagg._release import Release
 from fastagg._tables.bag_columns import bag_labels
-from fastagg._tables.options import BAG, BAG_LABEL
 from fastagg._tables.release.job import Job
 from fastagg._tables.release.randomness import TRUTH
 from fastagg._utils.errors import warn

@@ -21,27 +21,37 @@ from fastagg._files.read import opened
 from fastagg._files.source import Source
 from fastagg._files.stamp import Stamp
 from fastagg._files.write import typed, with_metadata
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted, printable
+from fastagg._utils.html import Displayed
 from fastagg._utils.storage import PathLike, shown
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TableRelease:
+class TableRelease(Displayed):
     """What an owner hands over.
 
-    Attributes
+    Parameters
     ----------
-    table : the input's columns without the label, plus `bag` and `bag_label`.
-    manifest : a dictionary of how the release was made, as in `OUT.manifest.json`.
+    table : DataFrame
+        The input's columns without the label, plus `bag` and `bag_label`.
+    manifest : dict
+        How the release was made, as in `OUT.manifest.json`.
     """
 
     table: Any
     manifest: Manifest
 
+    @documented
     def save(self, path: PathLike, *, escape: bool = True) -> None:
         """Write the table, in the format that `path` ends in, and its manifest beside it.
 
-        Both appear whole or not at all. In CSV, `escape` guards text that looks like a formula.
+        Both appear whole or not at all.
+
+        Parameters
+        ----------
+        escape : bool
+            In CSV, guard text that looks like a formula.
         """
         table = published(to_arrow(self.table, named_index=True))
         manifest = self.manifest | {"sha256": None, "columns": table.column_names}
@@ -53,8 +63,15 @@ class TableRelease:
         )
 
     @classmethod
+    @documented
     def load(cls, path: PathLike) -> "TableRelease":
-        """Read a release that this or any earlier version wrote. Its table is an Arrow table."""
+        """Read a release that this or any earlier version wrote.
+
+        Returns
+        -------
+        TableRelease
+            Its table is an Arrow table.
+        """
         with opened_release(path) as (source, manifest):
             if manifest is None:
                 raise no_manifest(path)
@@ -96,11 +113,11 @@ def no_manifest(path: PathLike) -> InputError:
 def summary(manifest: Manifest) -> str:
     """One line that accounts for every input row."""
     reasons = ", ".join(f"{count:,} ({reason})" for reason, count in manifest["left_out"].items())
+    left_out = f"; left out: {printable(reasons)}" if reasons else ""
     pooled = f"; {manifest['pooled_rows']:,} pooled" if manifest["pooled_rows"] else ""
     return (
         f"{manifest['n_rows']:,} of {counted(manifest['n_input_rows'], 'row')} in "
         f"{counted(manifest['n_bags'], 'bag')} of at least {manifest['min_size']:,}, "
         f"{manifest['mode'].upper()}, strategy {printable(manifest['strategy'])}, "
-        f"guarantee: {privacy_of(manifest) or 'none'}{pooled}{'; left out: ' * bool(reasons)}"
-        f"{printable(reasons)}"
+        f"guarantee: {privacy_of(manifest) or 'none'}{pooled}{left_out}"
     )

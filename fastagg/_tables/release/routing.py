@@ -18,14 +18,11 @@ from fastagg._kernels import routes
 from fastagg._tables.release.job import Job
 from fastagg._tables.release.randomness import (
     GROUP,
-    LABEL,
     ROUTE,
     SAMPLE,
-    TRUTH,
     KeyCounts,
     Lottery,
 )
-from fastagg._utils.choices import sorts_labels
 from fastagg._utils.threads import available_cores, parallel_map, row_chunks
 from fastagg._utils.types import FloatArray, IndexArray
 
@@ -42,7 +39,7 @@ class Router:
         self.job = job
         sizes = np.array([job.n_rows]) if job.grouping is None else job.grouping.sizes
         capacity = max(capacity, 4 * job.options.min_size)
-        large = (sizes > capacity) & (job.strategy != GIVEN)
+        large = (sizes > capacity) & (job.options.bagging != GIVEN)
         self.counts = np.where(large, -(-sizes // capacity), 1)
         edges = bounds_of(self.counts[large])
         self.firsts = np.empty(len(sizes), np.int64)
@@ -56,20 +53,8 @@ class Router:
         self.cuts: routes.Cuts | None = None
         self.lottery = Lottery.by_place(job.randomness.secret(ROUTE, 0))
 
-    @property
-    def needs_keys(self) -> bool:
-        return bool(self.spans) and self.job.randomness.is_seeded
-
     def learn_keys(self, tallies: Iterable[KeyCounts]) -> None:
         self.lottery = Lottery.by_key(self.job.randomness, tallies)
-
-    @property
-    def needs_sample(self) -> bool:
-        """The other strategies want each partition to be a small copy of the whole."""
-        strategy = self.job.strategy
-        return bool(self.spans) and (
-            sorts_labels(strategy) or strategy in ("kmeans", "whitened", "projection")
-        )
 
     def sample(self, table: pa.Table) -> pa.Table:
         cells = 2**22 // (1 + len(self.job.encoder.names))
@@ -82,9 +67,9 @@ class Router:
         points, groups = self._points(sample), self._groups(sample)
         rng = job.randomness.generator(ROUTE, 0)
         metric = np.eye(points.shape[1])
-        if job.strategy in ("whitened", "projection") and len(points):
+        if job.traits.cut_by in ("whitened", "least axis") and len(points):
             metric = Space.of(points, 1).whitener
-            metric = metric[:, -1:] if job.strategy == "projection" else metric
+            metric = metric[:, -1:] if job.traits.cut_by == "least axis" else metric
         n_nodes = sum(map(len, self.spans.values()))
         self.cuts = routes.Cuts(np.zeros((n_nodes, len(metric))), *np.zeros((2, n_nodes)))
         for group, span in self.spans.items():
@@ -118,25 +103,14 @@ class Router:
                 merged[-1] += waiting
         return merged
 
-    def caveat(self) -> str | None:
-        """What the strategy does by partition, where that is less than it does in memory."""
-        if not self.spans:
-            return None
-        exact = "is exact within each of {} ranges of values, and not across their edges"
-        alone = "works on each of {} random partitions alone, so its promises hold for each of them"
-        ways = dict.fromkeys(("labels", "projection"), exact)
-        ways |= dict.fromkeys(("condition", "variance", "joint", "priorboost"), alone)
-        way = ways.get(self.job.strategy)
-        return way and f'strategy "{self.job.strategy}" {way.format(self.n_parts)}.'
-
     def _groups(self, table: pa.Table) -> IndexArray:
         if self.job.grouping is None:
             return np.zeros(len(table), np.int64)
         return table[GROUP].to_numpy()
 
     def _points(self, table: pa.Table) -> FloatArray:
-        if sorts_labels(self.job.strategy):
-            return table[LABEL if self.job.noises_rows else TRUTH].to_numpy()[:, None]
+        if self.job.traits.cut_by == "y":
+            return table[self.job.seen_label].to_numpy()[:, None]
         return self.job.encoder.standardised(table)
 
 

@@ -1,0 +1,146 @@
+"""Running a pipeline's tasks on the partitions of a Dask data frame."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+
+from fastagg._columns.frames import Batch, to_arrow
+from fastagg._columns.hashing import row_hashes
+from fastagg._files.spill import packed, split, unpacked
+from fastagg._tables.executor import Routing, Runner
+from fastagg._tables.memory import Budget
+from fastagg._utils.errors import InputError, needs_extra
+from fastagg._utils.threads import using_threads
+from fastagg._utils.types import IndexArray
+
+with needs_extra("dask", "fastagg.dask"):
+    import dask
+    import dask.dataframe as dd
+    import pandas as pd
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_ROW_BITS = 40  # A row's place is its partition's number, above its place there.
+
+
+@dataclass(frozen=True)
+class DaskPartitions:
+    """Delayed Arrow tables. Dask fills the cores itself, so a task takes one thread by default."""
+
+    tables: list[Any]
+    sizes: list[int]
+    threads: int | None = None
+
+    def tasks(self, task: Callable[..., Any], items: list[Any] | None = None) -> list[Any]:
+        """`task(item, index)` for each table, or else each of `items`, delayed."""
+        run = dask.delayed(partial(_run, task, self.threads or 1), pure=False)
+        return [run(item, index) for index, item in enumerate(items or self.tables)]
+
+    def map(self, task: Callable[[pa.Table, int], _Result]) -> tuple[_Result, ...]:
+        return dask.compute(*self.tasks(task))
+
+    def prepared(self, prepare: Callable[[pa.Table], _Item]) -> Runner[_Item]:
+        kept = list(dask.persist(*self.tasks(lambda rows, _: [prepare(rows)] if len(rows) else [])))
+
+        def run(task: Callable[[_Item], Any]) -> list[Any]:
+            results = dask.compute(*self.tasks(lambda items, _: [*map(task, items)], kept))
+            return [result for found in results for result in found]
+
+        return run
+
+
+class DaskExecutor:
+    """If the frame `is_shuffled` already, its partitions are taken as they are."""
+
+    def __init__(
+        self, frame: Any, budget: Budget, threads: int | None, is_shuffled: bool = False
+    ) -> None:
+        if not isinstance(frame, dd.DataFrame) or {*map(type, frame.columns)} - {str}:
+            raise InputError(
+                "pass a Dask DataFrame with string column names, or use release_table."
+            )
+        name = frame.index.name
+        self.frame = frame if name is None else frame.reset_index(drop=name in frame.columns)
+        self.budget, self.is_shuffled = budget, is_shuffled
+        self._input = DaskPartitions(self.frame.to_delayed(), [], threads)
+        self._digests: tuple[bytes, ...] = ()
+
+    def head(self) -> pa.Table:
+        return to_arrow(self.frame._meta)
+
+    def map(self, task: Callable[[Batch], _Result], capacity: int = 0) -> tuple[_Result, ...]:
+        if self._digests or self.is_shuffled:
+            return self._input.map(partial(_on_batch, task, ()))
+        both = self._input.map(partial(_on_batch, lambda batch: (task(batch), _digest(batch)), ()))
+        results, self._digests = zip(*both, strict=True)
+        return results
+
+    @contextmanager
+    def shuffle(self, routing: Routing) -> Iterator[DaskPartitions]:
+        def tasks(task: Callable[[Batch], Any]) -> list[Any]:
+            return self._input.tasks(partial(_on_batch, task, self._digests))
+
+        if self.is_shuffled:
+            yield DaskPartitions(tasks(routing.rows), [], self._input.threads)
+            return
+        counts = np.sum(dask.compute(*tasks(partial(_count, routing))), axis=0)
+        merged, homes = routing.merged(counts), np.zeros(len(counts), np.int64)
+        for home, parts in enumerate(merged):
+            homes[parts] = home
+        # Rows travel as packed Arrow tables, one from each batch to each partition.
+        pieces = as_frame(tasks(partial(_pieces, routing, homes)), _no_pieces())
+        arrived = pieces.set_index("home", divisions=[*range(len(merged)), len(merged) - 1])
+        tables = [dask.delayed(_joined)(part) for part in arrived.to_delayed()]
+        sizes = [int(counts[parts].sum()) for parts in merged]
+        yield DaskPartitions(tables, sizes, self._input.threads)
+
+
+def as_frame(partitions: list[Any], meta: Any) -> Any:
+    with dask.config.set({"dataframe.convert-string": False}):
+        return dd.from_delayed(partitions, meta=meta, verify_meta=False)
+
+
+def _run(task: Callable[[Any, int], _Result], threads: int, item: Any, index: int) -> _Result:
+    with using_threads(threads):
+        return task(item, index)
+
+
+def _on_batch(
+    task: Callable[[Batch], Any], digests: tuple[bytes, ...], part: Any, index: int
+) -> Any:
+    batch = Batch(to_arrow(part), index << _ROW_BITS, _where)
+    if digests and _digest(batch) != digests[index]:
+        raise InputError("the data frame changed between passes. Call persist() on it first.")
+    return task(batch)
+
+
+def _where(place: int) -> str:
+    return f"in row {place & (2**_ROW_BITS - 1)} of partition {place >> _ROW_BITS}"
+
+
+def _digest(batch: Batch) -> bytes:
+    return hashlib.sha256(row_hashes(batch.table, batch.table.column_names, {}).data).digest()
+
+
+def _count(routing: Routing, batch: Batch) -> IndexArray:
+    return np.bincount(routing.parts(routing.rows(batch)), minlength=routing.n_parts)
+
+
+def _no_pieces() -> Any:
+    return pd.DataFrame({"home": np.empty(0, np.int64), "rows": np.empty(0, object)})
+
+
+def _pieces(routing: Routing, homes: IndexArray, batch: Batch) -> Any:
+    table = routing.rows(batch)
+    pieces = [(home, packed(rows)) for home, rows in split(table, homes[routing.parts(table)])]
+    return pd.DataFrame(pieces, columns=["home", "rows"]) if pieces else _no_pieces()
+
+
+def _joined(pieces: Any) -> pa.Table:
+    return pa.concat_tables(map(unpacked, pieces["rows"]), promote_options="permissive")

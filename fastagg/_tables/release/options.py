@@ -1,0 +1,93 @@
+"""An owner's choices for a release."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from fastagg._bags import GIVEN
+from fastagg._columns.frames import find_column, find_columns
+from fastagg._labels import BAG, BAG_LABEL
+from fastagg._privacy.calibration import noise_scale
+from fastagg._privacy.guarantee import Privacy, as_privacy
+from fastagg._tables.census import Roles
+from fastagg._tables.labels import LabelReader
+from fastagg._tables.options import BagOptions, LabelOptions, require_free
+from fastagg._utils.choices import MODES, RELEASE_STRATEGIES, SMALL_GROUPS, traits
+from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.validation import as_choice, as_real
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseOptions(BagOptions, LabelOptions):
+    """
+    Parameters
+    ----------
+    label : str
+        The label column. Text must have two values, or a `positive` one.
+    strategy : str
+        As in `make_bags`, or "priorboost". Any can be private: the right route is taken.
+    label_weight : float, optional
+        For the "joint" strategy, as in `make_bags`.
+    keep_order : bool
+        Keep the input's order. By default rows are shuffled, to hide a sort by label.
+    small_groups : {"error", "drop", "pool"}
+        What to do with groups below `min_size`.
+    bags_from : str, optional
+        A column that fixes the bags.
+    """
+
+    mode: str = "llp"
+    label_weight: float | None = None
+    keep_order: bool = False
+    small_groups: str = "error"
+    bags_from: str | None = None
+    privacy: Privacy | None = None
+    epsilon: float | None = None
+    bounds: tuple[float, float] | None = None
+    delta: float | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        as_choice(self.strategy, "strategy", RELEASE_STRATEGIES)
+        as_choice(self.mode, "mode", MODES)
+        as_choice(self.small_groups, "way with small groups", SMALL_GROUPS)
+        if self.bags_from is not None and (self.within or self.strategy != "whitened"):
+            raise InputError("`bags_from=` fixes the bags. Leave out `within=` and `strategy=`.")
+        if self.label_weight is not None:
+            as_real(self.label_weight, "label_weight", least=0.0)
+            if "label_weight" not in traits(self.strategy).options:
+                raise InputError("`label_weight` is only for `strategy=joint`. Leave it out.")
+        if self.epsilon is not None:
+            bounds = (0, 1) if self.bounds is None and self.positive is not None else self.bounds
+            self._resolve("privacy", "epsilon", Privacy(self.epsilon, bounds, self.delta or 0.0))
+            self.__dict__.update(bounds=None, delta=None)
+        elif self.bounds is not None or self.delta:
+            raise InputError(
+                "`bounds=` and `delta=` do nothing without `epsilon=`. Add it, or leave them out."
+            )
+        if self.privacy is not None:
+            noise_scale(as_privacy(self.privacy), self.min_size if self.mode == "mir" else 1)
+
+    @property
+    def bagging(self) -> str:
+        """The strategy, or "given" if a column fixes the bags."""
+        return self.strategy if self.bags_from is None else GIVEN
+
+    def on(self, sample: pa.Table) -> tuple[Roles, LabelReader]:
+        """The columns' roles, and the reader of the label, in a table that begins like `sample`."""
+        columns = sample.column_names
+        reader = LabelReader.of(
+            self.label, columns, self.positive, self.missing_labels, self.privacy is not None
+        )
+        fixed = (
+            [] if self.bags_from is None else [find_column(self.bags_from, columns, "`bags_from`")]
+        )
+        groups = fixed or find_columns(self.within, columns, "`within`")
+        if reader.name in groups:
+            raise InputError(
+                f"bags grouped by the label column {quoted(reader.name)} would give every label "
+                "away. Choose another column for `within=` or `bags_from=`."
+            )
+        roles = self.roles(sample, [reader.name], fixed, groups, not self.keep_order)
+        require_free(roles.carried, (BAG, BAG_LABEL))
+        return roles, reader

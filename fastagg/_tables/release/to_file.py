@@ -1,0 +1,116 @@
+"""A release that is written as it is made, under a memory limit."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from fastagg._bags.orders import inverse
+from fastagg._columns.frames import appended, take_in_pieces
+from fastagg._evaluation.disclosure import Audit
+from fastagg._files.manifest import MANIFEST_KEY, Manifest, encoded, save_release
+from fastagg._files.write import with_metadata
+from fastagg._labels import BAG, BAG_LABEL
+from fastagg._tables.executor import LocalExecutor, Routing, regrouped
+from fastagg._tables.release.digest import audit_sample, audit_samples
+from fastagg._tables.release.options import ReleaseOptions
+from fastagg._tables.release.pipeline import capacity_for, partitioned, surveyed
+from fastagg._tables.release.randomness import GROUP, KEY, OUTPUT, ROUTE, ROW, Lottery
+from fastagg._utils.storage import PathLike
+from fastagg._utils.types import FloatArray, Progress
+
+_WHOLE_COLUMN_BYTES = 64  # For each row, when a strategy runs on the whole label column.
+
+
+class FileRelease:
+    def __init__(
+        self, executor: LocalExecutor, options: ReleaseOptions, progress: Progress
+    ) -> None:
+        self.executor, self.progress, self.job = executor, progress, surveyed(executor, options)
+        self.capacity = capacity_for(self.job, executor)
+        self.n_bags, self.n_partitions = 0, 1
+
+    def save(self, path: PathLike, escape: bool) -> tuple[Manifest, Audit]:
+        """Write the release. Return its manifest, and an audit of a sample of its bags."""
+        job, samples, audits = self.job, [], []
+
+        def manifest() -> Manifest:
+            return job.manifest(self.n_bags, self.n_partitions)
+
+        def tables() -> Iterator[pa.Table]:
+            for table in self._tables():
+                samples.append(audit_sample(job, table))
+                # With one partition the manifest is known, so it can be in the schema too.
+                known = {MANIFEST_KEY: encoded(manifest())} if self.n_partitions == 1 else {}
+                yield with_metadata(job.published(table), known)
+            audits.append(audit_samples(job, samples))  # Its notices come before the release does.
+
+        return save_release(tables(), manifest, path, escape), audits[0]
+
+    def _tables(self) -> Iterator[pa.Table]:
+        job = self.job
+        if job.n_rows <= self.capacity:
+            return self._by_partition()
+        if job.traits.is_exact and job.n_rows * _WHOLE_COLUMN_BYTES <= self.executor.budget.room:
+            return self._by_whole_column()
+        tables = self._by_partition()
+        return self._reordered(tables, None) if job.options.keep_order else tables
+
+    def _by_partition(self) -> Iterator[pa.Table]:
+        def bag(table: pa.Table, index: int) -> Iterator[pa.Table]:
+            def progress(share: float) -> None:
+                self.progress((index + share) / self.n_partitions)
+
+            bagged = self.job.bag(table, index, self.n_bags, progress)
+            self.n_bags += bagged.n_bags
+            return bagged.pieces(table)
+
+        with partitioned(self.job, self.executor, self.job.roles.carried, self.capacity) as parts:
+            self.n_partitions = len(parts.sizes)
+            for pieces in parts.map(bag):
+                yield from pieces
+
+    def _marked(self, columns: list[str], noised: bool) -> Iterator[tuple[pa.Table, slice]]:
+        """Each batch, marked, and its place among the released rows."""
+        done = 0
+        for table in self.executor.map(
+            lambda b: self.job.marked(b, columns, noised), self.capacity
+        ):
+            yield table, slice(done, done := done + len(table))
+
+    def _by_whole_column(self) -> Iterator[pa.Table]:
+        """Bag the whole label column at once, and then hand each row its bag."""
+        job, found = self.job, {}
+        for table, rows in self._marked([], noised=True):
+            for name in {job.seen_label, KEY, GROUP}.intersection(table.column_names):
+                if name not in found:
+                    found[name] = np.empty(job.n_rows, int if name == GROUP else float)
+                found[name][rows] = table[name].to_numpy()
+        y, within = found.pop(job.seen_label), found.pop(GROUP, None)
+        order = job.randomness.shuffle(0, job.n_rows, found.pop(KEY, None), y)
+        y, within = y[order], None if within is None else within[order]
+        lottery = Lottery.by_place(job.randomness.secret(ROUTE, 0, y))
+        released = job.release(None, y, within, 0, None)
+        ids, labels = released.bags.ids[inverse(order)], released.labels
+        del y, within, order, released
+        self.n_bags, self.capacity = len(labels), self.capacity // 2 + 1
+
+        def attached() -> Iterator[pa.Table]:
+            for table, rows in self._marked(job.roles.carried, noised=False):
+                self.progress(rows.stop / job.n_rows)
+                yield appended(table, {BAG: ids[rows], BAG_LABEL: labels[ids[rows]]})
+
+        yield from self._reordered(attached(), None if job.options.keep_order else lottery)
+
+    def _reordered(self, tables: Iterable[pa.Table], lottery: Lottery | None) -> Iterator[pa.Table]:
+        """The same rows in the order that `lottery` draws, or else in the input's."""
+        n_rows = self.job.n_input_rows
+        n_parts = -(-n_rows // self.capacity)
+
+        def places(table: pa.Table) -> FloatArray:
+            return lottery.draw(table, OUTPUT) if lottery else table[ROW].to_numpy() / n_rows
+
+        routing = Routing(pa.table, lambda rows: (places(rows) * n_parts).astype(int), n_parts, 0)
+        with regrouped(tables, routing) as parts:
+            for pieces in parts.map(lambda rows, _: take_in_pieces(rows, np.argsort(places(rows)))):
+                yield from (piece for piece, _ in pieces)
