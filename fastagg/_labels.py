@@ -1,7 +1,6 @@
 """What a table's label is: the one description that releases, manifests, fits and audits share."""
 
 from dataclasses import dataclass
-from typing import Any
 
 BAG, BAG_LABEL = "bag", "bag_label"
 """The columns that a release adds."""
@@ -22,16 +21,3 @@ class Label:
         family = asked or ("binomial" if self.values else "gaussian")
         zero, one = self.values if self.values and family == "binomial" else (0.0, 1.0)
         return family, (zero, one)
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
-            "kind": "binary" if self.values else "number",
-            "values": list(self.values),
-            "positive": self.positive,
-            "missing": str(self.missing),
-        }
-
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Label":
-        return cls(stored["name"], stored["positive"], stored["missing"], tuple(stored["values"]))

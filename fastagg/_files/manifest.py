@@ -18,6 +18,7 @@ from msgspec import Struct
 
 from fastagg._columns.dates import DATE_KINDS
 from fastagg._files.write import kind_of, write_tables
+from fastagg._labels import Label
 from fastagg._privacy.guarantee import Privacy
 from fastagg._utils.choices import MODES
 from fastagg._utils.errors import InputError
@@ -34,6 +35,9 @@ class LabelRecord(Struct, omit_defaults=True):
     values: list[float]
     positive: str | None
     missing: str
+
+    def described(self) -> Label:
+        return Label(self.name, self.positive, self.missing, tuple(self.values))
 
 
 class PrivacyRecord(Struct, omit_defaults=True):
@@ -82,6 +86,11 @@ class ManifestRecord(Record, tag="fastagg release", kw_only=True):
         if self.mode not in MODES or len(self.label.values) not in (0, 2):
             raise ValueError("its mode or its label is badly described")
 
+    @property
+    def guarantee(self) -> Privacy | None:
+        stored = self.privacy
+        return None if stored is None else Privacy(stored.epsilon, stored.bounds, stored.delta)
+
 
 def check_kinds(features: list[str], kinds: dict[str, str]) -> None:
     if list(kinds) != features or not set(kinds.values()) <= {"number", "category", *DATE_KINDS}:
@@ -97,7 +106,7 @@ def new_manifest(
     n_rows: int,
     left_out: dict[str, int],
     kinds: dict[str, str],
-    label: dict[str, Any],
+    label: Label,
     release_id: str | None = None,
     bags_from: str | None = None,
     privacy: Privacy | None = None,
@@ -117,7 +126,13 @@ def new_manifest(
         left_out={reason: count for reason, count in left_out.items() if count},
         features=list(kinds),
         feature_kinds=kinds,
-        label=LabelRecord(**label),
+        label=LabelRecord(
+            label.name,
+            "binary" if label.values else "number",
+            [*label.values],
+            label.positive,
+            str(label.missing),
+        ),
         bags_from=bags_from,
         privacy=guarantee,
         **{"version": 1, "pooled_rows": 0, "n_partitions": 1, **fields},
@@ -126,11 +141,6 @@ def new_manifest(
 
 def manifest_path(path: PathLike) -> Path:
     return Path(os.path.abspath(path) + ".manifest.json")
-
-
-def privacy_of(manifest: Manifest) -> Privacy | None:
-    stored = manifest["privacy"]
-    return stored and Privacy(stored["epsilon"], stored["bounds"], stored["delta"])
 
 
 def encoded(manifest: Manifest) -> bytes:

@@ -11,9 +11,9 @@ from fastagg._columns import cells
 from fastagg._columns.frames import Batch, as_batch, find_column, to_arrow
 from fastagg._columns.survey import Survey
 from fastagg._evaluation.disclosure import Audit, audit_bags
-from fastagg._files.manifest import Manifest, privacy_of
+from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._files.source import Source
-from fastagg._labels import BAG, BAG_LABEL, Label
+from fastagg._labels import BAG, BAG_LABEL
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, one_label_a_bag
 from fastagg._tables.bag_columns import bag_labels, bags_of
@@ -80,55 +80,58 @@ def audit_table(released: TableRelease, original: Any = None) -> TableAudit:
         raise InputError("an audit needs the manifest. Pass a TableRelease.")
     source = None if original is None else as_batch(original)
     table = to_arrow(released.table)
-    return _audit(table, table.column_names, released.manifest, source)
+    return _audit(
+        table, table.column_names, ManifestRecord.of(released.manifest, "the manifest"), source
+    )
 
 
-def audit_file(released: Source, manifest: Manifest, original: Batch | None) -> TableAudit:
+def audit_file(released: Source, stored: Manifest, original: Batch | None) -> TableAudit:
     """Without an `original`, only the columns of bags, labels and groups are gathered."""
+    manifest = ManifestRecord.of(stored)
     columns = kept = released.schema.names
     if original is None:
-        checked = BAG, BAG_LABEL, *manifest["within"], manifest["bags_from"]
+        checked = BAG, BAG_LABEL, *manifest.within, manifest.bags_from
         kept = [name for name in columns if name in checked]
     return _audit(released.whole(kept).table, columns, manifest, original)
 
 
 def _audit(
-    table: pa.Table, columns: list[str], manifest: Manifest, original: Batch | None
+    table: pa.Table, columns: list[str], manifest: ManifestRecord, original: Batch | None
 ) -> TableAudit:
-    privacy, description = privacy_of(manifest), counted(len(table), "row")
+    privacy, description = manifest.guarantee, counted(len(table), "row")
     violations = _column_violations(columns, len(table), manifest)
     if {BAG, BAG_LABEL} <= set(table.column_names) and len(table):
         bags = bags_of(table, BAG)
         description += (
             f" in {counted(bags.n_bags, 'bag')} of {bags.sizes.min():,} to "
-            f"{bags.sizes.max():,} rows, {manifest['mode'].upper()}, "
-            f"strategy {quoted(manifest['strategy'])}."
+            f"{bags.sizes.max():,} rows, {manifest.mode.upper()}, "
+            f"strategy {quoted(manifest.strategy)}."
         )
         violations += _bag_violations(table, bags, manifest)
     disclosure = None if original is None or violations else _disclosure(table, manifest, original)
     return TableAudit(description, privacy, tuple(violations), disclosure)
 
 
-def _column_violations(columns: list[str], n_rows: int, manifest: Manifest) -> list[str]:
-    found, promised, violations = set(columns), set(manifest["columns"]), []
+def _column_violations(columns: list[str], n_rows: int, manifest: ManifestRecord) -> list[str]:
+    found, promised, violations = set(columns), set(manifest.columns), []
     if found != promised:
         violations.append(
             f"the columns differ from the manifest's in {listed(sorted(found ^ promised))}"
         )
-    if n_rows != manifest["n_rows"]:
-        violations.append(f"the manifest says {counted(manifest['n_rows'], 'row')}")
-    if manifest["privacy"] and manifest["saw_labels"]:
+    if n_rows != manifest.n_rows:
+        violations.append(f"the manifest says {counted(manifest.n_rows, 'row')}")
+    if manifest.privacy and manifest.saw_labels:
         violations.append("a guarantee is claimed for bags that saw true labels")
     return violations
 
 
-def _bag_violations(table: pa.Table, bags: Bags, manifest: Manifest) -> list[str]:
+def _bag_violations(table: pa.Table, bags: Bags, manifest: ManifestRecord) -> list[str]:
     def among(rows: Any) -> str:
         count, example = len(np.unique(bags.ids[rows])), table[BAG][rows[0]].as_py()
         return f"{counted(count, 'bag')}, such as {quoted(example)}"
 
-    k = manifest["min_size"]
-    too_large = (bags.sizes >= 2 * k) & (not manifest["bags_from"])
+    k = manifest.min_size
+    too_large = (bags.sizes >= 2 * k) & (not manifest.bags_from)
     faults = {
         f"fewer than {k} rows": np.flatnonzero((bags.sizes < k)[bags.ids]),
         f"more than {2 * k - 1} rows": np.flatnonzero(too_large[bags.ids]),
@@ -136,33 +139,35 @@ def _bag_violations(table: pa.Table, bags: Bags, manifest: Manifest) -> list[str
     }
     violations = []
     columns = [
-        name for name in [*manifest["within"], manifest["bags_from"]] if name in table.column_names
+        name
+        for name in [*manifest.within, manifest.bags_from]
+        if name and name in table.column_names
     ]
     if columns:
         groups = group_keys(table, columns).dictionary_encode().indices.to_numpy()
         pooled = np.bincount(groups)[groups] < k
-        if pooled.sum() > manifest["pooled_rows"]:
+        if pooled.sum() > manifest.pooled_rows:
             violations.append(
                 f"more rows are in groups below {k} than the manifest says were pooled"
             )
         faults["mixed groups"] = one_label_a_bag(np.where(pooled, -1, groups), bags)[1]
-        if manifest["pooled_rows"] and len(columns) < len(manifest["within"]):
+        if manifest.pooled_rows and len(columns) < len(manifest.within):
             del faults["mixed groups"]  # The pool cannot be told without the dropped columns.
-    if bags.n_bags != manifest["n_bags"]:
-        violations.append(f"the manifest says {counted(manifest['n_bags'], 'bag')}")
+    if bags.n_bags != manifest.n_bags:
+        violations.append(f"the manifest says {counted(manifest.n_bags, 'bag')}")
     return [f"{fault} in {among(rows)}" for fault, rows in faults.items() if len(rows)] + violations
 
 
-def _disclosure(table: pa.Table, manifest: Manifest, original: Batch) -> Audit:
-    label, columns = Label.from_json(manifest["label"]), original.table.column_names
+def _disclosure(table: pa.Table, manifest: ManifestRecord, original: Batch) -> Audit:
+    label, columns = manifest.label.described(), original.table.column_names
     missing = "drop" if label.missing == "error" else label.missing
     reader = LabelReader.of(label.name, columns, label.positive, missing)
-    truth = replace(reader, is_private=manifest["privacy"] is not None).read_whole(original)[1]
+    truth = replace(reader, is_private=manifest.privacy is not None).read_whole(original)[1]
     bags, labels = bag_labels(table, BAG, BAG_LABEL)
     y = truth[_original_rows(table, labels[bags.ids], original.table, truth)]
-    kinds = manifest["feature_kinds"]
+    kinds = manifest.feature_kinds
     X = Survey.of(Batch(table), kinds).encoder(list(kinds), None).standardised(table)
-    audit = audit_bags(X, y, Release(bags, labels, manifest["mode"], privacy_of(manifest)))
+    audit = audit_bags(X, y, Release(bags, labels, manifest.mode, manifest.guarantee))
     return replace(audit, revealing_columns=disguises(table, y))
 
 

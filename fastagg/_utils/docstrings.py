@@ -72,7 +72,7 @@ threads : int, optional
 progress : callable, optional
     Called now and then with the share of the work that is done, ending with 1.
 """
-_PARAMETERS = re.compile(r"\n\nParameters\n-+\n(.*?)(?=\n\n|\Z)", re.DOTALL)
+_PARAMETERS = re.compile(r"(?:\A|\n\n)Parameters\n-+\n(.*?)(?=\n\n|\Z)", re.DOTALL)
 _FIRST_SECTION = re.compile(r"(?=\n\n[A-Z][A-Za-z ]+\n-{3,}\n)|\Z")
 
 

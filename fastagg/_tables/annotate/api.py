@@ -152,7 +152,7 @@ def join(plan: Plan, answers: Any, *, label: str, positive: Any = None) -> Table
         left_out={"unanswered bag": len(table) - len(rows)},
         columns=[*carried, *added],
         kinds=kinds,
-        label=reader.to_json(),
+        label=reader,
         within=details["within"],
     )
     manifest["unanswered_bags"] = bags.n_bags - n_bags

@@ -13,6 +13,7 @@ from fastagg._files.manifest import check_kinds
 from fastagg._files.read import opened
 from fastagg._files.write import kind_of, save_tables, with_metadata
 from fastagg._labels import BAG
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted
 from fastagg._utils.html import Displayed
 from fastagg._utils.records import Record
@@ -61,6 +62,7 @@ class Plan(Displayed):
             self.table, rows, [n for n in table.column_names if n not in (BAG, ASKED)], {}, False
         )
 
+    @documented
     def save(self, path: PathLike) -> None:
         """Write the plan as Parquet, whole or not at all."""
         if kind_of(path) != "parquet":
@@ -72,8 +74,15 @@ class Plan(Displayed):
         save_tables([with_metadata(table, {_KEY: json.dumps(self.details).encode()})], path)
 
     @classmethod
+    @documented
     def load(cls, path: PathLike) -> "Plan":
-        """Read a plan that this or any earlier version wrote. Its table is an Arrow table."""
+        """Read a plan that this or any earlier version wrote.
+
+        Returns
+        -------
+        Plan
+            Its table is an Arrow table.
+        """
         with opened(path) as source:
             table = source.whole().table
         details = PlanRecord.parse((table.schema.metadata or {}).get(_KEY, b"{}"), path)

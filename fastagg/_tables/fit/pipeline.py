@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, find_column, find_columns
-from fastagg._files.manifest import Manifest, privacy_of
+from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._labels import BAG, BAG_LABEL, Label
 from fastagg._models.fit import Provenance, Settings, announced, fit_parts
 from fastagg._models.model import Model
@@ -61,22 +61,21 @@ class FitOptions(ColumnOptions):
         return Settings(self.loss, family, self.alpha, self.intercept, self.weights)
 
 
-def fit_release(executor: Executor, manifest: Manifest | None, options: FitOptions) -> Model:
+def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions) -> Model:
+    manifest = None if stored is None else ManifestRecord.of(stored, "the manifest")
     source, head = _provenance(manifest, options), executor.head()
     bag = find_column(options.bag or BAG, head.column_names, "the bag ids (`bag=`)")
     column = find_column(options.label or BAG_LABEL, head.column_names, "the bag labels (`label=`)")
     if manifest is not None and not options.features:
-        find_columns(manifest["feature_kinds"], head.column_names, "the manifest's features")
+        find_columns(manifest.feature_kinds, head.column_names, "the manifest's features")
     roles = _roles(options.roles(head, unused=[bag, column], shuffled=False), manifest, bag)
     census = Census.total(executor.map(partial(_census, roles, bag, column)))
-    if manifest is not None and census.n_rows != manifest["n_rows"]:
-        warn(
-            f"the release has {census.n_rows:,} rows, but its manifest says {manifest['n_rows']:,}."
-        )
+    if manifest is not None and census.n_rows != manifest.n_rows:
+        warn(f"the release has {census.n_rows:,} rows, but its manifest says {manifest.n_rows:,}.")
     encoder = census.features.encoder(roles.chosen, options.dates).required()
 
     label = Label(column, values=(0.0, 1.0) if census.labels.values == {0, 1} else ())
-    label = label if manifest is None else Label.from_json(manifest["label"])
+    label = label if manifest is None else manifest.label.described()
     family, limits = label.family(options.family)
     if limits != (0, 1):
         warn(
@@ -95,7 +94,7 @@ def fit_release(executor: Executor, manifest: Manifest | None, options: FitOptio
     return announced(replace(model, _encoder=encoder))
 
 
-def _provenance(manifest: Manifest | None, options: FitOptions) -> Provenance:
+def _provenance(manifest: ManifestRecord | None, options: FitOptions) -> Provenance:
     if manifest is None:
         if options.loss == "auto" and not (options.bag or options.label):
             raise InputError(
@@ -104,18 +103,18 @@ def _provenance(manifest: Manifest | None, options: FitOptions) -> Provenance:
                 "For a file made elsewhere, name its columns with `bag=` and `label=`."
             )
         return Provenance(options.mode or "llp")
-    mode, strategy = manifest["mode"], manifest["strategy"]
+    mode, strategy = manifest.mode, manifest.strategy
     if options.mode not in (None, mode):
         raise InputError(f"the manifest says that the mode is {mode}. Leave `mode=` out.")
-    from_labels = traits(strategy).sees_labels or manifest["saw_labels"]
-    return Provenance(mode, strategy, from_labels, privacy_of(manifest))
+    from_labels = traits(strategy).sees_labels or manifest.saw_labels
+    return Provenance(mode, strategy, from_labels, manifest.guarantee)
 
 
-def _roles(roles: Roles, manifest: Manifest | None, bag: str) -> Roles:
+def _roles(roles: Roles, manifest: ManifestRecord | None, bag: str) -> Roles:
     """With the features that the manifest records, unless the user has chosen others."""
     candidates, chosen = roles.candidates, roles.chosen
     if manifest is not None:
-        recorded = manifest["feature_kinds"]
+        recorded = manifest.feature_kinds
         chosen = chosen or [name for name in candidates if name in recorded]
         candidates = {name: candidates[name] or recorded.get(name) for name in chosen}
     return Roles([*candidates, bag], candidates, chosen, [])

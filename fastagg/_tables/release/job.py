@@ -204,7 +204,7 @@ class Job:
             left_out=self.left_out,
             columns=[*self.roles.carried, BAG, BAG_LABEL],
             kinds=self.encoder.kinds,
-            label=self.reader.to_json(),
+            label=self.reader,
             within=[] if is_given else self.roles.groups,
             bags_from=self.roles.groups[0] if is_given else None,
             pooled_rows=0 if self.grouping is None else self.grouping.n_pooled,

@@ -10,10 +10,10 @@ from fastagg._columns.published import published
 from fastagg._files.manifest import (
     MANIFEST_KEY,
     Manifest,
+    ManifestRecord,
     encoded,
     load_manifest,
     manifest_beside,
-    privacy_of,
     save_release,
 )
 from fastagg._files.options import ReadOptions
@@ -110,14 +110,15 @@ def no_manifest(path: PathLike) -> InputError:
     )
 
 
-def summary(manifest: Manifest) -> str:
+def summary(stored: Manifest) -> str:
     """One line that accounts for every input row."""
-    reasons = ", ".join(f"{count:,} ({reason})" for reason, count in manifest["left_out"].items())
+    manifest = ManifestRecord.of(stored, "the manifest")
+    reasons = ", ".join(f"{count:,} ({reason})" for reason, count in manifest.left_out.items())
     left_out = f"; left out: {printable(reasons)}" if reasons else ""
-    pooled = f"; {manifest['pooled_rows']:,} pooled" if manifest["pooled_rows"] else ""
+    pooled = f"; {manifest.pooled_rows:,} pooled" if manifest.pooled_rows else ""
     return (
-        f"{manifest['n_rows']:,} of {counted(manifest['n_input_rows'], 'row')} in "
-        f"{counted(manifest['n_bags'], 'bag')} of at least {manifest['min_size']:,}, "
-        f"{manifest['mode'].upper()}, strategy {printable(manifest['strategy'])}, "
-        f"guarantee: {privacy_of(manifest) or 'none'}{pooled}{left_out}"
+        f"{manifest.n_rows:,} of {counted(manifest.n_input_rows, 'row')} in "
+        f"{counted(manifest.n_bags, 'bag')} of at least {manifest.min_size:,}, "
+        f"{manifest.mode.upper()}, strategy {printable(manifest.strategy)}, "
+        f"guarantee: {manifest.guarantee or 'none'}{pooled}{left_out}"
     )
