@@ -28,6 +28,8 @@ def kernel(function: _Function) -> _Function:
     Its arrays are contiguous and read-only unless annotated `Strided` or `Out`, so a read-only
     input does not compile it again.
     """
+    if numba.config.DISABLE_JIT:  # As in compiled code, integers wrap and floats overflow quietly.
+        return np.errstate(all="ignore")(function)
     dispatcher = numba.njit(**_OPTIONS)(function)
 
     @wraps(function)

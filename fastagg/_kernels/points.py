@@ -50,7 +50,7 @@ def copy_point(targets: SingleArray, target: int, points: SingleArray, row: int)
 @subkernel
 def scramble(state: int) -> int:
     """The next state of a linear congruential generator, of which `draw` reads the high bits."""
-    return state * 6364136223846793005 + 1442695040888963407
+    return signed(state) * 6364136223846793005 + 1442695040888963407
 
 
 @subkernel

@@ -41,13 +41,13 @@ def descend(
     Its number in [0, 1) from `uniform` breaks all its ties, and is stretched back after each.
     """
     for row in range(len(points)):
-        first, count, luck = parts[row], counts[row], uniform[row]
+        first, count, tie = parts[row], counts[row], uniform[row]
         while count > 1:
             node = first + count // 2
             value, share = _along(points[row], cuts.directions[node]), cuts.tied_below[node]
             upper = value > cuts.thresholds[node]
             if value == cuts.thresholds[node]:
-                upper = luck >= share
-                luck = (luck - share) / (1.0 - share) if upper else luck / share
+                upper = tie >= share
+                tie = (tie - share) / (1.0 - share) if upper else tie / share
             first, count = (node, count - count // 2) if upper else (first, count // 2)
         parts[row] = first

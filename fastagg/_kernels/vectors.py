@@ -10,9 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from fastagg._kernels.interpreted import twins
 
 WIDE = 64
 NARROW = 8
@@ -200,3 +202,7 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), [target, read, to_second_level, data])
 
     return types.void(matrix, row, column), lower
+
+
+if config.DISABLE_JIT:
+    globals().update(twins(WIDE, NARROW))

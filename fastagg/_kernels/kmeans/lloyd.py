@@ -195,10 +195,10 @@ def _swap(points: SingleArray, block: Block, graph: Graph, n_bags: int, k: int) 
             member, following = following, graph.links[following]
             there, here = wide(distances, member, 0), distances[member, bag]
             # A swap gains about (here + there) / k more than the distances alone say.
-            hopes = there * (1.0 - 1.0 / k) - here * (1.0 + 1.0 / k)
-            candidates = below(hopes + wide(graph.lanes, _INBOUND, 0), 0.0)
+            change_bounds = there * (1.0 - 1.0 / k) - here * (1.0 + 1.0 / k)
+            candidates = below(change_bounds + wide(graph.lanes, _INBOUND, 0), 0.0)
             if block.sizes[bag] > k:
-                candidates |= below(hopes, 0.0) & ~(1 << bag)
+                candidates |= below(change_bounds, 0.0) & ~(1 << bag)
             while candidates:
                 other = first_lane(candidates)
                 candidates &= candidates - 1
@@ -227,14 +227,14 @@ def _dissolve(points: SingleArray, block: Block, graph: Graph, n_bags: int, k: i
     for bag in range(n_bags):
         room |= signed(block.sizes[bag] < 2 * k - 1) << bag
     for bag in range(n_bags):
-        hope, member, size = 0.0, graph.heads[bag], block.sizes[bag]
+        change_bound, member, size = 0.0, graph.heads[bag], block.sizes[bag]
         while member >= 0:
             nearest = smallest(
                 choose(room & ~(1 << bag), wide(graph.distances, member, 0), wide_of(np.inf))
             )
-            hope += nearest * (k / (k + 1)) - graph.distances[member, bag]
+            change_bound += nearest * (k / (k + 1)) - graph.distances[member, bag]
             member = graph.links[member]
-        if not hope < 0.0:
+        if not change_bound < 0.0:
             continue
         change, moved, left = 0.0, 0, room & ~(1 << bag)
         while moved < size and left:
@@ -307,7 +307,7 @@ def improve_blocks(
             store(graph.edges, _SPARE, 0, wide_of(np.inf))
             for bag in range(len(bags)):
                 _connect(part, graph, bag, k)
-            _assign(points, part, graph, (1 << len(bags)) - 1 | 1 << _SPARE, k)
+            _assign(points, part, graph, (1 << len(bags)) - 1 | signed(1) << _SPARE, k)
             _swap(points, part, graph, len(bags), k)
             if dissolve and n_slices == 1:
                 _dissolve(points, part, graph, len(bags), k)
