@@ -1,4 +1,4 @@
-"""One pass over rows for a loss, its gradient and its curvature.
+"""One pass over rows for a loss, its gradient and its curvature: `_models/losses.py`, fused.
 
 A *tile* has a row for each term of the loss: the term's gradient direction times the root of its
 curvature, and last its residual on the matching scale. So the tile's Gram matrix holds both the
@@ -51,12 +51,12 @@ def row_terms(
     weights: FloatArray,
     theta: FloatArray,
     family: int,
-    scores: bool,
+    gradients: bool,
     tile: Out[FloatArray],
 ) -> float:
     """Fill the tile for one term a row, and return the deviance less a constant.
 
-    For `scores`, the tile's rows are the terms' gradients instead, with a spare last column.
+    For `gradients`, the tile's rows are the terms' gradients instead, with a spare last column.
     """
     deviance, blocked = 0.0, len(origin) // NARROW * NARROW
     chances = 1.0  # A product of many takes one logarithm.
@@ -68,24 +68,24 @@ def row_terms(
         if family == GAUSSIAN:
             deviance += weight * residual * residual
         else:
-            mean, rest = _response(predictor, family)
-            residual, variance = label - mean, max(mean * rest, _TINY)
+            mean, complement = _response(predictor, family)
+            residual, variance = label - mean, max(mean * complement, _TINY)
             if family == BINOMIAL:
-                residual, chance = label * rest - (1.0 - label) * mean, max(mean, rest)
-                mean = max(predictor, 0.0)
+                residual = label * complement - (1.0 - label) * mean
+                chance, mean = max(mean, complement), max(predictor, 0.0)
                 if weight == 1.0 and chances > _TINY:
                     chances *= chance
                 else:
                     deviance -= 2.0 * (weight * np.log(chance) + np.log(chances))
                     chances = 1.0
             deviance += 2.0 * weight * (mean - label * predictor)
-        factor = weight * residual if scores else np.sqrt(weight * variance)
+        factor = weight * residual if gradients else np.sqrt(weight * variance)
         for column in range(0, blocked, NARROW):
             store(term, column, 0, (narrow(row, column, 0) - narrow(origin, column, 0)) * factor)
         for column in range(blocked, len(origin)):
             term[column] = factor * (row[column] - origin[column])
         term[len(origin)] = factor
-        term[len(theta)] = 1.0 if scores else weight * residual / factor
+        term[len(theta)] = 1.0 if gradients else weight * residual / factor
     return deviance - 2.0 * np.log(chances)
 
 
@@ -162,12 +162,13 @@ def mean_predictions(
     """
     place = 0
     for bag in range(len(sizes)):
-        share, all_means, all_rests = 1.0 / sizes[bag], 0.0, 0.0
+        share, mean_sum, complement_sum = 1.0 / sizes[bag], 0.0, 0.0
         for _ in range(sizes[bag]):
             if place + _AHEAD < len(order):
                 _fetch(X, order[place + _AHEAD])
             row, place = X[order[place]], place + 1
-            mean, rest = _response(_predictor(row, origin, theta), family)
-            all_means, all_rests = all_means + mean, all_rests + rest
-            _add_row(slopes[bag], share * mean * rest, row, origin)
-        means[bag, 0], means[bag, 1] = all_means * share + _TINY, all_rests * share + _TINY
+            mean, complement = _response(_predictor(row, origin, theta), family)
+            mean_sum, complement_sum = mean_sum + mean, complement_sum + complement
+            _add_row(slopes[bag], share * mean * complement, row, origin)
+        means[bag, 0] = mean_sum * share + _TINY
+        means[bag, 1] = complement_sum * share + _TINY

@@ -160,7 +160,7 @@ class _Case:
         means = FAMILY[family].mean(np.concatenate([features[rows] @ self.theta for rows in tiles]))
         labels = bag_means(means, bags)
         self.spreads = bag_means((means - labels[bags.ids]) ** 2, bags)
-        noise = bag_means(FAMILY[family].variance(means), bags)
+        noise = bag_means(FAMILY[family].variance(means, 1 - means), bags)
         if family == "gaussian":
             noise *= as_real(sigma, "sigma", least=0.0) ** 2
         self.noise = noise / (sizes if mode == "llp" else 1) + _privacy_noise(privacy, sizes, mode)
@@ -185,8 +185,8 @@ class _Case:
         """The squared length, after `matrix`, of the gradient's slope in each bag's label."""
         part, objective = self.part, self.objective
         if objective.averages_predictions:
-            tiles = (part.mean_predictions(objective, self.theta, t) for t in part.bag_tiles())
-            slopes = np.vstack([sums / means.prod(axis=1)[:, None] for sums, means in tiles])
+            tiles = (part.mean_loss(objective, self.theta, tile) for tile in part.bag_tiles())
+            slopes = np.vstack([rows * loss.fisher[:, None] for rows, loss in tiles])
         else:
             slopes = part.centroids(objective.origin)
         lengths = np.sum((slopes @ matrix) ** 2, axis=1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from operator import methodcaller
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 from fastagg._bags import GIVEN
 from fastagg._design.dense import sample_rows
 from fastagg._design.novelty import SAMPLED_ROWS
+from fastagg._models.covariance import covariance_root
 from fastagg._models.families import FAMILY
 from fastagg._models.model import Model
 from fastagg._models.passes import Objective, Part, Parts
@@ -98,13 +98,14 @@ def fit(
     [21.0]
     """
     settings = Settings(loss, family, alpha, intercept, weights)
-    part = whole(X, as_release(release), as_threads(threads))
+    release, threads, features = as_release(release), as_threads(threads), as_matrix(X)
+    part = whole(features, release, threads)
     shared_index(bags=release.bags, X=X)
     names = column_names(X)
-    names = names if names and len(set(names)) == part.X.shape[1] else None
+    names = names if names and len(set(names)) == features.shape[1] else None
     model = fit_parts(part.alone, settings, Provenance.of(release), names)
-    sample = sample_rows(part.X, SAMPLED_ROWS)
-    return announced(replace(model, _ranges=np.stack([sample.min(axis=0), sample.max(axis=0)])))
+    sample = sample_rows(features, SAMPLED_ROWS)
+    return warn_about(replace(model, _ranges=np.stack([sample.min(axis=0), sample.max(axis=0)])))
 
 
 def whole(X: ArrayLike, release: Release, threads: int) -> Part:
@@ -113,7 +114,7 @@ def whole(X: ArrayLike, release: Release, threads: int) -> Part:
     return Part(features, release.bags, release.labels, threads)
 
 
-def announced(model: Model) -> Model:
+def warn_about(model: Model) -> Model:
     for caution in model.cautions:
         warn(caution)
     return model
@@ -133,7 +134,7 @@ def fit_parts(
     with serial_blas():
         solver, n_rows, n_bags = make_solver(parts, settings, loss, source.privacy, units)
         solution = solver.solve()
-        root, origin = solver.sandwich(solution), solver.objective.origin
+        root, origin = covariance_root(solver, solution), solver.objective.origin
 
     coef, rank = solution.theta[: len(origin)], solution.basis.shape[1]
     root = root * (np.sqrt(n_bags / (n_bags - rank)) if n_bags > rank else np.nan)
@@ -172,8 +173,8 @@ def make_solver(
     units: FloatArray | None = None,
 ) -> tuple[Solver, int, int]:
     """The solver for `loss`, and the numbers of rows and of bags."""
-    censuses = list(parts(methodcaller("census")))
-    n_rows, n_bags, by_row, by_bag = (sum(census[i] for census in censuses) for i in range(4))
+    summaries = list(parts(Part.summary))
+    n_rows, n_bags, by_row, by_bag = (sum(each[i] for each in summaries) for i in range(4))
     by_size = loss == "instance" or settings.weights == "size"
     weight, mean_label = (n_rows, by_row / n_rows) if by_size else (n_bags, by_bag / n_bags)
     low, high = FAMILY[settings.family].limits
@@ -183,13 +184,13 @@ def make_solver(
             f"{low} and {high}. Rescale them, or use `family=gaussian`."
         )
 
-    largest = max(censuses, key=lambda census: census.n_rows)
-    origin = largest.typical if settings.intercept else np.zeros_like(largest.typical)
+    columns = max(summaries, key=lambda summary: summary.n_rows).columns
+    origin = columns.medians if settings.intercept else np.zeros_like(columns.medians)
     objective = Objective(loss, settings.family, by_size, bool(settings.intercept), origin)
     penalties = np.zeros(objective.n_parameters)
     if settings.alpha:
         penalties[: len(origin)] = settings.alpha * weight * (1.0 if units is None else units**2)
-    solver = Solver(parts, objective, penalties, weight, mean_label, largest, n_rows / n_bags)
+    solver = Solver(parts, objective, penalties, weight, mean_label, columns, n_rows / n_bags)
     return solver, n_rows, n_bags
 
 
@@ -231,8 +232,10 @@ def _solver_cautions(
         shown = (
             listed(columns).replace('"', "") if names is None else listed(names[c] for c in columns)
         )
-        phrases = [f"column{'s' * (len(columns) > 1)} {shown}"] * bool(columns)
-        return " and ".join(phrases + ["the intercept"] * (len(columns) < len(parameters)))
+        if not columns:
+            return "the intercept"
+        intercept = " and the intercept" if len(columns) < len(parameters) else ""
+        return f"{'columns' if len(columns) > 1 else 'column'} {shown}{intercept}"
 
     cautions = []
     n_parameters, rank = solution.basis.shape
@@ -243,11 +246,11 @@ def _solver_cautions(
             f"determine {named(solution.undetermined)}. This is the minimum-norm solution. "
             "Drop redundant columns, use more bags, or set `alpha` above 0."
         )
-    if len(solution.runaway):
+    if len(solution.divergent):
         cautions.append(
-            f"separation: the loss keeps falling as the coefficients of {named(solution.runaway)} "
-            "grow, so the fit has not converged and those are arbitrary. Set `alpha` above 0, and "
-            "check that the labels are not all equal."
+            f"separation: the loss keeps falling as the coefficients of "
+            f"{named(solution.divergent)} grow, so the fit has not converged and those are "
+            "arbitrary. Set `alpha` above 0, and check that the labels are not all equal."
         )
     elif not solution.converged:
         cautions.append("the fit did not converge. Raise `alpha`, use more bags, or drop columns.")

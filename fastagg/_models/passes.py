@@ -2,25 +2,20 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
 from fastagg._bags import Bags
-from fastagg._design.dense import float_rows, gram_of, typical_row
-from fastagg._design.rounding import rounding_errors
-from fastagg._design.whitening import extent
-from fastagg._kernels import losses
+from fastagg._design.dense import gram_of
+from fastagg._design.matrix import ColumnScales, Dense, Design
+from fastagg._kernels.losses import mean_predictions, row_terms
 from fastagg._models.families import FAMILY
-from fastagg._utils.aligned import aligned_zeros
-from fastagg._utils.choices import FAMILIES
+from fastagg._models.losses import MeanLoss
 from fastagg._utils.threads import chunks, parallel_map, parallel_sum
 from fastagg._utils.types import FloatArray, IndexArray, Matrix
-from fastagg._utils.validation import require_finite
 
-_SAMPLED_BAGS = 2**14
 _Result = TypeVar("_Result")
 _Terms = Callable[[slice], tuple[FloatArray, float]]
 
@@ -45,15 +40,12 @@ class Objective:
         return self.loss == "bag" and self.family != "gaussian"
 
 
-class Census(NamedTuple):
+class PartSummary(NamedTuple):
     n_rows: int
     n_bags: int
     label_sum_by_row: float
     label_sum_by_bag: float
-    typical: FloatArray
-    deviations: FloatArray
-    """Rough spreads of the columns about `typical`."""
-    rounding: FloatArray
+    columns: ColumnScales
 
 
 class Parts(Protocol):
@@ -63,33 +55,27 @@ class Parts(Protocol):
 
 
 class Part:
-    """Some whole bags: their rows' features, and their labels."""
+    """Some whole bags: their rows' features, and their labels. See the kernels for *tiles*."""
 
-    def __init__(self, X: Matrix, bags: Bags, labels: FloatArray, threads: int) -> None:
-        self.X, self.bags, self.labels, self.threads = X, bags, labels, threads
+    def __init__(self, X: Matrix | Design, bags: Bags, labels: FloatArray, threads: int) -> None:
+        self.design: Design = Dense(X, threads) if isinstance(X, np.ndarray) else X
+        self.bags, self.labels, self.threads = bags, labels, threads
         self._centroids: tuple[FloatArray, FloatArray] | None = None
 
     def alone(self, task: Callable[["Part"], _Result], /) -> list[_Result]:
         """`Parts` for a release that is all here."""
         return [task(self)]
 
-    def census(self) -> Census:
-        with np.errstate(all="ignore"):
-            typical = typical_row(self.X)
-            sample = float_rows(self.X, slice(None, None, len(self.X) // 255 + 1))
-            deviations = np.abs(sample - typical).mean(axis=0)
+    def summary(self) -> PartSummary:
         sums = float(self.labels @ self.bags.sizes), float(self.labels.sum())
-        return Census(
-            len(self.X), self.bags.n_bags, *sums, typical, deviations, rounding_errors(self.X)
-        )
+        return PartSummary(len(self.bags.ids), self.bags.n_bags, *sums, self.design.scales())
 
-    def require_finite(self) -> None:
-        require_finite(self.X, "X")
-
+    @np.errstate(all="ignore")
     def gram(self, objective: Objective, theta: FloatArray, basis: FloatArray | None) -> FloatArray:
         """The Gram matrix of the tiles, in `basis` if given, with the deviance in its corner."""
-        terms, tiles = self._terms(objective, theta)
+        terms, tiles = self.terms(objective, theta)
 
+        @np.errstate(all="ignore")
         def task(tile: slice) -> FloatArray:
             rows, deviance = terms(tile)
             if basis is not None:
@@ -98,44 +84,31 @@ class Part:
             gram[-1, -1] = deviance
             return gram
 
-        with np.errstate(all="ignore"):
-            return parallel_sum(np.errstate(all="ignore")(task), tiles, self.threads)
+        return parallel_sum(task, tiles, self.threads)
 
-    def gram_and_bend(
+    def gram_and_correction(
         self, objective: Objective, theta: FloatArray, basis: FloatArray | None
     ) -> FloatArray:
-        """`gram` for the bag loss of a GLM, and what its Hessian has beyond Fisher's matrix."""
-        family, is_binomial = FAMILY[objective.family], objective.family == "binomial"
-        bounds, size = self.bags._bounds, len(theta) if basis is None else basis.shape[1]
+        """`gram` for the bag loss of a GLM, and the Hessian less Fisher's matrix, in its shape."""
+        family, origin = FAMILY[objective.family], objective.origin
 
+        @np.errstate(all="ignore")
         def task(tile: slice) -> FloatArray:
-            slopes, means = self.mean_predictions(objective, theta, tile)
-            (mean, rest), sizes = means.T, self.bags.sizes[tile]
-            pulls = (self.labels[tile] - mean) / (mean * rest) * (sizes if objective.by_size else 1)
-            rows = float_rows(self.X, self.bags._order[bounds[tile.start] : bounds[tile.stop]])
-            rows = np.column_stack([rows - objective.origin, np.ones(len(rows))])[:, : len(theta)]
-            fitted = family.mean(rows @ theta)
-            by_row = family.variance(fitted) * (1 - 2 * fitted * is_binomial)
-            by_row *= np.repeat(pulls / sizes, sizes)
-            slopes /= np.sqrt(mean * rest)[:, None]
-            if basis is not None:
-                rows, slopes = rows @ basis, slopes @ basis
-            bend = np.zeros((size + 1, size + 1))
-            by_bag = pulls * (1 - 2 * mean * is_binomial)
-            bend[:-1, :-1] = (slopes.T * by_bag) @ slopes - (rows.T * by_row) @ rows
-            return bend
+            slopes, loss = self.mean_loss(objective, theta, tile)
+            slopes *= np.sqrt(loss.fisher)[:, None]
+            slopes = slopes if basis is None else slopes @ basis
+            rows, sizes = self.design.take(self._members(tile)), self.bags.sizes[tile]
+            diagonal = family.mean_curvature(rows.product(origin, theta))
+            diagonal *= np.repeat(loss.gradient / sizes, sizes)
+            by_row = rows.gram(origin, diagonal, basis)[: len(theta), : len(theta)]
+            return (slopes.T * loss.excess) @ slopes + by_row
 
-        bend = parallel_sum(np.errstate(all="ignore")(task), self.bag_tiles(), self.threads)
-        return np.stack([self.gram(objective, theta, basis), bend])
-
-    def reach(self, origin: FloatArray) -> FloatArray:
-        """Each column's greatest distance from `origin`, or a little more."""
-        centre, half = extent(self.X, self.threads)
-        return 2 * half + np.abs(centre - origin)
+        correction = parallel_sum(task, self.bag_tiles(), self.threads)
+        return np.stack([self.gram(objective, theta, basis), np.pad(correction, (0, 1))])
 
     def triangle(self, objective: Objective, theta: FloatArray) -> FloatArray:
         """The R of the tiles' QR factorisation, which has twice the digits of their Gram matrix."""
-        terms, tiles = self._terms(objective, theta)
+        terms, tiles = self.terms(objective, theta)
         batches = [tiles[start::16] for start in range(min(16, len(tiles)))]
         return stacked(
             parallel_map(
@@ -143,127 +116,70 @@ class Part:
             )
         )
 
-    def score_gram(
-        self, objective: Objective, theta: FloatArray, basis: FloatArray | None
-    ) -> FloatArray:
-        """The Gram matrix of the bags' gradients: the filling of the sandwich."""
-        terms, tiles = self._terms(objective, theta, scores=True)
-        sums = None
-        if objective.loss == "instance" and not self._singletons:
-            # These errors describe a biased fit, and are not worth a second full pass over X.
-            shift = max(0, (self.bags.n_bags // _SAMPLED_BAGS).bit_length() - 1)
-            sums = self._bag_sums(objective.origin, self.labels, theta, objective.family, shift)
-            sums *= np.sqrt(self.bags.n_bags / len(sums))
-            tiles = _tiles(sums)
-
-        def task(tile: slice) -> FloatArray:
-            scores = terms(tile)[0] if sums is None else sums[tile]
-            if basis is None:
-                return gram_of(scores)[: len(theta), : len(theta)]
-            return gram_of(scores[:, : len(theta)] @ basis)
-
-        return parallel_sum(np.errstate(all="ignore")(task), tiles, self.threads)
-
     def centroids(self, origin: FloatArray) -> FloatArray:
         """Each bag's mean row, less `origin`."""
         if self._centroids is None or not np.array_equal(self._centroids[0], origin):
-            shares = 1 / self.bags.sizes
-            self._centroids = origin, self._bag_sums(origin, shares, np.empty(0), "gaussian")
+            self._centroids = origin, self.design.bag_sums(origin, 1 / self.bags.sizes, self.bags)
         return self._centroids[1]
-
-    def _bag_sums(
-        self, origin: FloatArray, by_bag: FloatArray, theta: FloatArray, family: str, shift: int = 0
-    ) -> FloatArray:
-        """`losses.add_to_bags` for all rows, with a range of the bags on each thread."""
-        n_bags, code = -(-self.bags.n_bags >> shift), FAMILIES.index(family)
-        sums = aligned_zeros(n_bags, max(len(origin), len(theta)), np.float64)
-
-        def add(rows: FloatArray, ids: IndexArray, bags: slice) -> None:
-            mine = np.empty(len(ids), np.int64)
-            losses.add_to_bags(
-                rows, ids, bags.start, shift, origin, by_bag, theta, code, sums[bags], mine
-            )
-
-        shares = chunks(n_bags, -(-n_bags // min(self.threads, 1 + self.X.size // 2**18)))
-        for rows in chunks(len(self.X), 1 + 2 ** (25 if self._is_native else 19) // len(origin)):
-            parallel_map(
-                partial(add, float_rows(self.X, rows), self.bags.ids[rows]), shares, self.threads
-            )
-        return sums
 
     def bag_tiles(self) -> list[slice]:
         """Slices of whole bags, with some thousands of rows each."""
         self.bags._order  # noqa: B018 - Worked out once, before threads ask for it.
-        starts = [rows.start for rows in _tiles(self.X)]
-        cuts = np.unique(np.searchsorted(self.bags._bounds, [*starts, len(self.X)]))
+        starts = [rows.start for rows in row_tiles(*self.design.shape)]
+        cuts = np.unique(np.searchsorted(self.bags._bounds, [*starts, len(self.bags.ids)]))
         return [slice(start, stop) for start, stop in pairwise(cuts.tolist())]
 
-    def mean_predictions(
+    def mean_loss(
         self, objective: Objective, theta: FloatArray, tile: slice
-    ) -> tuple[FloatArray, FloatArray]:
-        """The `slopes` and `means` of `losses.mean_predictions`, for the bags in `tile`."""
-        X, bounds, sizes = self.X, self.bags._bounds, self.bags.sizes[tile]
-        order = self.bags._order[bounds[tile.start] : bounds[tile.stop]]
-        if not self._is_native:
-            X, order = float_rows(X, order), np.arange(len(order))
+    ) -> tuple[FloatArray, MeanLoss]:
+        """For the bags in `tile`: their mean predictions' gradients in θ, and the loss at those."""
+        X, order, sizes = self.design.native, self._members(tile), self.bags.sizes[tile]
+        if X is None:
+            X, order = self.design.rows(order), np.arange(len(order))
         slopes, means = np.zeros((len(sizes), len(theta))), np.empty((len(sizes), 2))
-        family = FAMILIES.index(objective.family)
-        losses.mean_predictions(X, order, sizes, objective.origin, theta, family, slopes, means)
-        return slopes, means
+        family, weights = FAMILY[objective.family], self._weights(objective.by_size, tile)
+        mean_predictions(X, order, sizes, objective.origin, theta, family.code, slopes, means)
+        return slopes, MeanLoss(family, self.labels[tile], weights, *means.T)
 
-    @property
-    def _is_native(self) -> bool:
-        """Whether kernels can read X as it is."""
-        return self.X.dtype == np.float64 and self.X.flags.c_contiguous and self.X.flags.aligned
-
-    @property
-    def _singletons(self) -> bool:
-        return self.bags.n_bags == len(self.X)
-
-    def _terms(
-        self, objective: Objective, theta: FloatArray, scores: bool = False
+    def terms(
+        self, objective: Objective, theta: FloatArray, gradients: bool = False
     ) -> tuple[_Terms, list[slice]]:
         """A function from a slice of the loss's terms to their tile and deviance; the slices.
 
-        `scores` is as in `losses.row_terms`.
+        `gradients` is as in the kernel `row_terms`.
         """
-        bags, origin, family = self.bags, objective.origin, FAMILIES.index(objective.family)
-        by_row = objective.loss == "instance" or self._singletons
-
-        def weights(tile: slice) -> FloatArray:
-            if objective.by_size and not by_row:
-                return bags.sizes[tile].astype(np.float64)
-            return np.ones(tile.stop - tile.start)
+        bags, origin, code = self.bags, objective.origin, FAMILY[objective.family].code
+        by_row = objective.loss == "instance" or bags.n_bags == len(bags.ids)
 
         def of_mean_predictions(tile: slice) -> tuple[FloatArray, float]:
-            slopes, means = self.mean_predictions(objective, theta, tile)
-            (mean, rest), labels, weight = means.T, self.labels[tile], weights(tile)
-            residuals, terms = labels - mean, mean - labels * np.log(mean)
-            if family == losses.BINOMIAL:
-                residuals = labels * rest - (1 - labels) * mean
-                terms = -labels * np.log(mean) - (1 - labels) * np.log(rest)
-            rows, precision = np.column_stack([slopes, residuals]), weight / (mean * rest)
-            rows *= (precision * residuals if scores else np.sqrt(precision))[:, None]
-            return rows, 2 * float(weight @ terms)
+            slopes, loss = self.mean_loss(objective, theta, tile)
+            rows = np.column_stack([slopes, loss.residuals])
+            rows *= (-loss.gradient if gradients else np.sqrt(loss.fisher))[:, None]
+            return rows, 2 * loss.value
 
         if objective.averages_predictions and not by_row:
             return of_mean_predictions, self.bag_tiles()
-        design = self.X if by_row else self.centroids(origin)
-        offset = origin if by_row else np.zeros_like(origin)
+        design = self.design if by_row else Dense(self.centroids(origin), self.threads)
+        centre = origin if by_row else np.zeros_like(origin)
 
         def of_rows(tile: slice) -> tuple[FloatArray, float]:
             labels = self.labels[bags.ids[tile] if by_row else tile]
-            rows, features = np.empty((len(labels), len(theta) + 1)), float_rows(design, tile)
-            return rows, losses.row_terms(
-                features, offset, labels, weights(tile), theta, family, scores, rows
-            )
+            weights = self._weights(objective.by_size and not by_row, tile)
+            rows, features = np.empty((len(labels), len(theta) + 1)), design.rows(tile)
+            return rows, row_terms(features, centre, labels, weights, theta, code, gradients, rows)
 
-        return of_rows, _tiles(design)
+        return of_rows, row_tiles(*design.shape)
+
+    def _members(self, tile: slice) -> IndexArray:
+        return self.bags._order[self.bags._bounds[tile.start] : self.bags._bounds[tile.stop]]
+
+    def _weights(self, by_size: bool, tile: slice) -> FloatArray:
+        return 1.0 * self.bags.sizes[tile] if by_size else np.ones(tile.stop - tile.start)
 
 
-def _tiles(matrix: Matrix) -> list[slice]:
+def row_tiles(n_rows: int, n_columns: int) -> list[slice]:
     """Slices of rows, long enough that threads seldom meet at Python's lock."""
-    return chunks(len(matrix), max(256, min(2**14, 3 * 2**16 // matrix.shape[1])))
+    return chunks(n_rows, max(256, min(2**14, 3 * 2**16 // n_columns)))
 
 
 def stacked(blocks: Iterable[FloatArray]) -> FloatArray:

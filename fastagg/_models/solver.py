@@ -9,9 +9,10 @@ from operator import methodcaller
 
 import numpy as np
 
+from fastagg._design.matrix import ColumnScales
 from fastagg._models.descent import Quadratic, descend
 from fastagg._models.families import FAMILY
-from fastagg._models.passes import Census, Objective, Parts, stacked
+from fastagg._models.passes import Objective, Parts, stacked
 from fastagg._utils.types import FloatArray, IndexArray
 
 _GRAM_CONDITION = 1e6  # Up to here the normal equations keep ten digits.
@@ -26,11 +27,11 @@ class Solution:
     """A column for each direction that the data determines."""
     inverse_hessian: FloatArray
     """In that basis."""
-    careful: bool
+    in_basis: bool
     """Whether products must be taken in that basis to keep their digits."""
     undetermined: IndexArray
     """The parameters that take part in a linear dependence."""
-    runaway: IndexArray
+    divergent: IndexArray
     """The parameters along which the loss falls for ever."""
     converged: bool
 
@@ -45,7 +46,7 @@ class Solver:
         penalties: FloatArray,
         weight: float,
         mean_label: float,
-        census: Census,
+        columns: ColumnScales,
         bag_size: float,
     ) -> None:
         self.parts, self.objective, self.penalties = parts, objective, penalties
@@ -55,21 +56,21 @@ class Solver:
         if objective.intercept:
             inside = mean_label if self.bounded else np.clip(mean_label, low + 1e-3, high - 1e-3)
             self.start[-1] = family.link(inside)
-        self.curvature = weight * float(family.variance(family.mean(self.start[-1])))
+        self.curvature = weight * float(family.mean_slope(self.start[-1]))
         self.bag_size, self.leverage = bag_size, bag_size * (weight / self.curvature) ** 0.5
         # A column of centroids that is all rounding error must not be scaled up to look real.
-        self.floors = np.append(census.deviations, 1.0)[: len(self.start)] * self.curvature**0.5
-        self.rounding = np.append(census.rounding, 0.0)[: len(self.start)] * self.curvature**0.5
+        self.floors = np.append(columns.deviations, 1.0)[: len(self.start)] * self.curvature**0.5
+        self.rounding = np.append(columns.rounding, 0.0)[: len(self.start)] * self.curvature**0.5
 
     def solve(self) -> Solution:
         gram = self._sum("gram", self.start, None)
         first = self._by_normal_equations(gram)
-        self.careful = first is None
+        self.in_basis = first is None
         self.basis, step, undetermined = first or self._by_qr()
         none, hessian = np.empty(0, np.int64), np.eye(len(step))
         if self.objective.family == "gaussian" or not len(step):
             theta = self.start + self.basis @ step
-            return Solution(theta, self.basis, hessian, self.careful, undetermined, none, True)
+            return Solution(theta, self.basis, hessian, self.in_basis, undetermined, none, True)
 
         first_model = Quadratic(gram[-1, -1], step, hessian, hessian)
         convex = not self.objective.averages_predictions or self.bag_size == 1
@@ -79,30 +80,21 @@ class Solver:
         theta = self.start + self.basis @ point
         values, vectors = np.linalg.eigh(hessian)
         flat = vectors[:, values < _FLAT]
-        runaway = none
+        divergent = none
         if flat.size and not (self.penalties.any() and self.bounded and converged):
             parts = np.abs(self.basis @ flat * self.scales[:, None])
-            runaway = np.flatnonzero((parts > 0.05 * parts.max(axis=0)).any(axis=1))
+            divergent = np.flatnonzero((parts > 0.05 * parts.max(axis=0)).any(axis=1))
         inverse = (vectors / np.maximum(values, 1e-100)) @ vectors.T
-        converged = converged and not len(runaway)
-        return Solution(theta, self.basis, inverse, self.careful, undetermined, runaway, converged)
+        converged = converged and not len(divergent)
+        return Solution(
+            theta, self.basis, inverse, self.in_basis, undetermined, divergent, converged
+        )
 
     @property
     def degrees_of_freedom(self) -> float:
         """After `solve`, the trace of the first step's hat matrix: the rank, less any shrinkage."""
         shrinkage = np.sum((self.basis * np.sqrt(self.penalties)[:, None]) ** 2)
         return self.basis.shape[1] - float(shrinkage)
-
-    def sandwich(self, solution: Solution) -> FloatArray:
-        """A root of the parameters' covariance, from the spread of the bags' gradients."""
-        basis = solution.basis
-        with np.errstate(all="ignore"):
-            filling = self._sum("score_gram", solution.theta, basis if self.careful else None)
-            filling = filling if self.careful else basis.T @ filling @ basis
-        if not np.isfinite(filling).all():
-            return np.full_like(basis, np.nan)
-        values, vectors = np.linalg.eigh(filling)
-        return basis @ solution.inverse_hessian @ (vectors * np.sqrt(np.maximum(values, 0)))
 
     def _sum(self, method: str, theta: FloatArray, basis: FloatArray | None) -> FloatArray:
         return np.sum(list(self.parts(methodcaller(method, self.objective, theta, basis))), axis=0)
@@ -112,7 +104,7 @@ class Solver:
     ) -> tuple[FloatArray, FloatArray, IndexArray] | None:
         """The basis, the first step in it, and the undetermined parameters; None if unsafe."""
         if not np.isfinite(gram[:-1]).all():
-            list(self.parts(methodcaller("require_finite")))
+            list(self.parts(lambda part: part.design.require_finite()))
             return None
         hessian = gram[:-1, :-1] + np.diag(self.penalties)
         self.scales = np.maximum(np.sqrt(hessian.diagonal()), self.floors)
@@ -144,13 +136,13 @@ class Solver:
         # rounding could do that alone. Bags average it away as much as they do the column itself.
         rounding = self.rounding * (norms / scales)
         _, errors, axes = np.linalg.svd(basis * rounding[:, None], full_matrices=False)
-        real, scales = errors < 1, np.maximum(scales, 30 * rounding)
-        if real.all():
+        determined, scales = errors < 1, np.maximum(scales, 30 * rounding)
+        if determined.all():
             return basis, step, np.flatnonzero(dependent)
-        null = basis @ axes[~real].T / errors[~real] * scales[:, None]
-        blurred = np.linalg.norm(null, axis=1) > 1
-        basis = self._least_norm(basis @ axes[real].T, null * blurred[:, None], scales)
-        return basis, axes[real] @ step, np.flatnonzero(dependent | blurred)
+        null = basis @ axes[~determined].T / errors[~determined] * scales[:, None]
+        rounded_away = np.linalg.norm(null, axis=1) > 1
+        basis = self._least_norm(basis @ axes[determined].T, null * rounded_away[:, None], scales)
+        return basis, axes[determined] @ step, np.flatnonzero(dependent | rounded_away)
 
     def _least_norm(self, basis: FloatArray, null: FloatArray, scales: FloatArray) -> FloatArray:
         """`basis`, slid along `null / scales` to the least norm of the coefficients."""
@@ -164,22 +156,23 @@ class Solver:
     def _quadratic(self, point: FloatArray, exact: bool) -> Quadratic:
         """The penalised loss about a point, which like the result is in the basis."""
         basis, theta = self.basis, self.start + self.basis @ point
-        method, pull = "gram_and_bend" if exact else "gram", self.penalties * theta
+        method, ridge = "gram_and_correction" if exact else "gram", self.penalties * theta
         with np.errstate(all="ignore"):
-            sums = self._sum(method, theta, basis if self.careful else None)
-            gram, bend = sums if exact else (sums, np.zeros_like(sums))
-            descent, fisher, bend = gram[:-1, -1], gram[:-1, :-1], bend[:-1, :-1]
-            if not self.careful:
+            sums = self._sum(method, theta, basis if self.in_basis else None)
+            gram, correction = sums if exact else (sums, np.zeros_like(sums))
+            descent, fisher, correction = gram[:-1, -1], gram[:-1, :-1], correction[:-1, :-1]
+            if not self.in_basis:
                 descent = basis.T @ descent
                 fisher = basis.T @ fisher @ basis
-                bend = basis.T @ bend @ basis
+                correction = basis.T @ correction @ basis
             fisher = fisher + (basis.T * self.penalties) @ basis
-            value = gram[-1, -1] + pull @ theta if np.isfinite(sums).all() else np.inf
-            return Quadratic(value, descent - basis.T @ pull, fisher + bend, fisher)
+            value = gram[-1, -1] + ridge @ theta if np.isfinite(sums).all() else np.inf
+            return Quadratic(value, descent - basis.T @ ridge, fisher + correction, fisher)
 
     def _trust_whitener(self) -> FloatArray:
         """Maps a unit ball onto steps that move no row's predictor by much more than 1."""
-        reaches = self.parts(methodcaller("reach", self.objective.origin))
+        origin = self.objective.origin
+        reaches = self.parts(lambda part: part.design.reach(origin))
         reach = np.append(np.max(list(reaches), axis=0), 1.0)[: len(self.basis)]
         _, lengths, axes = np.linalg.svd(self.basis * reach[:, None], full_matrices=False)
         # Columns that nearly cancel look long, but no row can outweigh its whole bag.

@@ -140,7 +140,7 @@ def test_standard_errors_match_statsmodels(rng):
 def test_sampled_standard_errors_are_close(rng, monkeypatch):
     X, released = rng.normal(size=(200_000, 3)), given_release(rng, 200_000, 70_001)
     sampled = fa.fit(X, released, loss="instance").stderr
-    monkeypatch.setattr("fastagg._models.passes._SAMPLED_BAGS", 10**9)
+    monkeypatch.setattr("fastagg._models.covariance._SAMPLED_BAGS", 10**9)
     assert sampled == pytest.approx(fa.fit(X, released, loss="instance").stderr, rel=0.05)
 
 

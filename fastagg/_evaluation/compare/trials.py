@@ -14,6 +14,7 @@ from fastagg._evaluation.describe import describe_bags
 from fastagg._evaluation.disclosure import audit_against, linear_guess
 from fastagg._kernels.compiler import work_clock
 from fastagg._models.expected_error import expected_error
+from fastagg._models.families import FAMILY
 from fastagg._models.fit import Provenance, Settings, fit_parts, whole
 from fastagg._models.model import Model
 from fastagg._priorboost import priorboost
@@ -63,21 +64,8 @@ class Grid:
 
 def score(family: str, y: FloatArray, predictions: FloatArray) -> float:
     """The share of the deviance about the mean that predictions explain: R² for a linear model."""
-
-    def deviance(means: Any) -> float:
-        if family == "gaussian":
-            return float(np.sum((y - means) ** 2))
-        sides = [(y, means), (1 - y, 1 - means)] if family == "binomial" else [(y, means)]
-        with np.errstate(invalid="ignore"):
-            terms = [
-                a * np.log(np.maximum(a, 1e-300) / np.clip(b, 1e-12, 1e100))
-                - a
-                + np.minimum(b, 1e100)
-                for a, b in sides
-            ]
-        return float(np.sum(terms))
-
-    return 1 - deviance(predictions) / (deviance(y.mean()) or np.nan)
+    fitted, null = (float(FAMILY[family].deviance(y, m).sum()) for m in (predictions, y.mean()))
+    return 1 - fitted / (null or np.nan)
 
 
 class Trial:

@@ -12,7 +12,7 @@ from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, find_column, find_columns
 from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._labels import BAG, BAG_LABEL, Label
-from fastagg._models.fit import Provenance, Settings, announced, fit_parts
+from fastagg._models.fit import Provenance, Settings, fit_parts, warn_about
 from fastagg._models.model import Model
 from fastagg._models.passes import Part
 from fastagg._tables.bag_columns import bag_labels, bag_parts
@@ -91,7 +91,7 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
     with executor.shuffle(routing) as partitions:
         parts = partitions.prepared(partial(_part, encoder, bag, column, limits))
         model = fit_parts(parts, options.settings(family), source, encoder.names, encoder.units)
-    return announced(replace(model, _encoder=encoder))
+    return warn_about(replace(model, _encoder=encoder))
 
 
 def _provenance(manifest: ManifestRecord | None, options: FitOptions) -> Provenance:

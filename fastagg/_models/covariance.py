@@ -1,0 +1,53 @@
+"""The robust (sandwich) covariance H⁻¹ (Σ gᵦgᵦᵀ) H⁻¹, in which each bag is a cluster."""
+
+from functools import partial
+
+import numpy as np
+
+from fastagg._design.dense import gram_of
+from fastagg._design.matrix import fused_bag_sums
+from fastagg._models.families import FAMILY
+from fastagg._models.passes import Objective, Part, row_tiles
+from fastagg._models.solver import Solution, Solver
+from fastagg._utils.threads import parallel_sum
+from fastagg._utils.types import FloatArray
+
+_SAMPLED_BAGS = 2**14
+
+
+@np.errstate(all="ignore")
+def covariance_root(solver: Solver, solution: Solution) -> FloatArray:
+    """R (p, rank), such that R Rᵀ is the parameters' covariance."""
+    basis, in_basis = solution.basis, solution.in_basis
+    task = partial(_gradient_gram, solver.objective, solution.theta, basis if in_basis else None)
+    middle = np.sum(list(solver.parts(task)), axis=0)
+    middle = middle if in_basis else basis.T @ middle @ basis
+    if not np.isfinite(middle).all():
+        return np.full_like(basis, np.nan)
+    values, vectors = np.linalg.eigh(middle)
+    return basis @ solution.inverse_hessian @ (vectors * np.sqrt(np.maximum(values, 0)))
+
+
+def _gradient_gram(
+    objective: Objective, theta: FloatArray, basis: FloatArray | None, part: Part
+) -> FloatArray:
+    """Σ gᵦgᵦᵀ over the bags' gradients, (p, p): the middle term of the robust covariance."""
+    terms, tiles = part.terms(objective, theta, gradients=True)
+    sums, bags, code = None, part.bags, FAMILY[objective.family].code
+    if objective.loss == "instance" and bags.n_bags < len(bags.ids):
+        # These errors describe a biased fit, and are not worth a second full pass over X.
+        shift = max(0, (bags.n_bags // _SAMPLED_BAGS).bit_length() - 1)
+        sums = fused_bag_sums(
+            part.design, objective.origin, part.labels, bags, part.threads, theta, code, shift
+        )
+        sums *= np.sqrt(bags.n_bags / len(sums))
+        tiles = row_tiles(*sums.shape)
+
+    @np.errstate(all="ignore")
+    def task(tile: slice) -> FloatArray:
+        gradients = terms(tile)[0] if sums is None else sums[tile]
+        if basis is None:
+            return gram_of(gradients)[: len(theta), : len(theta)]
+        return gram_of(gradients[:, : len(theta)] @ basis)
+
+    return parallel_sum(task, tiles, part.threads)
