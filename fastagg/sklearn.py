@@ -21,6 +21,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastagg._bags import Bags
 from fastagg._models.fit import fit
 from fastagg._release import Release, bag_means, one_label_a_bag
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, needs_extra
 from fastagg._utils.pairing import shared_index
 from fastagg._utils.types import FloatArray
@@ -96,13 +97,21 @@ class _AggregateEstimator(BaseEstimator):
         return float(by_row(y, self.predict(X), sample_weight=sample_weight))
 
 
+@documented
 class AggregateRegressor(RegressorMixin, _AggregateEstimator):
-    """Linear or Poisson regression from bag labels. The parameters are those of `fastagg.fit`.
+    """Linear or Poisson regression from bag labels.
+
+    Parameters
+    ----------
+    fit_intercept : bool
+        Whether to fit an intercept.
 
     Attributes
     ----------
-    coef_, intercept_ : the fitted parameters.
-    model_ : the `fastagg.Model`, with standard errors and a summary.
+    coef_, intercept_ : ndarray, float
+        The fitted parameters.
+    model_ : fastagg.Model
+        With standard errors and a summary.
     """
 
     __metadata_request__score: ClassVar = {"bags": True}
@@ -123,38 +132,76 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         self.family = family
 
     def fit(self, X: ArrayLike, y: ArrayLike, bags: ArrayLike | Bags | None = None) -> Self:
-        """Fit to each row's bag label. Without `bags`, each row is its own bag."""
+        """Fit to `y`, which holds each row's bag label.
+
+        Parameters
+        ----------
+        bags : array_like of shape (n_rows,) or Bags, optional
+            Each row's bag. Without it, each row is its own bag.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
         shared_index(X=X, y=y, bags=bags)
         features, labels = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True)
         self._fit(features, labels, bags, self.family)
         self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         return self
 
+    @documented
     def predict(self, X: ArrayLike) -> FloatArray:
+        """Predict single rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            Their means.
+        """
         return self._mean(X)
 
     def score(
         self, X: ArrayLike, y: ArrayLike, bags: Any = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """R² of the bags' mean predictions against their labels."""
+        """Compare the bags' mean predictions with their labels.
+
+        Parameters
+        ----------
+        sample_weight : array_like of shape (n_rows,), optional
+            A bag weighs the mean of its rows' weights.
+
+        Returns
+        -------
+        float
+            R² over bags.
+        """
         return self._score(X, y, bags, sample_weight, r2_score)
 
 
 class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
-    """Binary logistic regression from bag labels. The parameters are those of `fastagg.fit`.
+    """Binary logistic regression from bag labels.
 
     With `bags`, a numeric `y` is the share of class 1 in each row's bag.
 
     Attributes
     ----------
-    classes_, coef_, intercept_ : as in `LogisticRegression`.
-    model_ : the `fastagg.Model`, with standard errors and a summary.
+    classes_, coef_, intercept_ : ndarray
+        As in `LogisticRegression`.
+    model_ : fastagg.Model
+        With standard errors and a summary.
     """
 
     __metadata_request__score: ClassVar = {"bags": True}
 
     def fit(self, X: ArrayLike, y: ArrayLike, bags: ArrayLike | Bags | None = None) -> Self:
-        """Fit to each row's bag label. Without `bags`, each row is its own bag."""
+        """Fit to `y`, which holds each row's bag label.
+
+        Returns
+        -------
+        self
+            The estimator.
+        """
         shared_index(X=X, y=y, bags=bags)
         features, labels = validate_data(self, X, y, dtype=_FLOATS)
         if bags is not None and labels.dtype.kind in "iuf" and _are_shares(labels):
@@ -176,21 +223,51 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
     def _shares(self, y: ArrayLike) -> ArrayLike:
         return y if self.classes_.tolist() == [0, 1] else np.asarray(y) == self.classes_[1]
 
+    @documented
     def decision_function(self, X: ArrayLike) -> FloatArray:
+        """Score single rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The log odds of `classes_[1]`.
+        """
         return self._features(X) @ self.coef_[0] + self.intercept_[0]
 
+    @documented
     def predict_proba(self, X: ArrayLike) -> FloatArray:
+        """Predict single rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows, 2)
+            The chance of each of `classes_`.
+        """
         chance = self._mean(X)
         return np.column_stack([1 - chance, chance])
 
+    @documented
     def predict(self, X: ArrayLike) -> NDArray[Any]:
-        positive = self.decision_function(X) > 0
+        """Classify single rows.
+
+        Returns
+        -------
+        ndarray of shape (n_rows,)
+            The likelier of `classes_`.
+        """
+        positive = self._mean(X) > 0.5
         return self.classes_[positive.astype(int)]
 
     def score(
         self, X: ArrayLike, y: ArrayLike, bags: Any = None, sample_weight: ArrayLike | None = None
     ) -> float:
-        """R² of the bags' mean probabilities against their labels; without bags, accuracy."""
+        """Compare the bags' mean probabilities with their labels.
+
+        Returns
+        -------
+        float
+            R² over bags; without bags, accuracy.
+        """
         check_is_fitted(self)
         labels = y if bags is None else self._shares(y)
         return self._score(X, labels, bags, sample_weight, accuracy_score)
@@ -199,6 +276,12 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
         return tags
+
+
+documented(AggregateClassifier, AggregateRegressor)
+for _estimator in AggregateRegressor, AggregateClassifier:
+    documented(_estimator.fit, AggregateRegressor.fit)
+    documented(_estimator.score, AggregateRegressor.fit, AggregateRegressor.score)
 
 
 def _are_shares(labels: NDArray[Any]) -> bool:

@@ -57,3 +57,11 @@ def test_without_bags_it_is_logistic_regression():
     assert AggregateClassifier().fit(X, names).predict_proba(X) == pytest.approx(
         oracle.predict_proba(X), abs=1e-6
     )
+
+
+@pytest.mark.parametrize("method", ["predict", "predict_proba"])
+def test_the_classifier_notices_rows_far_outside_its_range(method, rng):
+    X = rng.normal(size=(200, 2))
+    classifier = AggregateClassifier().fit(X, rng.integers(0, 2, 200))
+    with pytest.warns(fa.FastaggWarning, match="x0"):
+        getattr(classifier, method)(X * [1000, 1])
