@@ -1,7 +1,7 @@
 """`make_bags` and `optimal_strategy`."""
 
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Never
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,7 @@ from fastagg._bags import Bags
 from fastagg._privacy.labels import noise_id
 from fastagg._strategies.request import Groups, Request
 from fastagg._utils.choices import EFFORTS, LOSSES, MODES, STRATEGIES
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted, listed, quoted
 from fastagg._utils.pairing import as_coefficients, remember_index, shared_index
 from fastagg._utils.threads import serial_blas
@@ -27,6 +28,7 @@ from fastagg._utils.validation import (
 _MOST_ROWS = 2**32 - 1  # Kernels pack a row's number into half a word.
 
 
+@documented
 def make_bags(
     X: ArrayLike | None = None,
     y: ArrayLike | None = None,
@@ -38,7 +40,9 @@ def make_bags(
     rng: Seed = None,
     threads: int | None = None,
     progress: Progress | None = None,
-    **strategy_options: Any,
+    direction: ArrayLike | None = None,
+    label_weight: float | None = None,
+    **unknown: Never,
 ) -> Bags:
     """Put every row in one bag of `min_size` to `2 * min_size - 1` rows.
 
@@ -46,21 +50,28 @@ def make_bags(
 
     Parameters
     ----------
-    X : features, one row for each record.
-    y : labels, true or from `privatize`. A strategy that does not need them does not read them.
-    min_size : the fewest rows that a bag may have.
-    strategy : what the bags minimise.
+    y : array_like of shape (n_rows,), optional
+        Labels, true or from `privatize`. A strategy that does not need them does not read them.
+    strategy : str
+        What the bags minimise.
         "whitened" and "kmeans": squared distances within bags, on whitened X or on X as given.
         "variance": the error of a fit by the bag loss. "condition": the condition number of the
         centroids' covariance. "joint": distances in X and y together, for MIR.
         "labels": squared distances in y, exactly. "projection": the same in `X @ direction`.
         "random" and "superbags" are baselines.
-    within : a group for each row. No bag mixes groups.
-    effort : "fast", "normal" or "thorough".
-    rng : a seed or Generator. With the same one, any number of threads gives the same bags.
-    threads : how many to use; by default one for each core.
-    progress : called now and then with the share of the work done, ending with 1.
-    **strategy_options : `direction` for "projection", `label_weight` for "joint".
+    within : array_like of shape (n_rows,), optional
+        A group for each row. No bag mixes groups.
+    direction : array_like of shape (n_features,), optional
+        For "projection". By default, the direction of least variance.
+    label_weight : float, optional
+        For "joint": the standard deviation that y is given beside whitened X. By default 8.
+    **unknown
+        Any other keyword raises `InputError`.
+
+    Returns
+    -------
+    Bags
+        Each row's bag.
 
     Examples
     --------
@@ -68,7 +79,9 @@ def make_bags(
     [1, 0, 1, 0, 0]
     """
     chosen = STRATEGIES[as_choice(strategy, "strategy", STRATEGIES)]
-    for option in strategy_options.keys() - set(chosen.options):
+    offered = {"direction": direction, "label_weight": label_weight}
+    options: dict[str, Any] = {name: value for name, value in offered.items() if value is not None}
+    for option in {*options, *unknown} - set(chosen.options):
         known = f"It takes {listed(chosen.options)}." if chosen.options else "Leave it out."
         raise InputError(f'strategy "{strategy}" has no option {quoted(option)}. {known}')
     for name, given in ("X", X), ("y", y):
@@ -92,12 +105,10 @@ def make_bags(
         progress or (lambda _: None),
     )
     index = shared_index(X=X, y=y, within=within)
-    if (direction := strategy_options.get("direction")) is not None:
-        strategy_options["direction"] = as_coefficients(
-            direction, "direction", X, features.shape[1]
-        )
+    if direction is not None:
+        options["direction"] = as_coefficients(direction, "direction", X, features.shape[1])
     with serial_blas():
-        ids = resolve_name(f"fastagg._strategies.{chosen.function}")(request, **strategy_options)
+        ids = resolve_name(f"fastagg._strategies.{chosen.function}")(request, **options)
     request.progress(1.0)
     noise = noise_id(y) if "y" in chosen.reads else None
     bags = Bags(ids, strategy, "y" in chosen.reads and noise is None, _noise_id=noise)
@@ -123,12 +134,27 @@ def _row_count(X: Any, y: Any, min_size: int) -> int:
     return counts[0]
 
 
+@documented
 def optimal_strategy(mode: str, loss: str, *, use_labels: bool, source: str = "measured") -> str:
     """The name of the best strategy for a mode and a loss.
 
-    `source="paper"` follows Agarwal et al. (2025). The default differs under LLP with the bag or
-    aggregate loss, where "variance" minimises the error that the condition number only bounds.
+    Parameters
+    ----------
+    loss : {"instance", "bag", "aggregate"}
+        As in `fit`.
+    use_labels : bool
+        Whether the bags may depend on labels.
+    source : {"measured", "paper"}
+        The latter follows Agarwal et al. (2025). They differ under LLP with the bag or
+        aggregate loss, where "variance" minimises the error that the condition number only bounds.
 
+    Returns
+    -------
+    str
+        A `strategy` for `make_bags`.
+
+    Examples
+    --------
     >>> optimal_strategy("mir", "aggregate", use_labels=True)
     'joint'
     """

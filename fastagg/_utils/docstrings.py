@@ -94,4 +94,4 @@ def documented(target: _Documented, *sources: Any) -> _Documented:
 
 
 def _entries(section: str) -> dict[str, str]:
-    return {entry.split()[0]: entry for entry in re.split(r"\n(?=\S)", section.strip())}
+    return {entry.split()[0].lstrip("*"): entry for entry in re.split(r"\n(?=\S)", section.strip())}

@@ -8,11 +8,11 @@ import fastagg as fa
 from fastagg._utils.choices import STRATEGIES
 from tests.oracles import assert_sizes
 
-pytestmark = pytest.mark.usefixtures("quiet")
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 
 
 @every_strategy
+@pytest.mark.filterwarnings("ignore:.* cannot span the:fastagg.FastaggWarning")
 @settings(max_examples=60)
 @given(
     seed=st.integers(0, 2**32),
@@ -84,6 +84,8 @@ def test_progress_rises_to_one(strategy, rng):
         ({"strategy": "kmeans", "X": [[1, 2], [3, 4], [5, -np.inf], [1, 1]]}, "row 2, column 1"),
         ({"within": ["a", "a", "a", "b"]}, 'group "b" of within has 1 row'),
         ({"direction": [1]}, "no option"),
+        ({"label_weight": 0}, "no option"),
+        ({"size": None}, 'no option "size"'),
         ({"effort": "max"}, "thorough"),
         ({"rng": -1}, "seed"),
         ({"threads": 0}, "threads"),
