@@ -6,16 +6,33 @@ import numpy as np
 
 from fastagg._models.families import FAMILY
 from fastagg._utils.choices import FAMILIES
+from fastagg._utils.docstrings import documented
+from fastagg._utils.html import elements
 from fastagg._utils.types import FloatArray, Seed
 from fastagg._utils.validation import as_choice, as_count, as_generator, as_real
 
 
 class Synthetic(NamedTuple):
+    """Generated data, which unpacks as `X, y, coef`.
+
+    Parameters
+    ----------
+    X, y, coef : ndarray
+        The features, the labels and the true coefficients.
+    """
+
     X: FloatArray
     y: FloatArray
     coef: FloatArray
 
+    def __repr__(self) -> str:
+        return f"Synthetic(X: {self.X.shape}, y: {self.y.shape}, coef: {self.coef.shape})"
 
+    def _repr_html_(self) -> str:
+        return elements("pre", [repr(self)])
+
+
+@documented
 def make_isotropic(
     n_rows: int = 50_000,
     n_features: int = 32,
@@ -27,9 +44,26 @@ def make_isotropic(
 ) -> Synthetic:
     """Standard normal rows, scaled to unit length, with labels and the true coefficients.
 
-    The coefficients are uniform on (0, 1), scaled to sum to `signal`. Gaussian labels have noise
-    of standard deviation `sigma`; binomial and Poisson labels are drawn about their means.
+    Parameters
+    ----------
+    n_rows : int
+        The number of rows.
+    n_features : int
+        The number of columns.
+    sigma : float
+        The standard deviation of Gaussian labels. Other labels are drawn about their means.
+    signal : float
+        The coefficients are uniform on (0, 1), and then scaled to have this sum.
+    rng : int or numpy.random.Generator, optional
+        Repeats the result.
 
+    Returns
+    -------
+    Synthetic
+        X, y and the true coefficients.
+
+    Examples
+    --------
     >>> X, y, coef = make_isotropic(1000, 4, family="binomial", rng=0)
     >>> X.shape, sorted(set(y.tolist())), round(float(coef.sum()), 9)
     ((1000, 4), [0.0, 1.0], 1.0)
@@ -46,7 +80,13 @@ def make_independent(
     signal: float = 1.0,
     rng: Seed = None,
 ) -> Synthetic:
-    """As `make_isotropic`, with columns drawn at variances uniform on (1, 10)."""
+    """Like `make_isotropic`, with columns drawn at variances uniform on (1, 10).
+
+    Returns
+    -------
+    Synthetic
+        X, y and the true coefficients.
+    """
     return generate("independent", n_rows, n_features, family, sigma, signal, rng)
 
 
@@ -59,8 +99,18 @@ def make_correlated(
     signal: float = 1.0,
     rng: Seed = None,
 ) -> Synthetic:
-    """As `make_isotropic`, with rows multiplied by one standard normal square matrix."""
+    """Like `make_isotropic`, with rows multiplied by one standard normal square matrix.
+
+    Returns
+    -------
+    Synthetic
+        X, y and the true coefficients.
+    """
     return generate("correlated", n_rows, n_features, family, sigma, signal, rng)
+
+
+documented(make_independent, make_isotropic)
+documented(make_correlated, make_isotropic)
 
 
 def generate(

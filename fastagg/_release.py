@@ -14,23 +14,26 @@ from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.guarantee import Privacy, as_privacy
 from fastagg._privacy.labels import PrivateLabels, noise_id, noisy_bag_labels, secret_draw
 from fastagg._utils.choices import MODES
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, listed
+from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import shared_index
 from fastagg._utils.threads import chunks
 from fastagg._utils.types import FloatArray, IndexArray, Seed
 from fastagg._utils.validation import as_choice, as_generator, as_vector, read_only, require_rows
 
 
+@documented
 @dataclass(frozen=True, eq=False)
-class Release:
+class Release(Displayed):
     """Bags and one label for each. `release` makes one; this wraps labels from elsewhere.
 
     Parameters
     ----------
-    bags : from `make_bags` or `Bags.from_ids`.
-    labels : in the order of `bags.keys`, or a mapping or pandas Series from key to label.
-    mode : "llp" if a label is its bag's mean, "mir" if it is the label of one undisclosed row.
-    privacy : the guarantee that the labels were released under. No noise is added here.
+    labels : array_like or mapping
+        In the order of `bags.keys`, or a mapping or pandas Series from key to label.
+    privacy : Privacy, optional
+        The guarantee that the labels were released under. No noise is added here.
 
     Examples
     --------
@@ -93,6 +96,7 @@ def as_release(released: object) -> Release:
     return released
 
 
+@documented
 def release(
     y: ArrayLike, bags: Bags, *, mode: str = "llp", privacy: Privacy | None = None, rng: Seed = None
 ) -> Release:
@@ -100,12 +104,16 @@ def release(
 
     Parameters
     ----------
-    y : true labels, or those from `privatize`, whose guarantee the release then carries.
-    bags : from `make_bags` or `Bags.from_ids`.
-    mode : "llp" releases each bag's mean, "mir" the label of one row drawn uniformly.
-    privacy : adds noise for label differential privacy. Without it there is no guarantee.
-    rng : seeds the MIR draw together with the labels, so that a guessed seed does not reveal it.
+    y : array_like of shape (n_rows,)
+        True labels, or those from `privatize`, whose guarantee the release then carries.
+    rng : int or numpy.random.Generator, optional
+        Seeds the MIR draw together with the labels, so that a guessed seed does not reveal it.
         Under privacy the system's entropy is used instead.
+
+    Returns
+    -------
+    Release
+        The bags and their labels.
 
     Examples
     --------

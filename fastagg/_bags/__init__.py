@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastagg._bags.orders import bounds_of, order_by
 from fastagg._utils.errors import InputError
+from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import remember_index, shared_index
 from fastagg._utils.types import IndexArray
 from fastagg._utils.validation import as_codes, read_only
@@ -17,16 +18,19 @@ GIVEN = "given"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Bags:
+class Bags(Displayed):
     """A partition of rows into bags. Get one from `make_bags` or `Bags.from_ids`.
 
-    Attributes
+    Parameters
     ----------
-    ids : each row's bag, from 0 to `n_bags - 1`, in the input's order.
-    sizes : the number of rows in each bag.
-    keys : the id that each bag was given under, sorted. Bag j is `keys[j]`.
-    strategy : the name of the strategy that made the bags, or "given".
-    saw_labels : whether true labels had a say in them.
+    ids : ndarray of shape (n_rows,)
+        Each row's bag, from 0 to `n_bags - 1`, in the input's order.
+    strategy : str
+        The name of the strategy that made the bags, or "given".
+    saw_labels : bool
+        Whether true labels had a say in them.
+    _keys, _noise_id : optional
+        Private: the `keys`, and the name of any `privatize`d labels that had a say in the bags.
     """
 
     ids: IndexArray
@@ -34,17 +38,28 @@ class Bags:
     saw_labels: bool
     _keys: NDArray[Any] | None = field(default=None, kw_only=True)
     _noise_id: str | None = field(default=None, kw_only=True)
-    """Names the `privatize`d labels that had a say in the bags, if any did."""
 
     def __post_init__(self) -> None:
         read_only(self.ids)
 
     @classmethod
     def from_ids(cls, ids: ArrayLike, *, saw_labels: bool = False) -> "Bags":
-        """Bags that were fixed elsewhere, from one integer or string for each row.
+        """Wrap bags that were fixed elsewhere.
 
-        `saw_labels` is the caller's word on whether true labels had a say in them.
+        Parameters
+        ----------
+        ids : array_like of shape (n_rows,)
+            An integer or string for each row.
+        saw_labels : bool
+            The caller's word on whether true labels had a say in them.
 
+        Returns
+        -------
+        Bags
+            Numbered in the order of their sorted ids.
+
+        Examples
+        --------
         >>> bags = Bags.from_ids(["b", "a", "b"])
         >>> bags.ids.tolist(), bags.keys.tolist(), bags.sizes.tolist()
         ([1, 0, 1], ['a', 'b'], [1, 2])
@@ -65,14 +80,17 @@ class Bags:
 
     @cached_property
     def sizes(self) -> IndexArray:
+        """The number of rows in each bag."""
         return read_only(np.bincount(self.ids))
 
     @property
     def n_bags(self) -> int:
+        """The number of bags."""
         return len(self.sizes)
 
     @property
     def keys(self) -> NDArray[Any]:
+        """The id that each bag was given under, sorted. Bag j is `keys[j]`."""
         return read_only(np.arange(self.n_bags)) if self._keys is None else self._keys
 
     @property

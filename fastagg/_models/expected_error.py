@@ -14,6 +14,7 @@ from fastagg._privacy.calibration import noise_variances
 from fastagg._privacy.guarantee import Privacy, as_privacy
 from fastagg._release import bag_means
 from fastagg._utils.choices import FAMILIES, LOSSES, MODES
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted
 from fastagg._utils.pairing import as_coefficients, shared_index
 from fastagg._utils.threads import available_cores, row_chunks, serial_blas
@@ -28,6 +29,7 @@ from fastagg._utils.validation import (
 )
 
 
+@documented
 def expected_error(
     X: ArrayLike,
     bags: Bags,
@@ -43,11 +45,21 @@ def expected_error(
 
     Parameters
     ----------
-    X, bags : the bags must have been made without labels.
-    mode, loss, family : as in `release` and `fit`.
-    sigma : the standard deviation of a Gaussian label about its mean. GLMs do not read it.
-    coef : the true θ. Only a linear model under LLP with the bag or aggregate loss can do without.
-    privacy : adds that release's noise, at no cost in ε. Clipping is taken to be rare.
+    bags : Bags
+        They must have been made without labels.
+    loss : {"instance", "bag", "aggregate"}
+        As in `fit`.
+    sigma : float
+        The standard deviation of a Gaussian label about its mean. GLMs do not read it.
+    coef : array_like of shape (n_features,), optional
+        The true θ. Only a linear model under LLP with the bag or aggregate loss can do without.
+    privacy : Privacy, optional
+        Adds that release's noise, at no cost in ε. Clipping is taken to be rare.
+
+    Returns
+    -------
+    float
+        The squared error of the coefficients, averaged over the labels' noise.
 
     Examples
     --------
@@ -75,6 +87,11 @@ def error_bound(
 
     For a linear model it depends on the bags through their sizes, their k-means cost along θ and
     their centroids' least eigenvalue, which is why the strategies aim at those.
+
+    Returns
+    -------
+    float
+        The bound.
     """
     with serial_blas():
         case = _Case(X, bags, mode, loss, sigma, coef, privacy, family)
@@ -99,8 +116,15 @@ def random_bags_error(
     coef: ArrayLike | None = None,
     privacy: Privacy | None = None,
 ) -> float:
-    """`expected_error` of a linear model, averaged over random bags, from X's moments alone.
+    """The `expected_error` of a linear model, averaged over random bags, from X's moments alone.
 
+    Returns
+    -------
+    float
+        The squared error of the coefficients.
+
+    Examples
+    --------
     >>> X = np.random.default_rng(0).normal(size=(10_000, 4))
     >>> round(random_bags_error(X, min_size=10, mode="llp", loss="bag", sigma=1), 3)
     0.004
@@ -131,6 +155,10 @@ def random_bags_error(
     spread = k * np.trace(np.linalg.solve(gram, shrinkage.T))
     scatter = signal * (1 - 1 / k) / k
     return float(np.sum((shrinkage @ theta - theta) ** 2) + (variance + scatter) * spread)
+
+
+documented(error_bound, expected_error)
+documented(random_bags_error, expected_error)
 
 
 class _Case:

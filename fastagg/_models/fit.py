@@ -17,6 +17,7 @@ from fastagg._models.solver import Solution, Solver
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release
 from fastagg._utils.choices import FAMILIES, LOSSES, STRATEGIES, WEIGHTS, sorts_labels
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, Message, counted, listed, warn
 from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.threads import serial_blas
@@ -56,6 +57,7 @@ class Provenance:
         return cls(release.mode, bags.strategy, bags._depend_on_labels, release.privacy)
 
 
+@documented
 def fit(
     X: ArrayLike,
     release: Release,
@@ -74,15 +76,13 @@ def fit(
 
     Parameters
     ----------
-    X : the features of the release's rows, in the order of `release.bags.ids`.
-    release : from `release`, `priorboost` or `Release`.
-    loss : what a bag's label is compared with. "instance": each of its rows' predictions.
-        "bag": the mean of those. "aggregate": the prediction at its centroid. "auto" is
-        "instance" for bags sorted on labels and "bag" otherwise.
-    family : "gaussian", "binomial" or "poisson".
-    alpha : the ridge penalty. It spares the intercept.
-    weights : "equal", or "size" to weigh bags by their rows. The instance loss ignores it.
-    threads : how many to use; by default one for each core.
+    X : array_like of shape (n_rows, n_features)
+        The features of the release's rows, in the order of `release.bags.ids`.
+
+    Returns
+    -------
+    Model
+        A model of single rows.
 
     Warns
     -----
@@ -174,7 +174,7 @@ def make_solver(
 ) -> tuple[Solver, int, int]:
     """The solver for `loss`, and the numbers of rows and of bags."""
     summaries = list(parts(Part.summary))
-    n_rows, n_bags, by_row, by_bag = (sum(each[i] for each in summaries) for i in range(4))
+    n_rows, n_bags, by_row, by_bag = map(sum, zip(*(each[:4] for each in summaries), strict=True))
     by_size = loss == "instance" or settings.weights == "size"
     weight, mean_label = (n_rows, by_row / n_rows) if by_size else (n_bags, by_bag / n_bags)
     low, high = FAMILY[settings.family].limits

@@ -12,6 +12,7 @@ from fastagg._design.dense import float_rows, sample_rows
 from fastagg._design.novelty import SAMPLED_ROWS, is_far, report_novelty
 from fastagg._models.families import FAMILY
 from fastagg._utils.errors import InputError, printable
+from fastagg._utils.html import elements, html_table
 from fastagg._utils.pairing import select_columns
 from fastagg._utils.records import Record
 from fastagg._utils.storage import PathLike, read_bytes, replacing
@@ -52,15 +53,26 @@ class ModelRecord(Record, tag="fastagg model", kw_only=True):
 class Model:
     """A linear or generalised linear model of single rows, from `fit`, `fit_table` or `load`.
 
-    Attributes
+    Parameters
     ----------
-    coef, intercept : in the features' own units.
-    stderr, intercept_stderr : sandwich estimates over bags, so they include any privacy noise.
-        They measure spread and not bias; `summary` says when that makes them misleading.
-        For the instance loss they come from a sample of at least 16,384 bags, if there are more.
-    feature_names : a name for each of `coef`, if the features had names.
-    converged : false after separation or too many steps.
-    cautions : the warnings that the fit gave.
+    coef, intercept : ndarray, float
+        In the features' own units.
+    stderr, intercept_stderr : ndarray, float
+        Sandwich estimates over bags, so they include any privacy noise. They measure spread and
+        not bias; `summary` says when that makes them misleading. For the instance loss they come
+        from a sample of at least 16,384 bags, if there are more.
+    family, loss, mode, alpha : str, str, str, float
+        Those of the fit and its release.
+    n_rows, n_bags : int
+        The size of that release.
+    converged : bool
+        False after separation or too many steps.
+    feature_names : tuple of str or None
+        A name for each of `coef`, if the features had names.
+    cautions : tuple of str
+        The warnings that the fit gave.
+    _doubt, _encoder, _ranges : optional
+        Private: why standard errors would mislead, and what is known of the features.
     """
 
     coef: FloatArray
@@ -148,19 +160,35 @@ class Model:
             return FAMILY[self.family].mean(predictor + self.intercept)
 
     def summary(self) -> str:
-        """The coefficients, with standard errors and 95% intervals where those can be trusted."""
+        """The coefficients, with standard errors and 95% intervals where those can be trusted.
+
+        Returns
+        -------
+        str
+            A table, followed by any cautions.
+        """
+        grid, notes = self._grid(), self._notes()
+        width = max(len(row[0]) for row in grid)
+        lines = [row[0].ljust(width) + "".join(cell.rjust(13) for cell in row[1:]) for row in grid]
+        return "\n\n".join("\n".join(part) for part in ([self._title()], lines, notes) if part)
+
+    def _repr_html_(self) -> str:
+        title, notes = elements("p", [self._title()]), elements("p", self._notes())
+        return title + html_table(self._grid()) + notes
+
+    def _grid(self) -> list[list[str]]:
         rows = list(zip(map(printable, self._names), self.coef, self.stderr, strict=True))
         if self.intercept or self.intercept_stderr:
             rows.insert(0, ("(intercept)", self.intercept, self.intercept_stderr))
-        width = max(len(name) for name, _, _ in rows)
-        heads = ["coef"] if self._doubt else ["coef", "stderr", "95% from", "to"]
-        lines = [self._title(), "", " " * width + "".join(f"{head:>13}" for head in heads)]
+        grid = [["", "coef", "stderr", "95% from", "to"]]
         for name, coef, stderr in rows:
-            cells = [coef, stderr, coef - 1.96 * stderr, coef + 1.96 * stderr][: len(heads)]
-            lines.append(name.ljust(width) + "".join(f"{cell:>13.5g}" for cell in cells))
+            cells = coef, stderr, coef - 1.96 * stderr, coef + 1.96 * stderr
+            grid.append([name, *(f"{cell:.5g}" for cell in cells)])
+        return [row[:2] for row in grid] if self._doubt else grid
+
+    def _notes(self) -> list[str]:
         notes = [f"No standard errors are shown: {self._doubt}."] if self._doubt else []
-        notes += [f"Caution: {printable(caution)}" for caution in self.cautions]
-        return "\n".join(lines + [""] * bool(notes) + notes)
+        return notes + [f"Caution: {printable(caution)}" for caution in self.cautions]
 
     def _title(self) -> str:
         return (

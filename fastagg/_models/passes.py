@@ -174,7 +174,7 @@ class Part:
         return self.bags._order[self.bags._bounds[tile.start] : self.bags._bounds[tile.stop]]
 
     def _weights(self, by_size: bool, tile: slice) -> FloatArray:
-        return 1.0 * self.bags.sizes[tile] if by_size else np.ones(tile.stop - tile.start)
+        return self.bags.sizes[tile].astype(float) if by_size else np.ones(tile.stop - tile.start)
 
 
 def row_tiles(n_rows: int, n_columns: int) -> list[slice]:

@@ -4,19 +4,23 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
+from fastagg._utils.html import Displayed
 from fastagg._utils.validation import as_real
 
 
+@documented
 @dataclass(frozen=True)
-class Privacy:
-    """(ε, δ) label differential privacy: what one row's label can change in a release.
+class Privacy(Displayed):
+    """Label differential privacy, (ε, δ): what one row's label can change in a release.
 
     Parameters
     ----------
-    epsilon : the privacy budget. Smaller is more private.
-    bounds : (low, high). Labels are clipped to these, so choose them without looking at labels.
-    delta : 0 for pure ε by Laplace noise, which is usually the more accurate; else Gaussian.
+    epsilon : float
+        The privacy budget. Smaller is more private.
+    bounds : (float, float)
+        Labels are clipped to these, so choose them without looking at the labels.
 
     Examples
     --------

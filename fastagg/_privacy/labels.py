@@ -11,6 +11,8 @@ from fastagg._kernels import noise
 from fastagg._privacy.calibration import GRID_STEPS, grid_step, noise_scale, noise_scales
 from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.guarantee import Privacy, as_privacy
+from fastagg._utils.docstrings import documented
+from fastagg._utils.html import elements
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._utils.validation import as_vector, read_only
 
@@ -19,6 +21,11 @@ class PrivateLabels(np.ndarray[Any, np.dtype[np.float64]]):
     """The read-only result of `privatize`, which carries its guarantee as `privacy`.
 
     Slices, copies and arithmetic do not carry it: they count as true labels.
+
+    Parameters
+    ----------
+    shape, dtype, buffer, offset, strides, order : object
+        Those of `numpy.ndarray`. An array made from them carries no guarantee.
     """
 
     privacy: Privacy | None = None
@@ -27,6 +34,13 @@ class PrivateLabels(np.ndarray[Any, np.dtype[np.float64]]):
     def __array_wrap__(self, array: Any, context: Any = None, scalar: bool = False) -> Any:
         plain = array.view(np.ndarray)
         return plain[()] if scalar else plain
+
+    def __repr__(self) -> str:
+        values = np.array2string(np.asarray(self), separator=", ", prefix="PrivateLabels(")
+        return f"PrivateLabels({values}, privacy={self.privacy!r})"
+
+    def _repr_html_(self) -> str:
+        return elements("pre", [repr(self)])
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return carrying, (np.asarray(self), self.privacy, self._noise_id)
@@ -45,12 +59,25 @@ def noise_id(y: object) -> str | None:
     return y._noise_id if isinstance(y, PrivateLabels) else None
 
 
+@documented
 def privatize(y: ArrayLike, privacy: Privacy) -> PrivateLabels:
     """Clip each label and add noise to it, for strategies that read labels.
 
     Pass the result to both `make_bags` and `release`. Each call spends ε again. The noise comes
     from the operating system and cannot be seeded.
 
+    Parameters
+    ----------
+    privacy : Privacy
+        The guarantee.
+
+    Returns
+    -------
+    PrivateLabels
+        An array that carries the guarantee.
+
+    Examples
+    --------
     >>> privatize([0, 1, 1], Privacy(1.0, bounds=(0, 1))).privacy.epsilon
     1.0
     """
