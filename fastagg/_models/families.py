@@ -1,6 +1,6 @@
 """The three families of labels, each with its canonical link."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,12 +85,3 @@ FAMILY = {
         deviance=_poisson_deviance,
     ),
 }
-
-
-def family_for(pair: Sequence[float], asked: str | None) -> tuple[str, tuple[float, float]]:
-    """The family for a table's label, and the values that count as 0 and 1 in it.
-
-    `pair` is the label's two values, or is empty if it is not known to have just two.
-    """
-    family = asked or ("binomial" if pair else "gaussian")
-    return family, (pair[0], pair[1]) if pair and family == "binomial" else (0.0, 1.0)
