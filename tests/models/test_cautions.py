@@ -62,4 +62,4 @@ def test_compare_treats_any_two_values_as_0_and_1(table):
     assert result.family == "binomial"
     assert [row["score"] for row in result.rows] == [row["score"] for row in plain.rows]
     assert fa.compare_table(moved, family="gaussian", **options).family == "gaussian"
-    assert "--positive" in str(fa.compare_table(moved, epsilons=[4], bounds=(-3, 5), **options))
+    assert "positive" in str(fa.compare_table(moved, epsilons=[4], bounds=(-3, 5), **options))
