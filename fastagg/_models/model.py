@@ -11,6 +11,7 @@ import numpy as np
 from fastagg._design.dense import float_rows, sample_rows
 from fastagg._design.novelty import SAMPLED_ROWS, is_far, report_novelty
 from fastagg._models.families import FAMILY
+from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, printable
 from fastagg._utils.html import elements, html_table
 from fastagg._utils.pairing import select_columns
@@ -98,9 +99,17 @@ class Model:
         read_only(self.stderr)
 
     def predict(self, X: Any) -> FloatArray:
-        """The mean response of each row: a value, a probability or a rate.
+        """Predict single rows.
 
-        Named columns are found by name. A model from `fit_table` takes a table of raw rows.
+        Parameters
+        ----------
+        X : array_like or DataFrame
+            Named columns are found by name. A model from `fit_table` takes a table of raw rows.
+
+        Returns
+        -------
+        ndarray
+            The mean response of each row: a value, a probability or a rate.
 
         Warns
         -----
@@ -199,6 +208,7 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self._title()})"
 
+    @documented
     def save(self, path: PathLike) -> None:
         """Write the model as versioned JSON, whole or not at all."""
         record = ModelRecord(
@@ -212,8 +222,15 @@ class Model:
             draft.write_bytes(record.to_json())
 
     @classmethod
+    @documented
     def load(cls, path: PathLike) -> "Model":
-        """Read a model that this or any earlier version saved."""
+        """Read a model that this or any earlier version saved.
+
+        Returns
+        -------
+        Model
+            It predicts as it did.
+        """
         record = ModelRecord.of(ModelRecord.parse(read_bytes(path), path))
         fields = {name: getattr(record, name) for name in _SHARED_FIELDS}
         fields |= {name: np.array(fields[name], np.float64) for name in ("coef", "stderr")}
