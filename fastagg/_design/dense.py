@@ -2,23 +2,26 @@
 
 import numpy as np
 
+from fastagg._design.blocks import Blocks, Features
 from fastagg._kernels.gram import add_gram
-from fastagg._utils.types import FloatArray, IndexArray, Matrix
+from fastagg._utils.types import FloatArray, IndexArray
 
 
-def float_rows(X: Matrix, rows: slice | IndexArray) -> FloatArray:
+def float_rows(X: Features, rows: slice | IndexArray) -> FloatArray:
     """Some rows of `X` as kernels take them."""
+    if isinstance(X, Blocks):
+        return X[rows].toarray()
     return np.require(X[rows], np.float64, ("C", "A"))
 
 
-def sample_rows(X: Matrix, most: int) -> FloatArray:
+def sample_rows(X: Features, most: int) -> FloatArray:
     """All rows, or `most` of them at golden-ratio steps, which fall in with no period of X."""
     if len(X) <= most:
         return float_rows(X, slice(None))
     return float_rows(X, (np.arange(most) * (5**0.5 - 1) / 2 % 1 * len(X)).astype(np.int64))
 
 
-def typical_row(X: Matrix) -> FloatArray:
+def typical_row(X: Features) -> FloatArray:
     """A median of each column, from a sample. Data keeps its digits when measured from there."""
     sample = np.sort(float_rows(X, slice(None, None, len(X) // 255 + 1)), axis=0)
     return sample[len(sample) // 2].copy()

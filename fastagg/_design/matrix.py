@@ -7,14 +7,14 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from fastagg._bags import Bags
+from fastagg._design.blocks import Blocks, Features, require_finite_features
 from fastagg._design.dense import float_rows, typical_row
 from fastagg._design.rounding import rounding_errors
 from fastagg._design.whitening import extent
 from fastagg._kernels.losses import GAUSSIAN, add_to_bags
 from fastagg._utils.aligned import aligned_zeros
 from fastagg._utils.threads import chunks, parallel_map, row_chunks
-from fastagg._utils.types import FloatArray, IndexArray, Matrix
-from fastagg._utils.validation import require_finite
+from fastagg._utils.types import FloatArray, IndexArray
 
 
 class ColumnScales(NamedTuple):
@@ -67,9 +67,9 @@ class Design(Protocol):
 
 @dataclass(frozen=True)
 class Dense:
-    """The `Design` of an array of any real dtype and layout, which is never copied whole."""
+    """The `Design` that reads X in dense tiles, whatever its dtype and layout."""
 
-    X: Matrix
+    X: Features
     threads: int
 
     @property
@@ -79,6 +79,8 @@ class Dense:
     @property
     def native(self) -> FloatArray | None:
         X = self.X
+        if isinstance(X, Blocks):
+            return None
         return X if X.dtype == np.float64 and X.flags.c_contiguous and X.flags.aligned else None
 
     def rows(self, which: slice | IndexArray) -> FloatArray:
@@ -117,7 +119,7 @@ class Dense:
         return 2 * half + np.abs(centre - origin)
 
     def require_finite(self) -> None:
-        require_finite(self.X, "X")
+        require_finite_features(self.X)
 
     def _centred(self, origin: FloatArray, tile: slice) -> FloatArray:
         rows = np.ones((tile.stop - tile.start, len(origin) + 1))

@@ -5,15 +5,16 @@ It is read from the values, because a dtype is lost on the way through a frame o
 
 import numpy as np
 
+from fastagg._design.blocks import Features
 from fastagg._design.dense import sample_rows
-from fastagg._utils.types import FloatArray, Matrix
+from fastagg._utils.types import FloatArray
 
 _POWERS = 10.0 ** np.arange(16)[:, None, None]
 _FEWEST_DECIMALS = 4  # Shorter numbers, such as prices, are more often exact than rounded.
 
 
 @np.errstate(all="ignore")
-def rounding_errors(X: Matrix) -> FloatArray:
+def rounding_errors(X: Features) -> FloatArray:
     """For each column, a generous bound on the root mean square of its rounding errors."""
     values = np.sort(np.abs(sample_rows(X, 64)), axis=0)
     middle = (np.count_nonzero(values == 0, axis=0) + len(values) - 1) // 2

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastagg._design.blocks import Features, require_finite_features
 from fastagg._design.dense import float_rows, gram_of, typical_row
 from fastagg._design.rounding import rounding_errors
 from fastagg._kernels import columns
 from fastagg._utils.errors import InputError
 from fastagg._utils.threads import parallel_map, parallel_sum, row_chunks
-from fastagg._utils.types import FloatArray, Matrix
-from fastagg._utils.validation import require_finite
+from fastagg._utils.types import FloatArray
 
 _NO_VARIANCE = 1e-12
 """Eigenvalues of the correlation matrix below this share of the largest are rounding error."""
@@ -33,7 +33,7 @@ class Space:
         return len(self.spreads)
 
     @classmethod
-    def of(cls, X: Matrix, threads: int) -> "Space":
+    def of(cls, X: Features, threads: int) -> "Space":
         origin, reach = extent(X, threads)
         factors = 1.0 / np.where(reach > 0, np.maximum(reach, 1e-300), 1.0)
 
@@ -41,7 +41,7 @@ class Space:
             tile = np.empty((rows.stop - rows.start, X.shape[1] + 1))
             columns.standardise(float_rows(X, rows), origin, factors, tile)
             # The kernel would cost a small job more to compile than it could save.
-            return gram_of(tile) if X.size > 2**20 else tile.T @ tile
+            return gram_of(tile) if len(X) * X.shape[1] > 2**20 else tile.T @ tile
 
         gram = parallel_sum(moments, row_chunks(*X.shape), threads) / len(X)
         covariance = gram[:-1, :-1] - np.outer(gram[-1, :-1], gram[-1, :-1])
@@ -58,7 +58,7 @@ class Space:
         return cls(origin, (vectors / roots * (inverse * factors)[:, None]) @ axes, spreads)
 
 
-def extent(X: Matrix, threads: int) -> tuple[FloatArray, FloatArray]:
+def extent(X: Features, threads: int) -> tuple[FloatArray, FloatArray]:
     """A typical row, and half of each column's greatest distance from it. X must be finite."""
     origin = typical_row(X)
 
@@ -69,6 +69,6 @@ def extent(X: Matrix, threads: int) -> tuple[FloatArray, FloatArray]:
 
     reach = np.max(parallel_map(reach_of, row_chunks(*X.shape), threads), axis=0)
     if not (reach < 1e300).all():
-        require_finite(X, "X")
+        require_finite_features(X)
         raise InputError("X has values more than 1e300 apart. Rescale its columns.")
     return origin, reach
