@@ -38,7 +38,7 @@ from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.pipeline import partitioned, surveyed
 from fastagg._tables.release.result import opened_release, summary
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import InputError, needs_extra
+from fastagg._utils.errors import InputError, needs_extra, steered_by_labels
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import takes
 from fastagg._utils.storage import PathLike, drafting, shown
@@ -148,7 +148,9 @@ def release(frame: Any, options: _ReleaseOptions) -> DaskRelease:
     meta = dd.utils.clear_known_categories(meta.reset_index(drop=True))
     meta.attrs = {}
     table = as_frame([result[0] for result in results], meta).persist()
-    return DaskRelease(table, job.manifest(sum(n_bags), len(results)), audit_samples(job, samples))
+    with steered_by_labels():
+        audit = audit_samples(job, samples)
+    return DaskRelease(table, job.manifest(sum(n_bags), len(results)), audit)
 
 
 @takes(FitOptions)

@@ -10,11 +10,11 @@ from fastagg import __version__
 from fastagg._cli.annotate import join, pick
 from fastagg._cli.audit import audit
 from fastagg._cli.compare import compare
-from fastagg._cli.console import reporting
 from fastagg._cli.demo import demo
 from fastagg._cli.fit import fit
 from fastagg._cli.predict import predict
 from fastagg._cli.release import release
+from fastagg._cli.scheduled import Command, reporting
 
 # Markup is off, because users' names and cells turn up in messages.
 app = typer.Typer(
@@ -25,7 +25,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for command in demo, release, fit, predict, audit, compare, pick, join:
-    app.command()(reporting(command))
+    app.command(cls=Command)(reporting(command))
 
 
 def _show_version(asked: bool) -> None:

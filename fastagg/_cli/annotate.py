@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fastagg._cli import options as shared
-from fastagg._cli.console import progress_bar
+from fastagg._cli.console import Result, progress_bar
 from fastagg._cli.options import reads_text
 from fastagg._files.options import ReadOptions
 
@@ -30,7 +30,7 @@ def pick(
     dates: shared.Dates = None,
     within: shared.Within = None,
     threads: shared.Threads = None,
-) -> None:
+) -> Result:
     """Bag unlabelled rows, and draw one row a bag to be labelled."""
     from fastagg._files.read import opened
     from fastagg._files.write import kind_of, require_separate, write_tables
@@ -47,6 +47,7 @@ def pick(
         write_tables([picked.ask], draft, output, reading.escape)
         picked.save(plan)
     print(f"Wrote {shown(output)}: {len(picked.ask):,} of {len(picked.table):,} rows to label.")
+    return {"output": output, "plan": plan, "n_rows": len(picked.table), "n_asked": len(picked.ask)}
 
 
 @reads_text
@@ -57,7 +58,7 @@ def join(
     label: shared.Label,
     output: shared.Output,
     positive: shared.Positive = None,
-) -> None:
+) -> Result:
     """Check the answers to a pick, and write an MIR release of the answered bags."""
     from fastagg._files.manifest import manifest_path
     from fastagg._files.read import opened
@@ -74,3 +75,4 @@ def join(
     released.save(output, escape=reading.escape)
     unanswered = released.manifest["unanswered_bags"]
     print(f"Wrote {shown(output)}: {summary(released.manifest)}. Unanswered bags: {unanswered:,}.")
+    return {"output": output, "manifest": released.manifest}

@@ -1,10 +1,11 @@
 """`fastagg audit`."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
+from fastagg._cli.console import Result
 from fastagg._cli.options import reads_text
 from fastagg._files.options import ReadOptions
 
@@ -16,7 +17,7 @@ def audit(
     original: Annotated[
         str | None, Option(metavar="IN", help="The labelled input, to measure what is given away.")
     ] = None,
-) -> None:
+) -> Result:
     """Check a release against its manifest. Exit 1 on a violation."""
     from fastagg._files.manifest import MismatchError
     from fastagg._files.read import opened
@@ -37,7 +38,6 @@ def audit(
                     result = audit_file(released, manifest, labelled.whole())
     except MismatchError as error:
         print(f"Violation: {error}")
-        raise Exit(1) from None
+        return {"violations": [str(error)]}
     print(result)
-    if result.violations:
-        raise Exit(1)
+    return asdict(result)

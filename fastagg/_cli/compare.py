@@ -1,5 +1,6 @@
 """`fastagg compare`."""
 
+import json
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from fastagg._cli import options as shared
-from fastagg._cli.console import progress_bar, say
+from fastagg._cli.console import Result, progress_bar, say
 from fastagg._cli.options import choices, reads_text
 from fastagg._files.options import ReadOptions
 from fastagg._utils.choices import GENERATORS
@@ -44,7 +45,6 @@ def compare(
     repeats: Annotated[int, Option(metavar="N", help="Random splits to average over.")] = 5,
     effort: shared.Effort = "normal",
     seed: shared.Seed = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON in place of the table.")] = False,
     output: Annotated[
         str | None,
         Option("-o", "--output", metavar="REPORT.html", help="Also write a report with plots."),
@@ -61,7 +61,7 @@ def compare(
     positive: shared.Positive = None,
     missing_labels: shared.MissingLabels = "error",
     threads: shared.Threads = None,
-) -> None:
+) -> Result:
     """Measure strategies, bag sizes and privacy budgets on held-out rows, and recommend one."""
     from fastagg._evaluation.compare.run import CompareOptions, compare_synthetic
     from fastagg._files.read import opened
@@ -94,7 +94,8 @@ def compare(
     if output is not None:
         result.save(output)
         say(f"Wrote {shown(output)}.")
-    print(result.to_json() if as_json else result)
+    print(result)
+    return json.loads(result.to_json())
 
 
 def _split(text: str, convert: Callable[[str], Any], flag: str) -> list[Any]:

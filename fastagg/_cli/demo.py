@@ -1,11 +1,12 @@
 """`fastagg demo`."""
 
+import json
 import os
 from typing import Annotated
 
 from typer import Option
 
-from fastagg._cli.console import progress_bar
+from fastagg._cli.console import Result, progress_bar
 from fastagg._utils.errors import InputError
 
 
@@ -14,11 +15,11 @@ def demo(
         str | None,
         Option(metavar="OUT", help="Only write a made-up table to try the other commands on."),
     ] = None,
-) -> None:
+) -> Result:
     """Compare a few strategies on made-up data."""
     if sample is not None:
         _write_sample(sample)
-        return
+        return {"output": sample}
     from fastagg._evaluation.compare.run import CompareOptions, compare_synthetic
 
     with progress_bar("Comparing") as progress:
@@ -30,6 +31,7 @@ def demo(
     print("Each model below saw one label for every 10 rows, and predicts single rows.\n")
     print(result)
     print("\nOn your own file: fastagg compare FILE --label COLUMN -k 10,50")
+    return json.loads(result.to_json())
 
 
 def _write_sample(path: str) -> None:

@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from fastagg._cli import options as shared
 from fastagg._cli.cluster import connected
+from fastagg._cli.console import Result
 from fastagg._cli.options import choices, reads_text
 from fastagg._files.options import ReadOptions
 from fastagg._utils.choices import LOSSES, MODES, WEIGHTS
@@ -42,7 +43,7 @@ def fit(
     memory_limit: shared.MemoryLimit = None,
     scheduler: shared.Scheduler = None,
     threads: shared.Threads = None,
-) -> None:
+) -> Result:
     """Fit a model of single rows to a release, and print its summary."""
     from fastagg._files.manifest import manifest_path
     from fastagg._files.write import require_separate
@@ -64,3 +65,5 @@ def fit(
             model = dask.fit(source, **vars(options))
     model.save(output)
     print(replace(model, cautions=()).summary())  # The cautions have been given as notices.
+    told = "family", "loss", "mode", "alpha", "n_rows", "n_bags", "converged"
+    return {"output": output} | {name: getattr(model, name) for name in told}

@@ -124,13 +124,15 @@ def _reading(
     )
 
 
-def reads_text(command: Callable[..., None]) -> Callable[..., None]:
+def reads_text(command: Callable[..., Any]) -> Callable[..., Any]:
     """Give a command the flags for reading CSV, in place of its `reading` parameter."""
     flags, own = inspect.signature(_reading).parameters, inspect.signature(command).parameters
 
     @wraps(command)
-    def run(**arguments: Any) -> None:
-        command(reading=_reading(**{name: arguments.pop(name) for name in flags}), **arguments)
+    def run(**arguments: Any) -> Any:
+        return command(
+            reading=_reading(**{name: arguments.pop(name) for name in flags}), **arguments
+        )
 
     shown = [each for each in (*own.values(), *flags.values()) if each.name != "reading"]
     run.__dict__["__signature__"] = inspect.Signature(shown)

@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fastagg._cli import options as shared
+from fastagg._cli.console import Result
 from fastagg._cli.options import reads_text
 from fastagg._files.options import ReadOptions
 
@@ -20,7 +21,7 @@ def predict(
     ] = "prediction",
     dates: shared.Dates = None,
     memory_limit: shared.MemoryLimit = None,
-) -> None:
+) -> Result:
     """Write a table with a prediction for each row. With -o - it goes to standard output."""
     from fastagg._files.read import opened
     from fastagg._files.write import kind_of, require_separate, save_tables
@@ -36,3 +37,4 @@ def predict(
         save_tables(with_predictions(fitted, table, column, dates, budget), output, reading.escape)
     if output != "-":
         print(f"Wrote {shown(output)}.")
+    return {"output": output, "column": column}

@@ -1,16 +1,18 @@
 """`fastagg release`."""
 
-from dataclasses import replace
+from contextlib import ExitStack
+from dataclasses import asdict, replace
 from typing import Annotated
 
 from typer import Option
 
 from fastagg._cli import options as shared
 from fastagg._cli.cluster import connected
-from fastagg._cli.console import progress_bar, say
+from fastagg._cli.console import Result, progress_bar, say
 from fastagg._cli.options import choices, reads_text
 from fastagg._files.options import ReadOptions
 from fastagg._utils.choices import MODES, RELEASE_STRATEGIES, SMALL_GROUPS
+from fastagg._utils.errors import listed, steered_by_labels
 
 _STRATEGY_HELP = f"One of {', '.join(RELEASE_STRATEGIES)}."
 
@@ -35,6 +37,9 @@ def release(
     features: shared.Features = None,
     ignore: shared.Ignore = None,
     drop: shared.Drop = None,
+    publish: Annotated[
+        list[str] | None, Option(metavar="A,B", help="Only these columns go out.")
+    ] = None,
     categorical: shared.Categorical = None,
     dates: shared.Dates = None,
     positive: shared.Positive = None,
@@ -56,7 +61,10 @@ def release(
     memory_limit: shared.MemoryLimit = None,
     scheduler: shared.Scheduler = None,
     threads: shared.Threads = None,
-) -> None:
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show what would go out, and write nothing.")
+    ] = False,
+) -> Result:
     """Replace a table's labels by one label a bag."""
     from fastagg._files.manifest import manifest_path
     from fastagg._files.read import opened
@@ -76,8 +84,13 @@ def release(
         budget = Budget.of(memory_limit)
         if options.privacy is not None:
             reading = replace(reading, private_label=label, withheld=tuple(drop or ()))
-        with opened(source, reading, budget.cache) as table, progress_bar("Bagging") as progress:
+        with ExitStack() as stack:
+            with steered_by_labels():  # How a text file is read is guessed from all of its cells.
+                table = stack.enter_context(opened(source, reading, budget.cache))
+            progress = stack.enter_context(progress_bar("Bagging"))
             job = FileRelease(LocalExecutor(table, budget), options, progress)
+            if dry_run:
+                return _rehearsed(job.rehearse(), table.schema.names, output)
             manifest, audit = job.save(output, reading.escape)
     else:
         with connected(scheduler, source):
@@ -86,7 +99,26 @@ def release(
             stamp, frame = Stamp(source), dask.read_parquet(source)
             released = dask.release(frame, memory_limit=memory_limit or "2GB", **vars(options))
             stamp.check()
+            if dry_run:
+                return _rehearsed(released.manifest, list(frame.columns), output)
             released.save(output)
             manifest, audit = released.manifest, released.audit
     print(f"Wrote {shown(output)}: {summary(manifest)}.")
     say(audit.digest())
+    return {"output": output, "manifest": manifest, "audit": asdict(audit)}
+
+
+def _rehearsed(manifest: Result, input_columns: list[str], output: str) -> Result:
+    """Say what a release would hold, but none of its cells."""
+    from fastagg._tables.release.result import summary
+    from fastagg._utils.storage import shown
+
+    withheld = [name for name in input_columns if name not in manifest["columns"]]
+    print(f"Would write {shown(output)}: {summary(manifest)}.")
+    for title, names in [
+        ("Published", manifest["columns"]),
+        ("Features", manifest["features"]),
+        ("Withheld", withheld),
+    ]:
+        print(f"{title}: {listed(names, len(names)) or 'none'}.")
+    return {"output": None, "manifest": manifest | {"release_id": None}, "withheld": withheld}

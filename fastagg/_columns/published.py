@@ -93,6 +93,16 @@ def without_levels(table: Any, names: Any) -> tuple[Any, list[str]]:
     return table.reset_index(levels, drop=True) if levels else table, rest
 
 
+def with_only_levels(table: Any, names: Any) -> tuple[Any, Any]:
+    """A pandas frame with only the index levels among `names`, if given, and the other names."""
+    if names is None or not nw.dependencies.is_pandas_dataframe(table):
+        return table, names
+    levels = [name for name in table.index.names if name in names]
+    others = [place for place, name in enumerate(table.index.names) if name not in levels]
+    rest = [name for name in names if name not in levels or name in table.columns]
+    return table.droplevel(others) if levels else table.reset_index(drop=True), rest
+
+
 def _published_pandas(frame: Any) -> Any:
     """`published`, for the columns of a pandas frame."""
     import pandas as pd

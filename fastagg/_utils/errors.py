@@ -10,6 +10,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from difflib import get_close_matches
 from pathlib import Path
 from types import FrameType
@@ -58,13 +59,46 @@ class FastaggWarning(UserWarning):
     """A result was returned, but there is something to know before trusting it."""
 
 
-def warn(message: str) -> None:
+class LabelNotice(FastaggWarning):
+    """A notice that other labels might not have given, so it must not stop a private release."""
+
+
+_category: ContextVar[type[FastaggWarning]] = ContextVar("notice", default=FastaggWarning)
+_collected: ContextVar[list[FastaggWarning] | None] = ContextVar("notices", default=None)
+
+
+@contextmanager
+def steered_by_labels(is_steered: bool = True) -> Iterator[None]:
+    """Make each notice of this block a `LabelNotice`."""
+    token = _category.set(LabelNotice if is_steered else _category.get())
+    try:
+        yield
+    finally:
+        _category.reset(token)
+
+
+@contextmanager
+def collecting_notices() -> Iterator[list[FastaggWarning]]:
+    """Keep this thread's notices, for a task whose driver is to `warn` of them."""
+    notices: list[FastaggWarning] = []
+    token = _collected.set(notices)
+    try:
+        yield notices
+    finally:
+        _collected.reset(token)
+
+
+def warn(message: str | FastaggWarning) -> None:
     """Issue a `FastaggWarning` that points at the caller's line, however deep we are."""
+    notice = _category.get()(Message(message)) if isinstance(message, str) else message
+    if (collected := _collected.get()) is not None:
+        collected.append(notice)
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(FastaggWarning(Message(message)), stacklevel=level)
+    warnings.warn(notice, stacklevel=level)
 
 
 def quoted(value: object) -> str:

@@ -40,7 +40,7 @@ from fastagg._tables.release.randomness import (
     Randomness,
 )
 from fastagg._utils.choices import Strategy, traits
-from fastagg._utils.errors import InputError, counted, warn
+from fastagg._utils.errors import InputError, counted, steered_by_labels, warn
 from fastagg._utils.types import FloatArray, IndexArray, Progress
 
 
@@ -81,7 +81,8 @@ class Job:
     def of(
         cls, options: ReleaseOptions, roles: Roles, reader: LabelReader, census: Census
     ) -> "Job":
-        reader, grouping = reader.settled(census.labels), None
+        with steered_by_labels():
+            reader, grouping = reader.settled(census.labels), None
         left_out = {"missing label": census.labels.n_missing if reader.drops else 0}
         if roles.groups and census.n_rows >= options.min_size:
             counts = add_counts(census.groups)
@@ -149,7 +150,8 @@ class Job:
         within = None if self.grouping is None else table[GROUP].to_numpy()[rows]
         if "X" in self.traits.reads:
             X = self.encoder.standardised(table, inverse(rows))
-        released = self.release(X, y, within, index, progress)
+        with steered_by_labels(self.traits.sees_labels):
+            released = self.release(X, y, within, index, progress)
         ids = released.bags.ids
         if options.keep_order or options.privacy is not None:
             secret = self.randomness.secret(OUTPUT, index).fractions

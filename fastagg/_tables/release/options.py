@@ -11,7 +11,7 @@ from fastagg._privacy.calibration import noise_scale
 from fastagg._privacy.guarantee import Privacy, as_privacy
 from fastagg._tables.census import Roles
 from fastagg._tables.labels import LabelReader
-from fastagg._tables.options import BagOptions, LabelOptions, require_free
+from fastagg._tables.options import BagOptions, LabelOptions, Names, as_names, require_free
 from fastagg._utils.choices import MODES, RELEASE_STRATEGIES, SMALL_GROUPS, traits
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.validation import as_choice, as_real
@@ -34,6 +34,8 @@ class ReleaseOptions(BagOptions, LabelOptions):
         What to do with groups below `min_size`.
     bags_from : str, optional
         A column that fixes the bags.
+    publish : str or list of str, optional
+        The only columns that may go out, so that one which is new upstream does not.
     """
 
     mode: str = "llp"
@@ -41,6 +43,7 @@ class ReleaseOptions(BagOptions, LabelOptions):
     keep_order: bool = False
     small_groups: str = "error"
     bags_from: str | None = None
+    publish: Names = None
     privacy: Privacy | None = None
     epsilon: float | None = None
     bounds: tuple[float, float] | None = None
@@ -48,6 +51,8 @@ class ReleaseOptions(BagOptions, LabelOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.publish is not None:
+            self.__dict__["publish"] = as_names(self.publish)
         as_choice(self.strategy, "strategy", RELEASE_STRATEGIES)
         as_choice(self.mode, "mode", MODES)
         as_choice(self.small_groups, "way with small groups", SMALL_GROUPS)
@@ -88,6 +93,26 @@ class ReleaseOptions(BagOptions, LabelOptions):
                 f"bags grouped by the label column {quoted(reader.name)} would give every label "
                 "away. Choose another column for `within=` or `bags_from=`."
             )
-        roles = self.roles(sample, [reader.name], fixed, groups, not self.keep_order)
+        withheld = [reader.name, *self._unlisted(columns, [reader.name])]
+        roles = self.roles(sample, withheld, fixed, groups, not self.keep_order)
         require_free(roles.carried, (BAG, BAG_LABEL))
         return roles, reader
+
+    def _unlisted(self, columns: list[str], labels: list[str]) -> list[str]:
+        """The columns that `publish` keeps back."""
+        if self.publish is None:
+            return []
+        allowed = find_columns(self.publish, columns, "`publish`")
+        for name in [*labels, *find_columns(self.drop, columns, "`drop`")]:
+            if name in allowed:
+                raise InputError(
+                    f"column {quoted(name)} is the label or dropped, so it cannot go out. "
+                    "Take it out of `publish=`."
+                )
+        for name in find_columns(self.features, columns, "`features`"):
+            if name not in allowed and name not in labels:
+                raise InputError(
+                    f"column {quoted(name)} is a feature, so it must go out. "
+                    "Add it to `publish=`, or take it out of `features=`."
+                )
+        return [name for name in columns if name not in allowed and name not in labels]

@@ -16,6 +16,7 @@ from fastagg._tables.release.digest import audit_sample, audit_samples
 from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.pipeline import capacity_for, partitioned, surveyed
 from fastagg._tables.release.randomness import GROUP, KEY, OUTPUT, ROUTE, ROW, Lottery
+from fastagg._utils.errors import steered_by_labels
 from fastagg._utils.storage import PathLike
 from fastagg._utils.types import FloatArray, Progress
 
@@ -43,9 +44,20 @@ class FileRelease:
                 # With one partition the manifest is known, so it can be in the schema too.
                 known = {MANIFEST_KEY: encoded(manifest())} if self.n_partitions == 1 else {}
                 yield with_metadata(job.published(table), known)
-            audits.append(audit_samples(job, samples))  # Its notices come before the release does.
+            with steered_by_labels():  # Its notices come before the release does.
+                audits.append(audit_samples(job, samples))
 
         return save_release(tables(), manifest, path, escape), audits[0]
+
+    def rehearse(self) -> Manifest:
+        """Do all of `save` but the writing, for its notices and its manifest."""
+        samples = []
+        for table in self._tables():
+            samples.append(audit_sample(self.job, table))
+            self.job.published(table)
+        with steered_by_labels():
+            audit_samples(self.job, samples)
+        return self.job.manifest(self.n_bags, self.n_partitions)
 
     def _tables(self) -> Iterator[pa.Table]:
         job = self.job

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fastagg._columns.frames import Batch, every, to_arrow
-from fastagg._columns.published import rebuilt, without_levels
+from fastagg._columns.published import rebuilt, with_only_levels, without_levels
 from fastagg._evaluation.disguise import sample_step
 from fastagg._tables.executor import LocalExecutor
 from fastagg._tables.labels import with_text_label
@@ -40,9 +40,10 @@ def release_table(table: Any, options: FrameOptions) -> TableRelease:
     [2.0, 8.0, 2.0, 8.0]
     """
     table, dropped = without_levels(table, options.drop)
+    table, allowed = with_only_levels(table, options.publish)
     readable = table if options.privacy is None else with_text_label(table, options.label)
     executor = LocalExecutor.of(Batch(to_arrow(readable)))
-    job = surveyed(executor, replace(options, drop=dropped))
+    job = surveyed(executor, replace(options, drop=dropped, publish=allowed))
     with partitioned(job, executor, list(job.encoder.kinds), job.n_input_rows) as partitions:
         (marked,) = partitions.map(lambda rows, _: rows)
     bagged, carried = job.bag(marked, 0, progress=options.progress), job.roles.carried
