@@ -10,7 +10,6 @@ import json
 import os
 import uuid
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -24,6 +23,7 @@ from fastagg._utils.choices import MODES
 from fastagg._utils.errors import InputError
 from fastagg._utils.records import Record
 from fastagg._utils.storage import PathLike, drafting, exclusively, publish, read_bytes, shown
+from fastagg._utils.stores import Place, Remote, place
 
 Manifest: TypeAlias = dict[str, Any]
 MANIFEST_KEY = b"fastagg.manifest"
@@ -139,8 +139,9 @@ def new_manifest(
     ).to_dict()
 
 
-def manifest_path(path: PathLike) -> Path:
-    return Path(os.path.abspath(path) + ".manifest.json")
+def manifest_path(path: PathLike) -> Place:
+    found = place(path)
+    return place(f"{found if isinstance(found, Remote) else os.path.abspath(found)}.manifest.json")
 
 
 def encoded(manifest: Manifest) -> bytes:
@@ -155,9 +156,9 @@ def save_release(
         raise InputError(
             "a release has a manifest beside it, so it needs a file. Name one as the `output`."
         )
-    if os.path.isdir(path):
-        raise InputError(f"{shown(path)} is a folder. Name a file to write to.")
     with drafting(path) as draft:
+        if place(path).is_dir():
+            raise InputError(f"{shown(path)} is a folder. Name a file to write to.")
         write_tables(tables, draft, path, escape, lambda: {MANIFEST_KEY: encoded(manifest())})
         stored, kind = manifest(), kind_of(path)
         if kind != "parquet":
@@ -202,7 +203,7 @@ def manifest_beside(path: PathLike) -> Manifest | None:
         found = next((each for each in waiting if each.exists() and _fits(each, path)), None)
         return None if found is None else _read(found)
     manifest = _read(current)
-    if manifest.get("sha256") and os.path.isfile(path) and not _fits(current, path):
+    if manifest.get("sha256") and place(path).is_file() and not _fits(current, path):
         raise _mismatch(path)
     return manifest
 
@@ -225,7 +226,7 @@ def _mismatch(path: PathLike) -> MismatchError:
     )
 
 
-def _places(path: PathLike) -> tuple[Path, Path, Path]:
+def _places(path: PathLike) -> tuple[Any, Any, Any]:
     current = manifest_path(path)
     return (
         current,
@@ -235,15 +236,18 @@ def _places(path: PathLike) -> tuple[Path, Path, Path]:
 
 
 def _digest(path: PathLike) -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    with place(path).open("rb") as file:
+        while block := file.read(2**23):
+            digest.update(block)
+    return digest.hexdigest()
 
 
-def _fits(manifest: Path, path: PathLike) -> bool:
-    if not os.path.isfile(path):
+def _fits(manifest: Place, path: PathLike) -> bool:
+    if not place(path).is_file():
         return False
     return _read(manifest).get("sha256") == _digest(path)
 
 
-def _read(path: Path) -> Manifest:
+def _read(path: Place) -> Manifest:
     return ManifestRecord.parse(read_bytes(path), path)

@@ -1,15 +1,15 @@
-"""Reading Parquet files and folders in bounded memory: the schema's empty table, then the rows."""
+"""Reading Parquet files in bounded memory: the schema's empty table, then the rows."""
 
 import math
-from collections.abc import Iterator
-from itertools import islice
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, islice
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastagg._files.spill import spilling
-from fastagg._utils.errors import InputError
+from fastagg._utils.stores import Place, Remote
 from fastagg._utils.threads import chunks
 
 _BATCH_BYTES = 2**24
@@ -17,9 +17,11 @@ _COLUMN_BYTES = 3e6  # Arrow's reader holds a packed page, a plain one and a dic
 _READER_BYTES = 100e6  # It may always take this much.
 
 
-def parquet_file(path: Path, room: float) -> Iterator[pa.Table]:
-    """A file too wide to read in about twice `room` bytes goes through the disk."""
-    with pq.ParquetFile(path, pre_buffer=False, buffer_size=2**16) as file:
+def parquet_file(
+    path: Place, room: float, chosen: Sequence[int] | None = None
+) -> Iterator[pa.Table]:
+    """The `chosen` row groups, or all. One too wide for twice `room` goes through the disk."""
+    with _opened(path) as file:
         schema = file.schema_arrow.with_metadata(
             {**(file.metadata.metadata or {}), **(file.schema_arrow.metadata or {})}
         )
@@ -29,38 +31,36 @@ def parquet_file(path: Path, room: float) -> Iterator[pa.Table]:
         largest = max((group.total_byte_size for group in groups), default=0)
         held = min(_COLUMN_BYTES * file.metadata.num_columns, 2 * largest)
         n_bands = math.ceil(held / max(2 * room, _READER_BYTES))
+        chosen = range(len(groups)) if chosen is None else chosen
         if n_bands > 1:
-            for group in range(len(groups)):
+            for group in chosen:
                 yield from _by_bands(file, schema, group, rows, n_bands)
         else:
-            yield from (pa.Table.from_batches([each], schema) for each in file.iter_batches(rows))
+            for batch in file.iter_batches(rows, chosen):
+                yield pa.Table.from_batches([batch], schema)
 
 
-def parquet_folder(path: Path, name: str, room: float) -> Iterator[pa.Table]:
-    import pyarrow.dataset as ds  # It imports pandas, which is slow.
+def row_group_runs(path: Place, size: float) -> list[tuple[int, ...]]:
+    """The file's row groups, in runs that take about `size` bytes once read."""
+    with _opened(path) as file:
+        groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
+    runs: dict[int, list[int]] = {}
+    for group, end in enumerate(accumulate(each.total_byte_size for each in groups)):
+        runs.setdefault(int(end // size), []).append(group)
+    return [tuple(run) for run in runs.values()]
 
-    dataset = ds.dataset(path, format="parquet", partitioning="hive")
-    parts = {
-        Path(part.path): ds.get_partition_keys(part.partition_expression)
-        for part in dataset.get_fragments()
-    }
-    if not parts:
-        raise InputError(
-            f"{name} is a folder with no Parquet files. Name a file, or a folder of them."
+
+@contextmanager
+def _opened(path: Place) -> Iterator[pq.ParquetFile]:
+    is_remote = isinstance(path, Remote)
+    with path.open("rb") if is_remote else pa.OSFile(str(path)) as file:
+        yield pq.ParquetFile(
+            file,
+            pre_buffer=False,
+            buffer_size=2**20 if is_remote else 2**16,
+            coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap round after the year 2262.
+            page_checksum_verification=True,
         )
-    schemas = [next(parquet_file(part, room)).schema for part in parts]
-    schema = pa.unify_schemas([*schemas, dataset.schema], promote_options="permissive")
-    yield schema.empty_table()
-    for part, keys in parts.items():
-        for table in parquet_file(part, room):
-            stored = set(table.column_names)
-            columns = [
-                table[field.name].cast(field.type)
-                if field.name in stored
-                else pa.repeat(pa.scalar(keys.get(field.name), field.type), len(table))
-                for field in schema
-            ]
-            yield pa.Table.from_arrays(columns, schema=schema)
 
 
 def _row_bytes(file: pq.ParquetFile, groups: list[pq.RowGroupMetaData]) -> float:

@@ -2,11 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
 from fastagg._columns.frames import Batch
 from fastagg._utils.threads import chunks
+
+if TYPE_CHECKING:
+    from fastagg._files.parts import Part
 
 _BATCH_BYTES = 2**25
 
@@ -41,6 +45,8 @@ class Source:
     schema: pa.Schema
     tables: Iterable[pa.Table]
     locate: Callable[[int], str] = _row
+    parts: "tuple[Part, ...] | None" = None
+    """The files, if it is Parquet that other processes can read too."""
 
     def batches(self, rows: int = 1) -> Iterator[Batch]:
         """All rows as they are read, or `rows` to twice as many at a time; fewer of long rows."""

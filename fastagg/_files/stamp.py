@@ -1,18 +1,18 @@
 """Noticing that an input changed while it was read. Its passes would then disagree."""
 
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 
+from fastagg._files.listing import is_delta, is_many, listed
 from fastagg._utils.errors import InputError
 from fastagg._utils.storage import PathLike, shown
+from fastagg._utils.stores import Place, Remote, place
 
 
 class Stamp:
-    """What the file system says of a file, or of the visible files in a folder."""
+    """What the file system says of a file, or of the visible files in a folder or glob."""
 
     def __init__(self, path: PathLike) -> None:
         self.path, self._state = path, _state(path)
@@ -38,16 +38,23 @@ class Watched:
         self.stamp.check()
 
 
-def _state(path: PathLike) -> dict[Path, tuple[int, ...]] | None:
-    root = Path(path)
+def _state(path: PathLike) -> dict[Place, tuple[int, ...]] | None:
+    root = place(path)
     try:
-        files = [
-            each
-            for each in (root.rglob("*") if root.is_dir() else [root])
-            if each.is_file()
-            and not any(part.startswith((".", "_")) for part in each.relative_to(root).parts)
-        ]
-        found = zip(files, map(os.stat, files), strict=True)
-        return {file: (s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for file, s in found}
+        if not is_many(root):
+            return {root: _version(root)} if root.is_file() else {}
+        if is_delta(root):  # It is read at one version, whose files never change.
+            return {}
+        return {each.file: _version(each.file) for each in listed(root)}
     except OSError:
         return None
+
+
+def _version(file: Place) -> tuple[int, ...]:
+    if isinstance(file, Remote):
+        # A store's clock may count whole seconds, so the content's tag is needed too.
+        with file.open() as opened:
+            tags = opened.metadata()
+        return file.info().size, hash((tags.get("ETag"), tags.get("generation")))
+    found = file.stat()
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

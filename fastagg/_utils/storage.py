@@ -2,15 +2,17 @@
 
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeAlias
 
 from fastagg._utils.errors import InputError, printable
+from fastagg._utils.stores import PathLike as PathLike
+from fastagg._utils.stores import Remote, place, resolved
 
-PathLike: TypeAlias = str | os.PathLike[str]
+_LARGEST_S3_COPY = 5 * 2**30
 
 
 def shown(path: PathLike) -> str:
@@ -27,18 +29,29 @@ def unreadable(path: PathLike, error: OSError) -> InputError:
 
 def read_bytes(path: PathLike) -> bytes:
     try:
-        return Path(path).read_bytes()
+        return place(path).read_bytes()
     except OSError as error:
         raise unreadable(path, error) from error
 
 
+def draft_name(name: str) -> str:
+    return f".{name[:100]}.{uuid.uuid4().hex[:8]}.partial"
+
+
 @contextmanager
 def drafting(path: PathLike) -> Iterator[Path]:
-    """A hidden name beside `path` for a file or folder in the making, and removed after."""
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:100]}.{uuid.uuid4().hex[:8]}.partial")
+    """A hidden name beside `path` for a file or folder in the making, and removed after.
+
+    The draft of an object in a store is a temporary file on this machine.
+    """
+    target = resolved(path)
+    is_local = isinstance(target, Path)
+    folder = (
+        target.parent if isinstance(target, Path) else Path(tempfile.mkdtemp(prefix="fastagg-"))
+    )
+    draft = folder / draft_name(target.name)
     try:
-        if target.exists() and not (target.is_file() or target.is_dir()):
+        if is_local and target.exists() and not (target.is_file() or target.is_dir()):
             raise InputError(f"{shown(path)} is a device or a pipe. Name a file to write to.")
         yield draft
     except OSError as error:
@@ -47,7 +60,7 @@ def drafting(path: PathLike) -> Iterator[Path]:
             "Check that its folder exists, is writable and has room."
         ) from error
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        shutil.rmtree(draft if is_local else folder, ignore_errors=True)
         with suppress(OSError):
             draft.unlink()
 
@@ -57,7 +70,10 @@ def exclusively(path: PathLike) -> Iterator[None]:
     """Take turns with any other process that is changing `path` and the files that go with it."""
     from filelock import FileLock
 
-    target = Path(os.path.realpath(path))
+    target = resolved(path)
+    if isinstance(target, Remote):  # A store has no locks.
+        yield
+        return
     lock = target.with_name(f".{target.name[:100]}.lock")
     with FileLock(lock):
         try:
@@ -74,11 +90,30 @@ def sync(draft: Path) -> None:
 
 def publish(draft: Path, path: PathLike) -> None:
     """Put a finished file in place in one step, once it is safely on disk."""
-    target = Path(os.path.realpath(path))
+    target = resolved(path)
+    if isinstance(target, Remote):
+        _upload(draft, target)
+        return
     sync(draft)
     if target.is_file():
         shutil.copymode(target, draft)
     draft.replace(target)
+
+
+def _upload(draft: Path, target: Remote) -> None:
+    """Under a hidden name first, since Arrow completes an upload that breaks off."""
+    if not target.parents:
+        raise OSError("it is a bucket")
+    if target.store == "s3" and draft.stat().st_size > _LARGEST_S3_COPY:
+        raise OSError("S3 cannot put over 5 GiB in place in one step")
+    hidden = target.with_name(draft_name(target.name))
+    try:
+        hidden.upload(draft)
+        hidden.replace(target)
+    except BaseException:
+        with suppress(OSError):
+            hidden.unlink()
+        raise
 
 
 @contextmanager
