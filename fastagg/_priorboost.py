@@ -8,8 +8,10 @@ from numpy.typing import ArrayLike
 
 from fastagg._bags import Bags
 from fastagg._bags.orders import bounds_of, order_by
-from fastagg._models.fit import Settings, make_solver
-from fastagg._models.passes import Part
+from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
+from fastagg._models.block_passes import new_part
+from fastagg._models.fit import coefficients
+from fastagg._models.problem import Problem, Settings
 from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.guarantee import Privacy
 from fastagg._privacy.labels import noise_id
@@ -20,15 +22,14 @@ from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
 from fastagg._utils.pairing import remember_index, shared_index
 from fastagg._utils.threads import available_cores, serial_blas, using_threads
-from fastagg._utils.types import FloatArray, Matrix, Seed
+from fastagg._utils.types import FeaturesLike, FloatArray, Seed
 from fastagg._utils.validation import (
     as_codes,
     as_count,
     as_generator,
-    as_matrix,
     as_threads,
     as_vector,
-    require_finite,
+    require_rows,
 )
 
 _ALPHA = 1e-4  # On standardised columns. It only keeps a small slice's fit finite.
@@ -36,7 +37,7 @@ _ALPHA = 1e-4  # On standardised columns. It only keeps a small slice's fit fini
 
 @documented
 def priorboost(
-    X: ArrayLike,
+    X: FeaturesLike,
     y: ArrayLike,
     *,
     min_size: int,
@@ -74,8 +75,9 @@ def priorboost(
     """
     if noise_id(y) is not None:
         raise InputError("priorboost adds its own noise. Pass the true labels, and privacy=.")
-    features, labels = as_matrix(X), as_vector(y, "y")
-    require_finite(features, "X")
+    features, labels = as_features(X), as_vector(y, "y")
+    require_finite_features(features)
+    require_rows("y", len(labels), "X", len(features))
     index = shared_index(X=X, y=y, within=within)
     options: dict[str, Any] = {"min_size": min_size, "rounds": rounds, "within": within}
     options |= {"mode": mode, "family": family, "privacy": privacy, "rng": as_generator(rng)}
@@ -86,7 +88,7 @@ def priorboost(
 
 
 def boost(
-    X: Matrix,
+    X: Features,
     y: FloatArray,
     *,
     min_size: int,
@@ -101,7 +103,7 @@ def boost(
     settings, threads = Settings("instance", family, _ALPHA), available_cores()
     groups = None if within is None else as_codes(within, "within")[1]
     # Slices are made of whole random bags, so each has enough rows of every group that it touches.
-    dealt = make_bags(X, y, min_size=min_size, strategy="random", within=within, rng=rng)
+    dealt = make_bags(y=y, min_size=min_size, strategy="random", within=within, rng=rng)
     slices = dealt.ids % as_count(rounds, "rounds")
     edges = bounds_of(np.bincount(slices))
     released: list[FloatArray] = []
@@ -121,10 +123,10 @@ def boost(
         labels = release_with(y[rows], bags, mode, privacy, rng, entropy).labels
         ids[rows] = bags.ids + sum(map(len, released))
         released.append(labels)
-        part, units = Part(features, bags, labels, threads), features.std(axis=0, dtype=np.float64)
+        units = None if isinstance(features, Blocks) else features.std(axis=0, dtype=np.float64)
+        part = new_part(features, bags, labels, threads)
         with serial_blas():
-            solver = make_solver(part.alone, settings, "instance", privacy, units)[0]
-            coef = solver.solve().theta[:-1]
+            coef = coefficients(Problem.of(part.alone, settings, privacy), _ALPHA, units)
 
     noise = None if privacy is None else uuid.uuid4().hex
     bags = Bags(ids, PRIORBOOST, saw_labels=privacy is None, _noise_id=noise)

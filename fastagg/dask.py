@@ -138,7 +138,7 @@ def release(frame: Any, options: _ReleaseOptions) -> DaskRelease:
     executor = DaskExecutor(frame, Budget.of(options.memory_limit), options.threads)
     job = surveyed(executor, options)
     meta = executor.frame._meta[job.roles.carried].assign(**{BAG: np.int64(0), BAG_LABEL: 0.0})
-    capacity = options.partition_rows or executor.budget.rows(job.row_bytes, len(job.encoder.names))
+    capacity = options.partition_rows or executor.budget.rows(job.row_bytes, job.encoder.row_width)
     with partitioned(job, executor, job.roles.carried, capacity) as partitions:
         # A partition has at most one bag for every `min_size` rows, so these ids cannot collide.
         first_bags = bounds_of(np.array(partitions.sizes) // options.min_size)

@@ -35,7 +35,7 @@ with needs_extra("sklearn", "fastagg.sklearn"):
 
 __all__ = ["AggregateClassifier", "AggregateRegressor"]
 
-_FLOATS = [np.float64, np.float32]
+_ARRAYS = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
 
 
 class _AggregateEstimator(BaseEstimator):
@@ -59,7 +59,7 @@ class _AggregateEstimator(BaseEstimator):
     ) -> None:
         self.model_ = fit(
             X,
-            _release(y, np.arange(len(X)) if bags is None else bags, self.mode),
+            _release(y, np.arange(X.shape[0]) if bags is None else bags, self.mode),
             loss=self.loss,
             family=family,
             alpha=self.alpha,
@@ -68,9 +68,14 @@ class _AggregateEstimator(BaseEstimator):
         )
         self.fitted_with_bags_ = bags is not None
 
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
     def _features(self, X: ArrayLike) -> NDArray[Any]:
         check_is_fitted(self)
-        return validate_data(self, X, dtype=_FLOATS, reset=False)
+        return validate_data(self, X, reset=False, **_ARRAYS)
 
     def _mean(self, X: ArrayLike) -> FloatArray:
         features = self._features(X)
@@ -145,7 +150,7 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
             The estimator.
         """
         shared_index(X=X, y=y, bags=bags)
-        features, labels = validate_data(self, X, y, dtype=_FLOATS, y_numeric=True)
+        features, labels = validate_data(self, X, y, y_numeric=True, **_ARRAYS)
         self._fit(features, labels, bags, self.family)
         self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         return self
@@ -203,7 +208,7 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
             The estimator.
         """
         shared_index(X=X, y=y, bags=bags)
-        features, labels = validate_data(self, X, y, dtype=_FLOATS)
+        features, labels = validate_data(self, X, y, **_ARRAYS)
         if bags is not None and labels.dtype.kind in "iuf" and _are_shares(labels):
             self.classes_ = np.array([0, 1])
         else:

@@ -97,6 +97,13 @@ class Bags(Displayed):
     def _depend_on_labels(self) -> bool:
         return self.saw_labels or self._noise_id is not None
 
+    def _folds(self, n_folds: int) -> IndexArray:
+        """An even share of the bags for each fold. It goes by whole-number keys, if there are any,
+        so that it is the same however a release is cut into parts."""
+        keys = self.keys if self.keys.dtype.kind in "iu" else np.arange(self.n_bags)
+        spread = keys.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+        return (spread * np.uint64(n_folds) >> np.uint64(32)).astype(np.int64)
+
     @cached_property
     def _bounds(self) -> IndexArray:
         return bounds_of(self.sizes)

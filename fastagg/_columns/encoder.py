@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -13,11 +14,13 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch, find_column, to_arrow
+from fastagg._design.blocks import Blocks, Features
 from fastagg._design.novelty import is_far, report_novelty
 from fastagg._utils.errors import InputError, quoted
-from fastagg._utils.threads import available_cores, chunks, parallel_map, row_chunks
-from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._utils.threads import available_cores, chunks, map_columns, parallel_map, row_chunks
+from fastagg._utils.types import CodeArray, FloatArray, IndexArray
 
+_MOST_SPARE_FLAGS = 8
 _BAND_COLUMNS = 24
 _TASK_CELLS = 2**20
 _MOST_THREADS = 4  # Each holds a task's cells, and they all share Python's lock.
@@ -44,6 +47,10 @@ class Quantity:
     def names(self) -> list[str]:
         name = self.column if self.kind == "number" else f"{self.column} (days)"
         return [name] * (self.scale > 0) + [f"{self.column} is missing"] * (self.missing_share > 0)
+
+    @property
+    def width(self) -> int:
+        return len(self.units)
 
     @property
     def units(self) -> list[float]:
@@ -96,23 +103,34 @@ class Category:
 
     @property
     def units(self) -> list[float]:
-        return [1.0] * (len(self.levels) - 1)
+        return [1.0] * self.width
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) - 1
+
+    @cached_property
+    def _level_array(self) -> pa.Array:
+        return pa.array(self.levels, pa.large_string())
 
     @property
     def missing_share(self) -> float:
         return self.shares[self.levels.index("")] if "" in self.levels else 0.0
 
     def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen) -> None:
-        encoded = cells.categories(batch.table, name)
-        places = pc.index_in(encoded.dictionary, pa.array(self.levels, pa.large_string()))
-        codes = places.fill_null(-1).to_numpy()[encoded.indices.to_numpy()]
+        codes = self.codes(batch, name, unseen)
         flagged = np.flatnonzero(codes > 0)
         features[codes[flagged] - 1, flagged] = 1.0
-        if places.null_count:
-            features[:, codes < 0] = np.array(self.shares)[1:, None]
+        features[:, codes < 0] = np.array(self.shares)[1:, None]
+
+    def codes(self, batch: Batch, name: str, unseen: Unseen) -> CodeArray:
+        """Each row's place among the levels, or -1."""
+        encoded = cells.categories(batch.table, name)
+        places = pc.index_in(encoded.dictionary, self._level_array)
         new = encoded.dictionary.filter(places.is_null())[:3].to_pylist()
         if new or encoded.dictionary[:2].to_pylist() != [""]:
             unseen.setdefault(self.column, set()).update(new)
+        return places.fill_null(-1).to_numpy()[encoded.indices.to_numpy()]
 
 
 @dataclass(frozen=True)
@@ -127,7 +145,35 @@ class Encoder:
 
     @property
     def units(self) -> FloatArray:
-        return np.array([unit for column in self.columns for unit in column.units])
+        return np.concatenate([np.empty(0), *(column.units for column in self.columns)])
+
+    @property
+    def width(self) -> int:
+        return sum(column.width for column in self.columns)
+
+    @property
+    def deviations(self) -> FloatArray:
+        """About each feature's standard deviation in training."""
+        found = (
+            np.sqrt(each.shares[1:]) if isinstance(each, Category) else each.units
+            for each in self.columns
+        )
+        return np.concatenate([np.empty(0), *found])
+
+    @property
+    def categories(self) -> list[Category]:
+        return [column for column in self.columns if isinstance(column, Category)]
+
+    @property
+    def uses_codes(self) -> bool:
+        """Whether its features are `Blocks`. A few flags are quicker as plain numbers."""
+        return sum(category.width - 2 for category in self.categories) > _MOST_SPARE_FLAGS
+
+    @property
+    def row_width(self) -> int:
+        """How many values are stored for each row."""
+        flags = sum(category.width - 1 for category in self.categories)
+        return self.width - flags if self.uses_codes else self.width
 
     @property
     def kinds(self) -> dict[str, str]:
@@ -146,28 +192,60 @@ class Encoder:
             )
         )
 
-    def matrix(self, batch: Batch, unseen: Unseen | None = None) -> FloatArray:
-        X = np.empty((len(batch.table), len(self.names)))
+    def matrix(
+        self,
+        batch: Batch,
+        unseen: Unseen | None = None,
+        places: IndexArray | None = None,
+        scaled: bool = False,
+    ) -> Features:
+        """The features, with row i at `places[i]`, and divided by their units if `scaled`."""
+        unseen = {} if unseen is None else unseen
+        if self.uses_codes:
+            return self._blocks(batch, unseen, places, scaled)
+        X, units = np.empty((len(batch.table), self.width)), self.units
 
         def put(rows: slice, band: slice, tile: FloatArray) -> None:
-            X[rows, band] = tile
+            if scaled or places is not None:
+                tile = np.divide(tile, units[band] if scaled else 1.0, order="C")
+            X[rows if places is None else places[rows], band] = tile
 
-        self._encode(batch, {} if unseen is None else unseen, put)
+        self._encode(batch, unseen, put)
         return X
 
-    def standardised(self, table: pa.Table, places: IndexArray | None = None) -> FloatArray:
+    def standardised(self, table: pa.Table, places: IndexArray | None = None) -> Features:
         """Features for distances, with row i at `places[i]`. No features make one constant."""
         if not self.columns:
             return np.zeros((len(table), 1))
-        encoder = Encoder(tuple(map(_rounded, self.columns)))
-        X, units = np.empty((len(table), len(self.names))), encoder.units
+        return Encoder(tuple(map(_rounded, self.columns))).matrix(Batch(table), {}, places, True)
 
-        def put(rows: slice, band: slice, tile: FloatArray) -> None:
-            scaled = np.divide(tile, units[band], order="C")
-            X[rows if places is None else places[rows], band] = scaled
+    def _blocks(
+        self, batch: Batch, unseen: Unseen, rows: IndexArray | None, scaled: bool
+    ) -> Blocks:
+        categories, given = self.categories, batch.table.column_names
+        quantities = Encoder(tuple(each for each in self.columns if isinstance(each, Quantity)))
+        numbers: Any = quantities.matrix(batch, unseen, rows, scaled)
+        codes = np.empty((len(numbers), len(categories)), np.int32)
 
-        encoder._encode(Batch(table), {}, put)
-        return X
+        def encode(place: int) -> None:
+            name = find_column(categories[place].column, given, "the model")
+            codes[slice(None) if rows is None else rows, place] = categories[place].codes(
+                batch, name, unseen
+            )
+
+        map_columns(encode, range(len(categories)), len(codes))
+        return replace(self._layout, numbers=numbers, codes=codes)
+
+    @cached_property
+    def _layout(self) -> Blocks:
+        """`Blocks` of no rows."""
+        widths = np.array([column.width for column in self.columns])
+        is_category = np.array([isinstance(column, Category) for column in self.columns])
+        is_flag, shares = np.repeat(is_category, widths), np.zeros(self.width)
+        shares[is_flag] = np.concatenate([category.shares[1:] for category in self.categories])
+        places, firsts = np.flatnonzero(~is_flag), (widths.cumsum() - widths)[is_category]
+        numbers, codes = np.empty((0, len(places))), np.empty((0, len(firsts)), np.int32)
+        return Blocks(self.width, numbers, codes, places, firsts, widths[is_category] + 1, shares)
 
     def _encode(
         self, batch: Batch, unseen: Unseen, put: Callable[[slice, slice, FloatArray], None]
@@ -178,7 +256,7 @@ class Encoder:
         """
         given = batch.table.column_names
         names = [find_column(name, given, "the model") for name in self.kinds]
-        edges = np.cumsum([0, *(len(column.names) for column in self.columns)]).tolist()
+        edges = np.cumsum([0, *(column.width for column in self.columns)]).tolist()
 
         def encode(columns: slice, rows: slice) -> None:
             band = slice(edges[columns.start], edges[columns.stop])
@@ -202,7 +280,7 @@ class Encoder:
     def batches(self, table: Any) -> Iterator[Batch]:
         """A user's table, in batches whose features take little memory."""
         arrow = to_arrow(table)
-        for rows in chunks(len(arrow), max(1, 2**22 // len(self.names))):
+        for rows in chunks(len(arrow), max(1, 2**22 // self.row_width)):
             yield Batch(arrow[rows], rows.start)
 
     def report(self, unseen: Unseen, n_rows: int) -> None:

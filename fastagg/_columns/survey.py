@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Self
 from unicodedata import normalize
 
@@ -17,18 +17,21 @@ from fastagg._columns.dates import DATE, ORDERS, spelt_days, typed_days
 from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import cell_words, combined, text_hashes
+from fastagg._design.blocks import MOST_DENSE_FEATURES, MOST_FEATURES
 from fastagg._design.rounding import is_constant
 from fastagg._utils.errors import InputError, listed, quoted, warn
 from fastagg._utils.threads import map_columns
-from fastagg._utils.types import FloatArray, WordArray
+from fastagg._utils.types import FloatArray, IndexArray, WordArray
 
-MOST_CATEGORIES = 1000
-MOST_FEATURES = 4000
+MOST_LEVELS = 1_000_000
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|row)|^__index_level_\d+__)$|[a-z]I[dD]$"
 )
+_CODE_NAME = re.compile(r"(?i:[\W_](id|key))$|[a-z]I[dD]$")
+"""Whole numbers under such a name stand for things, and have no size."""
 _SKETCH_SIZE = 2**12
+_COMPARED_LEVELS = 10_000
 
 
 @dataclass
@@ -90,6 +93,35 @@ class Sketch:
         return len(self.hashes) if self.is_exact else _SKETCH_SIZE * 2.0**64 / self.hashes[-1]
 
 
+class LevelCounts:
+    """How many rows have each value, until there are more values than a column may have."""
+
+    def __init__(self, values: pa.Array, counts: IndexArray) -> None:
+        self._tables = [pa.table({"level": values, "rows": counts})]
+
+    def add(self, other: Self) -> None:
+        if self._tables and other._tables:
+            self._tables += other._tables
+            sizes = [len(table) for table in self._tables]
+            if sum(sizes) > 2 * sizes[0] + 2**12:
+                self._merge()
+        else:
+            self._tables = []
+
+    def ranked(self) -> pa.Table | None:
+        """The values and their counts, commonest first, or None if there are too many."""
+        self._merge()
+        order = [("rows", "descending"), ("level", "ascending")]
+        return self._tables[0].sort_by(order) if self._tables else None
+
+    def _merge(self) -> None:
+        if self._tables:
+            grouped = pa.concat_tables(self._tables).group_by("level", use_threads=False)
+            total = grouped.aggregate([("rows", "sum")]).select(["level", "rows_sum"])
+            fits = len(total) <= MOST_LEVELS
+            self._tables = [total.rename_columns(["level", "rows"])] if fits else []
+
+
 @dataclass
 class Tally:
     """What is known of one column: its moments under each way of reading it, and its levels."""
@@ -97,8 +129,7 @@ class Tally:
     n_rows: int = 0
     n_filled: int = 0
     moments: dict[str, Moments] = field(default_factory=dict)
-    levels: Counter[str] = field(default_factory=Counter)
-    """Cut short once there are too many."""
+    levels: LevelCounts | None = None
     distinct: Sketch | None = None
     """Of the filled cells, while all have been integers or text."""
     ambiguity: str | None = None
@@ -121,18 +152,23 @@ class Tally:
             if not any((np.floor(some) < some).any() for some in (values[:200], values)):
                 words = cell_words(table, name)[~np.isnan(values)]
                 tally.distinct = Sketch(combined(len(words), words))
+                if kind is None and _CODE_NAME.search(name):
+                    tally._count_levels(cells.categories(table, name))
         else:
             tally._count_text(batch, name, kind)
             return tally
         tally.n_filled = sum(moments.count for moments in tally.moments.values())
         return tally
 
+    def _count_levels(self, encoded: pa.DictionaryArray) -> IndexArray:
+        counts = np.bincount(encoded.indices.to_numpy(), minlength=len(encoded.dictionary))
+        self.levels = LevelCounts(encoded.dictionary.filter(counts > 0), counts[counts > 0])
+        return counts
+
     def _count_text(self, batch: Batch, name: str, kind: str | None) -> None:
         encoded = cells.categories(batch.table, name)
         values, codes = encoded.dictionary, encoded.indices.to_numpy()
-        counts = np.bincount(codes, minlength=len(values))
-        for level, count in zip(values[: MOST_CATEGORIES + 3].to_pylist(), counts, strict=False):
-            self.levels[level] += int(count)
+        counts = self._count_levels(encoded)
         filled = cells.flags(cells.without_missing(values).is_valid())
         self.n_filled = int(counts[filled].sum())
         self.distinct = Sketch(text_hashes(values)[filled])
@@ -156,8 +192,10 @@ class Tally:
         self.n_filled += other.n_filled
         for kind, moments in other.moments.items():
             self.moments.setdefault(kind, Moments()).add(moments)
-        if len(self.levels) <= MOST_CATEGORIES:
-            self.levels.update(other.levels)
+        if self.levels and other.levels:
+            self.levels.add(other.levels)
+        else:
+            self.levels = self.levels or other.levels
         if self.distinct and other.distinct:
             self.distinct.add(other.distinct)
         else:
@@ -174,16 +212,23 @@ class Tally:
         return self.distinct.count >= share * self.n_filled
 
     def is_id_like(self, name: str) -> bool:
-        """Distinct text, or distinct integers that count the rows or are named as an id."""
-        named = _ID_NAME.search(name) is not None
-        if "number" in self.moments:
-            span = self.moments["number"].high - self.moments["number"].low
-            counts_rows = self.n_filled >= 20 and self.n_filled <= span + 1 <= 1.5 * self.n_rows
-            return self.all_distinct and self.n_filled > 1 and (named or counts_rows)
-        if self._date_orders():
+        """Nearly unique: as text, as integers that count the rows, or under an id's name."""
+        if self.distinct is None or self.n_filled < 2:
             return False
-        many = len(self.levels) > min(MOST_CATEGORIES, self.n_rows / 2)
-        return (named and many) or (self.all_distinct and many and self.n_filled >= 20)
+        if "number" not in self.moments and self._date_orders():
+            return False
+        many = self.distinct.count > self.n_rows / 2
+        if _ID_NAME.search(name) and (many or self.all_distinct):
+            return True
+        if "number" not in self.moments:
+            return self.all_distinct and self.n_filled >= 20 and (many or self.n_filled > 1000)
+        span = self.moments["number"].high - self.moments["number"].low
+        return self.all_distinct and 20 <= self.n_filled <= span + 1 <= 1.5 * self.n_rows
+
+    @cached_property
+    def ranked(self) -> pa.Table | None:
+        """`LevelCounts.ranked`, once all batches are added."""
+        return self.levels.ranked() if self.levels else pa.table({"level": [], "rows": []})
 
     def _date_orders(self) -> list[str]:
         """The orders that read the most cells, if that is nearly all of them."""
@@ -193,16 +238,16 @@ class Tally:
 
     def column(self, name: str, dates: str | None) -> Quantity | Category:
         kinds = ["number"] if "number" in self.moments else self._date_orders()
-        if not kinds:
-            if len(self.levels) > MOST_CATEGORIES:
+        is_code = kinds == ["number"] and self.levels and self.distinct
+        if not kinds or (is_code and not self.is_id_like(name)):
+            if self.ranked is None:
                 raise InputError(
-                    f"column {quoted(name)} has more than {MOST_CATEGORIES:,} categories, the "
-                    "limit. Carry it unused with `ignore=`, or merge its rare values."
+                    f"column {quoted(name)} has more than {MOST_LEVELS:,} categories, the limit. "
+                    "Carry it unused with `ignore=`, or merge its rare values."
                 )
-            _report_twins(name, self.levels)
-            ranked = sorted(self.levels.items(), key=lambda item: (-item[1], item[0]))
-            shares = [count / self.n_rows for _, count in ranked]
-            return Category(name, [level for level, _ in ranked], shares)
+            levels, counts = self.ranked["level"].to_pylist(), self.ranked["rows"].to_numpy()
+            _report_twins(name, levels[:_COMPARED_LEVELS])
+            return Category(name, levels, (counts / self.n_rows).tolist())
         if len(kinds) > 1 and self.ambiguity and dates is None:
             raise InputError(
                 f"column {quoted(name)} has the date {self.ambiguity}, which could have its day or "
@@ -256,12 +301,16 @@ class Survey:
     def encoder(
         self, insisted: Sequence[str], dates: str | None, groups: Sequence[str] = ()
     ) -> Encoder:
-        """Leave out constant columns and, unless `insisted` on, ids and too many `groups`."""
+        """Leave out constant columns and, unless `insisted` on, ids and endless `groups`."""
+
+        def is_id(name: str, tally: Tally) -> bool:
+            is_key = name in groups or _ID_NAME.search(name) is not None
+            return tally.is_id_like(name) or (is_key and tally.ranked is None)
+
         ids = [
             name
-            for name, tally in self.tallies.items()
-            if name not in insisted
-            and (tally.is_id_like(name) or (name in groups and len(tally.levels) > MOST_CATEGORIES))
+            for name in self.tallies
+            if name not in insisted and is_id(name, self.tallies[name])
         ]
         if len(ids) == len(self.tallies):  # A lone counter is more likely a feature than an id.
             ids = [name for name in ids if _ID_NAME.search(name) or self.tallies[name].levels]
@@ -270,12 +319,16 @@ class Survey:
         ]
         if ids:
             warn(f"carried but not used, as id-like: {listed(ids)}. `features=` overrides this.")
-        if unused := [column.column for column in columns if not column.names]:
+        if unused := [column.column for column in columns if column.width < 1]:
             warn(f"carried but not used, as constant or not single values: {listed(unused)}.")
-        encoder = Encoder(tuple(column for column in columns if column.names))
-        if len(encoder.names) > MOST_FEATURES:
-            raise InputError(
-                f"the columns encode to {len(encoder.names):,} features, and the limit is "
-                f"{MOST_FEATURES:,}. Choose fewer with `features=` or `ignore=`."
-            )
+        encoder = Encoder(tuple(column for column in columns if column.width > 0))
+        for count, most, what in (
+            (encoder.row_width, MOST_DENSE_FEATURES, "values a row"),
+            (encoder.width, MOST_FEATURES, "features"),
+        ):
+            if count > most:
+                raise InputError(
+                    f"the columns encode to {count:,} {what}, and the limit is {most:,}. "
+                    "Choose fewer with `features=` or `ignore=`."
+                )
         return encoder

@@ -1,7 +1,6 @@
 """Features that are mostly zeros: numbers beside category codes, or a sparse matrix."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +14,9 @@ MOST_FEATURES = 5_000_000
 MOST_DENSE_FEATURES = 4000
 """The widest X for which a d × d matrix is made."""
 
-_no_places = partial(np.empty, 0, np.int64)
+
+def _no_places() -> IndexArray:
+    return np.empty(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +48,9 @@ class Blocks:
     def __len__(self) -> int:
         return len(self.numbers)
 
+    def __array__(self, dtype: Any = None, copy: Any = None) -> FloatArray:
+        return self.toarray()
+
     def __getitem__(self, rows: slice | IndexArray) -> "Blocks":
         sparse = None if self.sparse is None else self.sparse[rows]
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], sparse=sparse)
@@ -73,6 +77,21 @@ class Blocks:
         for rows, columns, shares in self._unknown():
             X[rows, columns] = shares
         return X
+
+    def to_sparse(self) -> Any:
+        """X as a SciPy CSR array."""
+        from scipy.sparse import csr_array
+
+        rows, categories = np.nonzero(self.codes > 0)
+        columns = np.append(
+            self.firsts[categories] + self.codes[rows, categories] - 1,
+            np.tile(self.places, len(self)),
+        )
+        values = np.append(np.ones(len(rows)), self.numbers)
+        rows = np.append(rows, np.repeat(np.arange(len(self)), len(self.places)))
+        return (
+            csr_array((values, (rows, columns)), self.shape) if self.sparse is None else self.sparse
+        )
 
     def centred(self, origin: FloatArray | None = None) -> Rows:
         """For kernels. `origin` must be 0 outside the dense block."""

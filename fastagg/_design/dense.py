@@ -4,6 +4,7 @@ import numpy as np
 
 from fastagg._design.blocks import Blocks, Features
 from fastagg._kernels.gram import add_gram
+from fastagg._utils.threads import row_chunks
 from fastagg._utils.types import FloatArray, IndexArray
 
 
@@ -12,6 +13,16 @@ def float_rows(X: Features, rows: slice | IndexArray) -> FloatArray:
     if isinstance(X, Blocks):
         return X[rows].toarray()
     return np.require(X[rows], np.float64, ("C", "A"))
+
+
+def times(X: Features, coef: FloatArray) -> FloatArray:
+    """`X @ coef` in float64, without a copy of X."""
+    if isinstance(X, Blocks):
+        return X @ coef
+    result = np.empty(len(X))
+    for rows in row_chunks(*X.shape):
+        result[rows] = float_rows(X, rows) @ coef
+    return result
 
 
 def sample_rows(X: Features, most: int) -> FloatArray:

@@ -59,6 +59,9 @@ class Design(Protocol):
 
     def scales(self) -> ColumnScales: ...
 
+    def counts(self) -> IndexArray | None:
+        """How many values each column stores, or None if X is dense."""
+
     def reach(self, origin: FloatArray) -> FloatArray:
         """out[j] ≥ maxᵢ |Z[i, j]|, and not much more, for j < d."""
 
@@ -113,6 +116,9 @@ class Dense:
     def scales(self) -> ColumnScales:
         medians, sample = typical_row(self.X), self.rows(slice(None, None, len(self.X) // 255 + 1))
         return ColumnScales(medians, np.abs(sample - medians).mean(axis=0), rounding_errors(self.X))
+
+    def counts(self) -> IndexArray | None:
+        return None
 
     def reach(self, origin: FloatArray) -> FloatArray:
         centre, half = extent(self.X, self.threads)

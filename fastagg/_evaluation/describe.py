@@ -6,17 +6,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bags import Bags, as_bags
+from fastagg._design.block_design import Squares
+from fastagg._design.blocks import Blocks, as_features
 from fastagg._design.dense import float_rows
+from fastagg._design.matrix import Dense
 from fastagg._design.whitening import Space
-from fastagg._models.passes import Part
 from fastagg._release import bag_means
 from fastagg._strategies.spectral.eigenvalues import Spectrum
 from fastagg._utils.docstrings import documented
 from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import shared_index
 from fastagg._utils.threads import available_cores, row_chunks
-from fastagg._utils.types import FloatArray, IndexArray
-from fastagg._utils.validation import as_matrix, as_vector, require_rows
+from fastagg._utils.types import FeaturesLike, FloatArray, IndexArray
+from fastagg._utils.validation import as_vector, require_rows
+
+_MOST_EIGENVALUES = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +34,8 @@ class BagReport(Displayed):
     feature_cost, feature_share : float or None
         The features' sum of squares within bags, and its share of their total.
     eigenvalues : ndarray or None
-        Of the size-weighted covariance of the centroids in X's span, largest first.
+        Of the size-weighted covariance of the centroids in X's span, largest first. A sparse X of
+        over 500 columns has none.
     condition_number : float or None
         The largest over the least. It is infinite if the bags do not span X.
     label_cost, label_share : float or None
@@ -47,10 +52,11 @@ class BagReport(Displayed):
 
     def __str__(self) -> str:
         lines = [f"{len(self.sizes):,} bags of {self.sizes.min():,} to {self.sizes.max():,} rows"]
-        if self.eigenvalues is not None:
+        if self.feature_cost is not None:
             lines.append(
                 f"features within bags: {self.feature_cost:.6g} ({self.feature_share:.2%})"
             )
+        if self.condition_number is not None:
             lines.append(f"condition number of the centroids: {self.condition_number:.4g}")
         if self.label_cost is not None:
             lines.append(f"labels within bags: {self.label_cost:.6g} ({self.label_share:.2%})")
@@ -58,7 +64,9 @@ class BagReport(Displayed):
 
 
 @documented
-def describe_bags(bags: Bags, X: ArrayLike | None = None, y: ArrayLike | None = None) -> BagReport:
+def describe_bags(
+    bags: Bags, X: FeaturesLike | None = None, y: ArrayLike | None = None
+) -> BagReport:
     """Measure any bags by what the strategies aim at.
 
     Returns
@@ -84,11 +92,13 @@ def describe_bags(bags: Bags, X: ArrayLike | None = None, y: ArrayLike | None = 
     return replace(report, label_cost=cost, label_share=share)
 
 
-def _with_features(bags: Bags, X: ArrayLike) -> BagReport:
-    features, threads = as_matrix(X), available_cores()
+def _with_features(bags: Bags, X: FeaturesLike) -> BagReport:
+    features, threads = as_features(X), available_cores()
     require_rows("X", len(features), "bags", len(bags.ids))
+    if isinstance(features, Blocks) and features.width > _MOST_EIGENVALUES:
+        return _without_spectrum(bags, features)
     space = Space.of(features, threads)
-    centroids = Part(features, bags, np.zeros(bags.n_bags), threads).centroids(space.origin)
+    centroids = Dense(features, threads).bag_sums(space.origin, 1 / bags.sizes, bags)
     cost = sum(
         float(np.sum((float_rows(features, rows) - space.origin - centroids[bags.ids[rows]]) ** 2))
         for rows in row_chunks(*features.shape)
@@ -103,3 +113,21 @@ def _with_features(bags: Bags, X: ArrayLike) -> BagReport:
     condition = float(values[0] / values[-1]) if values[-1] else np.inf
     total = len(features) * float(space.spreads @ space.spreads)
     return BagReport(bags.sizes, cost, cost / total, values, condition)
+
+
+def _without_spectrum(bags: Bags, X: Blocks) -> BagReport:
+    X, ones = X[bags._order], np.ones(len(X))
+    origin = np.zeros(X.width)
+    origin[X.places] = X.numbers.mean(axis=0)
+
+    def sum_of_squares(bounds: IndexArray) -> float:
+        """Of the rows, each moved to the mean of its run."""
+        squares = Squares(X.centred(origin), diagonal=True)
+        squares.add(bounds, ones, 1 / np.diff(bounds))
+        return float(squares.total[0, : X.width].sum())
+
+    runs = np.arange(len(X) + 1), bags._bounds, np.array([0, len(X)])
+    of_rows, of_bags, of_mean = map(sum_of_squares, runs)
+    return BagReport(
+        bags.sizes, of_rows - of_bags, (of_rows - of_bags) / (of_rows - of_mean or 1.0)
+    )

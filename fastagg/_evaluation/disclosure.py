@@ -1,13 +1,19 @@
 """What a release gives away, measured against the true labels."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastagg._bags import Bags
+from fastagg._design.blocks import Blocks, Features, as_features
 from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space
 from fastagg._evaluation.disguise import disguise_notice, revealing_columns, sample_step
+from fastagg._models.block_passes import new_part
+from fastagg._models.fit import Provenance, fit_parts
+from fastagg._models.problem import Settings
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release, bag_means, one_label_a_bag
 from fastagg._utils.docstrings import documented
@@ -15,8 +21,8 @@ from fastagg._utils.errors import Message
 from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.threads import available_cores, row_chunks
-from fastagg._utils.types import FloatArray, Matrix
-from fastagg._utils.validation import as_matrix, as_vector, require_rows
+from fastagg._utils.types import FeaturesLike, FloatArray
+from fastagg._utils.validation import as_vector, require_rows
 
 _MOST_CLASSES = 20
 _REVEALING_RATIO = 0.65  # Bags of 2 that tell nothing but their mean give 0.71.
@@ -108,7 +114,7 @@ class Audit(Displayed):
 
 
 @documented
-def audit(X: ArrayLike | None, y: ArrayLike, release: Release) -> Audit:
+def audit(X: FeaturesLike | None, y: ArrayLike, release: Release) -> Audit:
     """Measure what `release` tells an outsider who knows X about the true labels `y`.
 
     The outsider is given a linear model fitted to all true labels, and the best linear mix of its
@@ -130,17 +136,27 @@ def audit(X: ArrayLike | None, y: ArrayLike, release: Release) -> Audit:
     """
     labels = as_vector(y, "y")
     require_rows("y", len(labels), "the release", len(as_release(release).bags.ids))
-    features = np.zeros((len(labels), 1)) if X is None else as_matrix(X)
+    features = np.zeros((len(labels), 1)) if X is None else as_features(X)
     require_rows("X", len(features), "y", len(labels))
     shared_index(bags=release.bags, X=X, y=y)
     step = sample_step(*features.shape)
     names = column_names(X) or [f"x{column}" for column in range(features.shape[1])]
-    columns = zip(names, float_rows(features, slice(None, None, step)).T, strict=True)
+    columns = ((names[place], values) for place, values in _columns_of(features[::step]))
     revealing = revealing_columns(columns, labels[::step])
     return replace(audit_bags(features, labels, release), revealing_columns=revealing)
 
 
-def audit_bags(X: Matrix, y: FloatArray, release: Release) -> Audit:
+def _columns_of(X: Features) -> Iterator[tuple[int, FloatArray]]:
+    """Each column with its place, but for sparse ones too empty to give anything away."""
+    if not isinstance(X, Blocks):
+        yield from enumerate(float_rows(X, slice(None)).T)
+        return
+    by_column = X.to_sparse().tocsc()
+    for place in np.flatnonzero(np.diff(by_column.indptr) >= max(8, len(X) / 500)).tolist():
+        yield place, by_column[:, [place]].toarray().ravel()
+
+
+def audit_bags(X: Features, y: FloatArray, release: Release) -> Audit:
     """`audit`, without its look at single columns."""
     if release.privacy is not None:  # A label that was clipped may be too large to square.
         low, high = release.privacy.bounds
@@ -186,8 +202,12 @@ def audit_against(baseline: FloatArray, y: FloatArray, release: Release) -> Audi
     )
 
 
-def linear_guess(X: Matrix, y: FloatArray) -> FloatArray:
+def linear_guess(X: Features, y: FloatArray) -> FloatArray:
     """The fitted values of least squares with an intercept, whatever X's rank."""
+    if isinstance(X, Blocks):  # With a penalty if levels are many, or they would fit any labels.
+        unit = float(np.ptp(y)) or 1.0
+        part = new_part(X, Bags.from_ids(np.arange(len(y))), y / unit, available_cores())
+        return unit * fit_parts(part.alone, Settings("bag"), Provenance("llp"))._respond(X)
     space, tiles = Space.of(X, available_cores()), row_chunks(*X.shape)
     centred = y - y.mean()
     moments = sum(centred[rows] @ (float_rows(X, rows) - space.origin) for rows in tiles)

@@ -1,11 +1,13 @@
 """Rows parked on disk by partition."""
 
 import os
+import pickle
 import tempfile
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedRandom
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +16,8 @@ from fastagg._columns.frames import take
 from fastagg._utils.errors import InputError
 from fastagg._utils.storage import reason
 from fastagg._utils.types import IndexArray
+
+_Item = TypeVar("_Item")
 
 
 def split(table: pa.Table, parts: IndexArray) -> Iterator[tuple[int, pa.Table]]:
@@ -49,11 +53,26 @@ class Spill:
 
     def put(self, part: Hashable, table: pa.Table) -> None:
         """Append a whole table to the partition with this key, without counting its rows."""
-        try:
-            start = self._file.seek(0, os.SEEK_END)
+        with self._appending() as start:
             with pa.ipc.new_stream(self._file, table.schema) as writer:
                 writer.write_table(table)
             self._pieces[part].append((start, self._file.tell() - start))
+
+    def shelve(self, item: _Item) -> Callable[[], _Item]:
+        """Park any object, and return what loads a copy. No other process can reach the file."""
+        with self._appending() as start:
+            pickle.dump(item, self._file, protocol=5)
+
+        def load() -> _Item:
+            self._file.seek(start)
+            return pickle.load(self._file)
+
+        return load
+
+    @contextmanager
+    def _appending(self) -> Iterator[int]:
+        try:
+            yield self._file.seek(0, os.SEEK_END)
             self._file.flush()
         except OSError as error:
             raise InputError(

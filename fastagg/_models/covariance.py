@@ -6,6 +6,7 @@ import numpy as np
 
 from fastagg._design.dense import gram_of
 from fastagg._design.matrix import fused_bag_sums
+from fastagg._models.block_passes import BlockPart
 from fastagg._models.families import FAMILY
 from fastagg._models.passes import Objective, Part, row_tiles
 from fastagg._models.solver import Solution, Solver
@@ -32,6 +33,8 @@ def _gradient_gram(
     objective: Objective, theta: FloatArray, basis: FloatArray | None, part: Part
 ) -> FloatArray:
     """Σ gᵦgᵦᵀ over the bags' gradients, (p, p): the middle term of the robust covariance."""
+    if isinstance(part, BlockPart):
+        return part.gradient_gram(objective, theta, basis)
     terms, tiles = part.terms(objective, theta, gradients=True)
     sums, bags, code = None, part.bags, FAMILY[objective.family].code
     if objective.loss == "instance" and bags.n_bags < len(bags.ids):

@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bags import Bags, as_bags
-from fastagg._design.dense import float_rows
+from fastagg._design.block_design import design_of
+from fastagg._design.blocks import Features, as_features, require_finite_features, require_narrow
+from fastagg._design.dense import times
+from fastagg._models.block_passes import new_part
 from fastagg._models.families import FAMILY
-from fastagg._models.fit import Settings, make_solver
-from fastagg._models.passes import Part
+from fastagg._models.problem import Problem, Settings
+from fastagg._models.solver import Solver
 from fastagg._privacy.calibration import noise_variances
 from fastagg._privacy.guarantee import Privacy, as_privacy
 from fastagg._release import bag_means
@@ -17,21 +20,19 @@ from fastagg._utils.choices import FAMILIES, LOSSES, MODES
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted
 from fastagg._utils.pairing import as_coefficients, shared_index
-from fastagg._utils.threads import available_cores, row_chunks, serial_blas
-from fastagg._utils.types import FloatArray, IndexArray, Matrix
+from fastagg._utils.threads import available_cores, serial_blas
+from fastagg._utils.types import FeaturesLike, FloatArray, IndexArray
 from fastagg._utils.validation import (
     as_choice,
     as_count,
-    as_matrix,
     as_real,
-    require_finite,
     require_rows,
 )
 
 
 @documented
 def expected_error(
-    X: ArrayLike,
+    X: FeaturesLike,
     bags: Bags,
     *,
     mode: str,
@@ -73,7 +74,7 @@ def expected_error(
 
 
 def error_bound(
-    X: ArrayLike,
+    X: FeaturesLike,
     bags: Bags,
     *,
     mode: str,
@@ -107,7 +108,7 @@ def error_bound(
 
 
 def random_bags_error(
-    X: ArrayLike,
+    X: FeaturesLike,
     *,
     min_size: int,
     mode: str,
@@ -129,12 +130,16 @@ def random_bags_error(
     >>> round(random_bags_error(X, min_size=10, mode="llp", loss="bag", sigma=1), 3)
     0.004
     """
-    features, k = as_matrix(X), as_count(min_size, "min_size")
+    features, k = as_features(X), as_count(min_size, "min_size")
     theta = _checked_theta(X, features, mode, loss, coef, "gaussian")
     (n_rows, n_coef), n_bags = features.shape, len(features) // k
-    tiles, mean = row_chunks(n_rows, n_coef), features.mean(axis=0, dtype=np.float64)
-    centred = (float_rows(features, rows) - mean for rows in tiles)
-    covariance = sum(tile.T @ tile for tile in centred) / n_rows
+    design, ones = design_of(features, available_cores()), np.ones(n_rows)
+    origin = design.scales().medians
+    moments = design.gram(origin, ones / n_rows, None)
+    mean, covariance = (
+        origin + moments[-1, :-1],
+        moments[:-1, :-1] - np.outer(*[moments[-1, :-1]] * 2),
+    )
     gram = n_rows * (covariance + np.outer(mean, mean))
     scales = np.sqrt(gram.diagonal())
     if (
@@ -166,7 +171,7 @@ class _Case:
 
     def __init__(
         self,
-        X: ArrayLike,
+        X: FeaturesLike,
         bags: Bags,
         mode: str,
         loss: str,
@@ -175,7 +180,7 @@ class _Case:
         privacy: Privacy | None,
         family: str,
     ) -> None:
-        features, sizes = as_matrix(X), as_bags(bags).sizes
+        features, sizes = as_features(X), as_bags(bags).sizes
         require_rows("X", len(features), "bags", len(bags.ids))
         shared_index(bags=bags, X=X)
         if bags._depend_on_labels:
@@ -184,8 +189,7 @@ class _Case:
                 "were not. Measure the error with compare instead."
             )
         self.theta = _checked_theta(X, features, mode, loss, coef, family)
-        tiles = row_chunks(*features.shape)
-        means = FAMILY[family].mean(np.concatenate([features[rows] @ self.theta for rows in tiles]))
+        means = FAMILY[family].mean(times(features, self.theta))
         labels = bag_means(means, bags)
         self.spreads = bag_means((means - labels[bags.ids]) ** 2, bags)
         noise = bag_means(FAMILY[family].variance(means, 1 - means), bags)
@@ -194,9 +198,9 @@ class _Case:
         self.noise = noise / (sizes if mode == "llp" else 1) + _privacy_noise(privacy, sizes, mode)
         self.variances = self.noise + (self.spreads if mode == "mir" else 0.0)
 
-        self.part = Part(features, bags, labels, available_cores())
-        solver = make_solver(self.part.alone, Settings(loss, family, intercept=False), loss)[0]
-        self.objective, solution = solver.objective, solver.solve()
+        self.part = new_part(features, bags, labels, available_cores())
+        problem = Problem.of(self.part.alone, Settings(loss, family, intercept=False))
+        self.objective, solution = problem.objective, Solver(problem, 0 * self.theta).solve()
         if len(solution.undetermined):
             raise _unspanned(bags.n_bags, len(self.theta))
         if not solution.converged:
@@ -212,22 +216,27 @@ class _Case:
     def sensitivity(self, matrix: FloatArray) -> FloatArray:
         """The squared length, after `matrix`, of the gradient's slope in each bag's label."""
         part, objective = self.part, self.objective
-        if objective.averages_predictions:
-            tiles = (part.mean_loss(objective, self.theta, tile) for tile in part.bag_tiles())
-            slopes = np.vstack([rows * loss.fisher[:, None] for rows, loss in tiles])
-        else:
-            slopes = part.centroids(objective.origin)
-        lengths = np.sum((slopes @ matrix) ** 2, axis=1)
+
+        def of_tile(tile: slice) -> FloatArray:
+            if objective.averages_predictions:
+                slopes, loss = part.mean_loss(objective, self.theta, tile)
+                slopes *= loss.fisher[:, None]
+            else:
+                slopes = part.centroids_of(objective.origin, tile)
+            return np.sum((slopes @ matrix) ** 2, axis=1)
+
+        lengths = np.concatenate([*map(of_tile, part.bag_tiles())])
         return lengths * part.bags.sizes**2 if objective.loss == "instance" else lengths
 
 
 def _checked_theta(
-    X: ArrayLike, features: Matrix, mode: str, loss: str, coef: ArrayLike | None, family: str
+    X: FeaturesLike, features: Features, mode: str, loss: str, coef: ArrayLike | None, family: str
 ) -> FloatArray:
     as_choice(mode, "mode", MODES)
     as_choice(loss, "loss", LOSSES)
     as_choice(family, "family", FAMILIES)
-    require_finite(features, "X")
+    require_finite_features(features)
+    require_narrow(features, "the predicted error", "Measure the error with compare instead.")
     if coef is None:
         if mode == "mir" or loss == "instance" or family != "gaussian":
             raise InputError("this error depends on the true coefficients. Pass a guess as coef.")

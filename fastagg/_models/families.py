@@ -42,7 +42,7 @@ class Family(NamedTuple):
 
 
 def _logistic(scores: Any) -> Any:
-    return np.exp(-np.logaddexp(0.0, -scores))
+    return 1 / (1 + np.exp(np.minimum(-scores, 709.0)))
 
 
 @np.errstate(invalid="ignore")

@@ -2,44 +2,32 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from fastagg._bags import GIVEN
+from fastagg._design.blocks import Blocks, Features, as_features
 from fastagg._design.dense import sample_rows
 from fastagg._design.novelty import SAMPLED_ROWS
+from fastagg._models.block_passes import new_part
 from fastagg._models.covariance import covariance_root
-from fastagg._models.families import FAMILY
+from fastagg._models.iterative import IterativeSolver
 from fastagg._models.model import Model
-from fastagg._models.passes import Objective, Part, Parts
+from fastagg._models.passes import Part, Parts
+from fastagg._models.problem import Problem, Settings
 from fastagg._models.solver import Solution, Solver
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release
-from fastagg._utils.choices import FAMILIES, LOSSES, STRATEGIES, WEIGHTS, sorts_labels
+from fastagg._utils.choices import STRATEGIES, sorts_labels
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, Message, counted, listed, warn
 from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.threads import serial_blas
-from fastagg._utils.types import FloatArray, IndexArray
-from fastagg._utils.validation import as_choice, as_matrix, as_real, as_threads, require_rows
+from fastagg._utils.types import FeaturesLike, FloatArray, IndexArray
+from fastagg._utils.validation import as_threads, require_rows
 
-
-@dataclass(frozen=True)
-class Settings:
-    """The choices of whoever fits."""
-
-    loss: str = "auto"
-    family: str = "gaussian"
-    alpha: float = 0.0
-    intercept: bool = True
-    weights: str = "equal"
-
-    def __post_init__(self) -> None:
-        as_choice(self.loss, "loss", ("auto", *LOSSES))
-        as_choice(self.family, "family", FAMILIES)
-        as_choice(self.weights, "weights", WEIGHTS)
-        as_real(self.alpha, "alpha", least=0.0)
+_NOT_CONVERGED = "the fit did not converge. Raise `alpha`, use more bags, or drop columns."
 
 
 @dataclass(frozen=True)
@@ -59,7 +47,7 @@ class Provenance:
 
 @documented
 def fit(
-    X: ArrayLike,
+    X: FeaturesLike,
     release: Release,
     *,
     loss: str = "auto",
@@ -72,11 +60,12 @@ def fit(
     """Minimise the mean deviance of the bag labels plus `alpha * ‖coef‖²`.
 
     A linear fit is in closed form and a GLM takes one pass a step, at O(n d²) or less a pass.
-    X is read a chunk at a time and never copied whole.
+    X is read a chunk at a time and never copied whole. A sparse X stays sparse: past about 1,000
+    columns it is fitted by L-BFGS, with a penalty if the bags cannot determine them all.
 
     Parameters
     ----------
-    X : array_like of shape (n_rows, n_features)
+    X : array_like or sparse matrix of shape (n_rows, n_features)
         The features of the release's rows, in the order of `release.bags.ids`.
 
     Returns
@@ -98,20 +87,21 @@ def fit(
     [21.0]
     """
     settings = Settings(loss, family, alpha, intercept, weights)
-    release, threads, features = as_release(release), as_threads(threads), as_matrix(X)
+    release, threads, features = as_release(release), as_threads(threads), as_features(X)
     part = whole(features, release, threads)
     shared_index(bags=release.bags, X=X)
     names = column_names(X)
     names = names if names and len(set(names)) == features.shape[1] else None
     model = fit_parts(part.alone, settings, Provenance.of(release), names)
-    sample = sample_rows(features, SAMPLED_ROWS)
-    return warn_about(replace(model, _ranges=np.stack([sample.min(axis=0), sample.max(axis=0)])))
+    if not isinstance(features, Blocks):
+        sample = sample_rows(features, SAMPLED_ROWS)
+        model = replace(model, _ranges=np.stack([sample.min(axis=0), sample.max(axis=0)]))
+    return warn_about(model)
 
 
-def whole(X: ArrayLike, release: Release, threads: int) -> Part:
-    features = as_matrix(X)
-    require_rows("X", len(features), "the release", len(release.bags.ids))
-    return Part(features, release.bags, release.labels, threads)
+def whole(X: Features, release: Release, threads: int) -> Part:
+    require_rows("X", len(X), "the release", len(release.bags.ids))
+    return new_part(X, release.bags, release.labels, threads)
 
 
 def warn_about(model: Model) -> Model:
@@ -128,70 +118,99 @@ def fit_parts(
     units: FloatArray | None = None,
 ) -> Model:
     """`fit`, with cautions recorded but not issued. The penalty is on `coef * units`."""
-    loss = settings.loss
-    if loss == "auto":
-        loss = "instance" if sorts_labels(source.strategy) else "bag"
+    if settings.loss == "auto":
+        settings = replace(settings, loss="instance" if sorts_labels(source.strategy) else "bag")
     with serial_blas():
-        solver, n_rows, n_bags = make_solver(parts, settings, loss, source.privacy, units)
-        solution = solver.solve()
-        root, origin = covariance_root(solver, solution), solver.objective.origin
+        problem = Problem.of(parts, settings, source.privacy)
+        if problem.is_wide or (problem.is_underdetermined and not settings.alpha):
+            estimate = _iterated(problem, settings.alpha, units)
+        else:
+            estimate = _factorised(problem, settings.alpha, units, names)
 
-    coef, rank = solution.theta[: len(origin)], solution.basis.shape[1]
-    root = root * (np.sqrt(n_bags / (n_bags - rank)) if n_bags > rank else np.nan)
-    intercept = intercept_stderr = 0.0
-    if settings.intercept:
-        intercept = float(solution.theta[-1] - origin @ coef)
-        intercept_stderr = float(np.hypot.reduce(root[-1] - origin @ root[:-1]))
-    aggregated = n_bags < n_rows
+    origin, is_aggregated = problem.objective.origin, problem.n_bags < problem.n_rows
+    coef = estimate.theta[: len(origin)]
     return Model(
         coef=coef,
-        intercept=intercept,
-        stderr=np.hypot.reduce(root[: len(coef)], axis=1),
-        intercept_stderr=intercept_stderr,
+        intercept=float(estimate.theta[-1] - origin @ coef) if settings.intercept else 0.0,
+        stderr=estimate.stderr[: len(coef)],
+        intercept_stderr=float(estimate.stderr[-1]) if settings.intercept else 0.0,
         family=settings.family,
-        loss=loss,
+        loss=settings.loss,
         mode=source.mode,
-        alpha=float(settings.alpha),
-        n_rows=n_rows,
-        n_bags=n_bags,
-        converged=solution.converged,
+        alpha=float(estimate.alpha),
+        n_rows=problem.n_rows,
+        n_bags=problem.n_bags,
+        converged=estimate.converged,
         feature_names=None if names is None else tuple(names),
         cautions=_messages(
-            *(_pairing_cautions(loss, source.strategy) if aggregated else ()),
-            *_solver_cautions(solution, names, len(coef), n_bags),
-            *(() if loss == "instance" and aggregated else _size_cautions(solver, n_bags)),
+            *(_pairing_cautions(settings.loss, source.strategy) if is_aggregated else ()),
+            *estimate.cautions,
         ),
-        _doubt=_doubt(settings, loss, source, solution, aggregated, n_bags > rank),
+        _doubt=_doubt(settings, source, estimate, is_aggregated),
     )
 
 
-def make_solver(
-    parts: Parts,
-    settings: Settings,
-    loss: str,
-    privacy: Privacy | None = None,
-    units: FloatArray | None = None,
-) -> tuple[Solver, int, int]:
-    """The solver for `loss`, and the numbers of rows and of bags."""
-    summaries = list(parts(Part.summary))
-    n_rows, n_bags, by_row, by_bag = map(sum, zip(*(each[:4] for each in summaries), strict=True))
-    by_size = loss == "instance" or settings.weights == "size"
-    weight, mean_label = (n_rows, by_row / n_rows) if by_size else (n_bags, by_bag / n_bags)
-    low, high = FAMILY[settings.family].limits
-    if privacy is None and not low - 0.5 <= mean_label <= high + 0.5:
-        raise InputError(
-            f"the bag labels average {mean_label:g}, but {settings.family} labels lie between "
-            f"{low} and {high}. Rescale them, or use `family=gaussian`."
-        )
+def coefficients(problem: Problem, alpha: float, units: FloatArray | None) -> FloatArray:
+    """Just those, by whichever solver suits."""
+    penalties = problem.penalties(alpha, units)
+    if problem.is_wide:
+        theta = IterativeSolver(problem.parts, problem.objective, problem.start).solve(penalties)[0]
+    else:
+        theta = Solver(problem, penalties).solve().theta
+    return theta[: len(penalties)]
 
-    columns = max(summaries, key=lambda summary: summary.n_rows).columns
-    origin = columns.medians if settings.intercept else np.zeros_like(columns.medians)
-    objective = Objective(loss, settings.family, by_size, bool(settings.intercept), origin)
-    penalties = np.zeros(objective.n_parameters)
-    if settings.alpha:
-        penalties[: len(origin)] = settings.alpha * weight * (1.0 if units is None else units**2)
-    solver = Solver(parts, objective, penalties, weight, mean_label, columns, n_rows / n_bags)
-    return solver, n_rows, n_bags
+
+class _Estimate(NamedTuple):
+    theta: FloatArray
+    stderr: FloatArray
+    """Of the coefficients, and then of any intercept at 0."""
+    alpha: float
+    converged: bool
+    cautions: list[str]
+    no_stderr: str | None
+    """Why `stderr` is NaN, if it is."""
+
+
+def _factorised(
+    problem: Problem, alpha: float, units: FloatArray | None, names: Sequence[str] | None
+) -> _Estimate:
+    solver = Solver(problem, problem.penalties(alpha, units))
+    solution, objective, n_bags = solver.solve(), problem.objective, problem.n_bags
+    rank, root = solution.basis.shape[1], covariance_root(solver, solution)
+    root *= np.sqrt(n_bags / (n_bags - rank)) if n_bags > rank else np.nan
+    if objective.intercept:
+        root[-1] -= objective.origin @ root[:-1]
+    cautions = _solver_cautions(solution, names, len(objective.origin), n_bags)
+    if objective.loss != "instance" or n_bags == problem.n_rows:
+        cautions += _size_cautions(solver, n_bags)
+    no_stderr = None if n_bags > rank else "there are no more bags than parameters"
+    stderr = np.hypot.reduce(root, axis=1)
+    return _Estimate(solution.theta, stderr, alpha, solution.converged, cautions, no_stderr)
+
+
+def _iterated(problem: Problem, alpha: float, units: FloatArray | None) -> _Estimate:
+    solver, start, cautions = (
+        IterativeSolver(problem.parts, problem.objective, problem.start),
+        None,
+        [],
+    )
+    if not np.isfinite(solver.variances).all():
+        list(problem.parts(lambda part: part.design.require_finite()))
+        raise InputError("X has values too large to square. Rescale its columns.")
+    if not alpha and problem.is_underdetermined:
+        alpha, start = solver.search(problem.penalties(1.0, units))
+        cautions.append(
+            f"{counted(problem.n_bags, 'bag')} cannot determine each of {problem.n_sparse:,} "
+            f"levels, so a penalty was chosen on held-out bags: alpha = {alpha:.3g}. "
+            "`alpha=` overrides this."
+        )
+    theta, converged = solver.solve(problem.penalties(alpha, units), start)
+    cautions += [] if converged else [_NOT_CONVERGED]
+    no_stderr = f"they would take a matrix of all pairs of the {len(theta):,} parameters"
+    stderr = np.full(len(theta), np.nan)
+    return _Estimate(
+        theta, stderr, alpha, converged, cautions, no_stderr if problem.is_wide else None
+    )
 
 
 def _messages(*texts: str) -> tuple[str, ...]:
@@ -253,27 +272,21 @@ def _solver_cautions(
             "arbitrary. Set `alpha` above 0, and check that the labels are not all equal."
         )
     elif not solution.converged:
-        cautions.append("the fit did not converge. Raise `alpha`, use more bags, or drop columns.")
+        cautions.append(_NOT_CONVERGED)
     return cautions
 
 
-def _doubt(
-    settings: Settings,
-    loss: str,
-    source: Provenance,
-    solution: Solution,
-    aggregated: bool,
-    enough_bags: bool,
-) -> str | None:
+def _doubt(settings: Settings, source: Provenance, fit: _Estimate, aggregated: bool) -> str | None:
     """Why standard errors would be false precision, if they would."""
+    loss = settings.loss
     reasons = {
-        "the fit has not converged": not solution.converged,
-        "there are no more bags than parameters": not enough_bags,
+        "the fit has not converged": not fit.converged,
+        fit.no_stderr: fit.no_stderr is not None,
         "the bags depend on the labels": source.from_labels and aggregated,
         "the instance loss is biased on bags of several rows": loss == "instance" and aggregated,
         "the aggregate loss is biased for a GLM; the bag loss is not": (
             loss == "aggregate" and settings.family != "gaussian" and aggregated
         ),
-        "alpha makes the fit biased towards 0": settings.alpha > 0,
+        "alpha makes the fit biased towards 0": fit.alpha > 0,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fastagg._design.dense import float_rows, sample_rows
+from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
+from fastagg._design.dense import sample_rows, times
 from fastagg._design.novelty import SAMPLED_ROWS, is_far, report_novelty
 from fastagg._models.families import FAMILY
 from fastagg._utils.docstrings import documented
@@ -17,13 +18,14 @@ from fastagg._utils.html import elements, html_table
 from fastagg._utils.pairing import select_columns
 from fastagg._utils.records import Record
 from fastagg._utils.storage import PathLike, read_bytes, replacing
-from fastagg._utils.threads import row_chunks
-from fastagg._utils.types import FloatArray, Matrix
-from fastagg._utils.validation import as_matrix, read_only, require_finite
+from fastagg._utils.types import FloatArray
+from fastagg._utils.validation import read_only
 
 if TYPE_CHECKING:
     from fastagg._columns.encoder import Encoder
     from fastagg._columns.frames import Batch
+
+_MOST_LISTED, _LARGEST_LISTED = 200, 30
 
 
 class ModelRecord(Record, tag="fastagg model", kw_only=True):
@@ -119,7 +121,7 @@ class Model:
         if self._encoder is not None:
             pairs = self._predict_batches(self._encoder.batches(X), self._encoder)
             return np.concatenate([np.empty(0), *(predictions for _, predictions in pairs)])
-        features = as_matrix(select_columns(X, self.feature_names))
+        features = as_features(select_columns(X, self.feature_names))
         predictions = self._respond(features)
         report_novelty(self._far_columns(features))
         return predictions
@@ -131,7 +133,11 @@ class Model:
         n_rows, far, unseen = 0, set[str](), dict[str, set[str]]()
         for batch in batches:
             X = encoder.matrix(batch, unseen)
-            if self._encoder is None and (gaps := np.isnan(X).any(axis=1)).any():
+            if (
+                self._encoder is None
+                and not isinstance(X, Blocks)
+                and (gaps := np.isnan(X).any(axis=1)).any()
+            ):
                 raise InputError(
                     f"a feature is empty {batch.where(gaps.argmax())}, and a model fitted on an "
                     "array cannot fill gaps. Give that cell a value."
@@ -145,8 +151,8 @@ class Model:
     def _names(self) -> Sequence[str]:
         return self.feature_names or [f"x{column}" for column in range(len(self.coef))]
 
-    def _far_columns(self, X: Matrix) -> list[str]:
-        if self._ranges is None:
+    def _far_columns(self, X: Features) -> list[str]:
+        if self._ranges is None or isinstance(X, Blocks):
             return []
         far = is_far(sample_rows(X, SAMPLED_ROWS), *self._ranges)
         if not far.any():
@@ -161,10 +167,8 @@ class Model:
                 f"X has {X.shape[1]} columns but the model has {len(self.coef)}. "
                 "Pass rows of the features that it was fitted on, as a 2-D array."
             )
-        require_finite(X, "X")
-        predictor = np.empty(len(X))
-        for rows in row_chunks(*X.shape):
-            predictor[rows] = float_rows(X, rows) @ self.coef
+        require_finite_features(X)
+        predictor = times(X, self.coef)
         with np.errstate(over="ignore"):
             return FAMILY[self.family].mean(predictor + self.intercept)
 
@@ -186,7 +190,8 @@ class Model:
         return title + html_table(self._grid()) + notes
 
     def _grid(self) -> list[list[str]]:
-        rows = list(zip(map(printable, self._names), self.coef, self.stderr, strict=True))
+        names = self._names
+        rows = [(printable(names[j]), self.coef[j], self.stderr[j]) for j in self._listed()]
         if self.intercept or self.intercept_stderr:
             rows.insert(0, ("(intercept)", self.intercept, self.intercept_stderr))
         grid = [["", "coef", "stderr", "95% from", "to"]]
@@ -195,8 +200,17 @@ class Model:
             grid.append([name, *(f"{cell:.5g}" for cell in cells)])
         return [row[:2] for row in grid] if self._doubt else grid
 
+    def _listed(self) -> list[int]:
+        """All coefficients, or if they are many, those that move predictions most."""
+        if len(self.coef) <= _MOST_LISTED:
+            return list(range(len(self.coef)))
+        effects = np.abs(self.coef) * (1.0 if self._encoder is None else self._encoder.deviations)
+        return np.argsort(-effects, kind="stable")[:_LARGEST_LISTED].tolist()
+
     def _notes(self) -> list[str]:
         notes = [f"No standard errors are shown: {self._doubt}."] if self._doubt else []
+        if len(self.coef) > _MOST_LISTED:
+            notes.append(f"These are the {_LARGEST_LISTED} largest of {len(self.coef):,} effects.")
         return notes + [f"Caution: {printable(caution)}" for caution in self.cautions]
 
     def _title(self) -> str:

@@ -46,6 +46,8 @@ class PartSummary(NamedTuple):
     label_sum_by_row: float
     label_sum_by_bag: float
     columns: ColumnScales
+    counts: IndexArray | None
+    """How many values each column stores, if they are not all stored."""
 
 
 class Parts(Protocol):
@@ -68,7 +70,9 @@ class Part:
 
     def summary(self) -> PartSummary:
         sums = float(self.labels @ self.bags.sizes), float(self.labels.sum())
-        return PartSummary(len(self.bags.ids), self.bags.n_bags, *sums, self.design.scales())
+        return PartSummary(
+            len(self.bags.ids), self.bags.n_bags, *sums, self.design.scales(), self.design.counts()
+        )
 
     @np.errstate(all="ignore")
     def gram(self, objective: Objective, theta: FloatArray, basis: FloatArray | None) -> FloatArray:
@@ -121,6 +125,9 @@ class Part:
         if self._centroids is None or not np.array_equal(self._centroids[0], origin):
             self._centroids = origin, self.design.bag_sums(origin, 1 / self.bags.sizes, self.bags)
         return self._centroids[1]
+
+    def centroids_of(self, origin: FloatArray, tile: slice) -> FloatArray:
+        return self.centroids(origin)[tile]
 
     def bag_tiles(self) -> list[slice]:
         """Slices of whole bags, with some thousands of rows each."""

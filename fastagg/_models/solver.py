@@ -9,10 +9,9 @@ from operator import methodcaller
 
 import numpy as np
 
-from fastagg._design.matrix import ColumnScales
 from fastagg._models.descent import Quadratic, descend
-from fastagg._models.families import FAMILY
-from fastagg._models.passes import Objective, Parts, stacked
+from fastagg._models.passes import stacked
+from fastagg._models.problem import Problem
 from fastagg._utils.types import FloatArray, IndexArray
 
 _GRAM_CONDITION = 1e6  # Up to here the normal equations keep ten digits.
@@ -37,26 +36,14 @@ class Solution:
 
 
 class Solver:
-    """Minimises an objective plus `penalties @ theta**2`, where its terms weigh `weight` in all."""
+    """Minimises a problem's loss plus `penalties @ coef**2`."""
 
-    def __init__(
-        self,
-        parts: Parts,
-        objective: Objective,
-        penalties: FloatArray,
-        weight: float,
-        mean_label: float,
-        columns: ColumnScales,
-        bag_size: float,
-    ) -> None:
-        self.parts, self.objective, self.penalties = parts, objective, penalties
-        family, self.start = FAMILY[objective.family], np.zeros(objective.n_parameters)
-        low, high = family.limits
-        self.bounded = low < mean_label < high or not objective.intercept
-        if objective.intercept:
-            inside = mean_label if self.bounded else np.clip(mean_label, low + 1e-3, high - 1e-3)
-            self.start[-1] = family.link(inside)
-        self.curvature = weight * float(family.mean_slope(self.start[-1]))
+    def __init__(self, problem: Problem, penalties: FloatArray) -> None:
+        self.parts, self.objective, self.start = problem.parts, problem.objective, problem.start
+        self.penalties = np.append(penalties, 0.0)[: len(self.start)]
+        self.bounded, weight, columns = problem.is_bounded, problem.weight, problem.columns
+        self.curvature = weight * problem.variance
+        bag_size = problem.n_rows / problem.n_bags
         self.bag_size, self.leverage = bag_size, bag_size * (weight / self.curvature) ** 0.5
         # A column of centroids that is all rounding error must not be scaled up to look real.
         self.floors = np.append(columns.deviations, 1.0)[: len(self.start)] * self.curvature**0.5

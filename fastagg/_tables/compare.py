@@ -8,6 +8,7 @@ import numpy as np
 
 from fastagg._columns.frames import Batch, as_batch, take
 from fastagg._columns.survey import Survey
+from fastagg._design.blocks import Features
 from fastagg._evaluation.compare.result import Comparison
 from fastagg._evaluation.compare.run import CompareOptions, compare_splits
 from fastagg._privacy.guarantee import Privacy
@@ -15,7 +16,7 @@ from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import ColumnOptions, LabelOptions
 from fastagg._utils.errors import FastaggWarning, counted, warn
 from fastagg._utils.options import takes
-from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._utils.types import IndexArray
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +62,7 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
     kinds = Survey.of(batch, roles.candidates).encoder(roles.chosen, options.dates).required().kinds
     used = batch.table.select(list(kinds))
 
-    def encode(train: IndexArray, held: IndexArray) -> tuple[FloatArray, FloatArray]:
+    def encode(train: IndexArray, held: IndexArray) -> tuple[Features, Features]:
         training = take(used, kept[train])
         with warnings.catch_warnings(action="ignore", category=FastaggWarning):
             encoder = Survey.of(Batch(training), kinds).encoder(list(kinds), None)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from fastagg._columns.frames import Batch
 from fastagg._files.source import Source
-from fastagg._files.spill import spilling
+from fastagg._files.spill import Spill, spilling
 from fastagg._tables.memory import Budget, batch_rows
 from fastagg._utils.types import IndexArray
 
@@ -93,6 +93,7 @@ class LocalExecutor:
 class LocalPartitions:
     sizes: list[int]
     take: Callable[[int], pa.Table]
+    spill: Spill | None = None
 
     def map(self, task: Callable[[pa.Table, int], _Result]) -> Iterator[_Result]:
         for index in range(len(self.sizes)):
@@ -101,10 +102,11 @@ class LocalPartitions:
                 pa.default_memory_pool().release_unused()
 
     def prepared(self, prepare: Callable[[pa.Table], _Item]) -> Runner[_Item]:
-        if len(self.sizes) == 1:
+        if (spill := self.spill) is None or len(self.sizes) == 1:
             only = prepare(self.take(0))
             return lambda task: [task(only)]
-        return lambda task: self.map(lambda rows, _: task(prepare(rows)))
+        shelved = list(self.map(lambda rows, _: spill.shelve(prepare(rows))))
+        return lambda task: (task(load()) for load in shelved)
 
 
 @contextmanager
@@ -120,4 +122,4 @@ def regrouped(tables: Iterable[pa.Table], routing: Routing) -> Iterator[LocalPar
             del table
         merged = routing.merged(spill.counts)
         sizes = [int(spill.counts[parts].sum()) for parts in merged]
-        yield LocalPartitions(sizes, lambda index: spill.read(merged[index]))
+        yield LocalPartitions(sizes, lambda index: spill.read(merged[index]), spill)

@@ -1,10 +1,10 @@
 """Names for the array types used throughout."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 FloatArray: TypeAlias = NDArray[np.float64]
 SingleArray: TypeAlias = NDArray[np.float32]
@@ -14,6 +14,15 @@ WordArray: TypeAlias = NDArray[np.uint64]
 ByteArray: TypeAlias = NDArray[np.uint8]
 Matrix: TypeAlias = NDArray[Any]
 """A user's features: any real dtype and layout, so only ever read a chunk at a time."""
+
+
+class Shaped(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+
+FeaturesLike: TypeAlias = ArrayLike | Shaped
+"""An array, a data frame or a SciPy sparse matrix."""
 
 Seed: TypeAlias = Any
 """Whatever `numpy.random.default_rng` takes."""

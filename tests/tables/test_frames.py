@@ -168,16 +168,14 @@ def test_bad_options(people, options, message):
         released(people, **options)
 
 
-def test_limits_and_taken_names(people):
+def test_limits_and_taken_names(people, monkeypatch):
     with pytest.raises(fa.InputError, match='already has a column "bag"'):
         released(people.assign(bag=1))
-    wide = pd.DataFrame(
-        {name: np.arange(4000).astype(str).tolist()[:999] * 4 for name in "abcde"}
-    ).assign(spend=1.0)
     with pytest.raises(fa.InputError, match="limit is 4,000"):
-        released(wide)
-    with pytest.raises(fa.InputError, match="more than 1,000 categories"):
-        released(wide.assign(a=[f"w{row % 1500}" for row in range(len(wide))]))
+        released(pd.DataFrame(np.arange(20.0)[:, None] ** 0.5 * np.ones(4001)).assign(spend=1.0))
+    monkeypatch.setattr("fastagg._columns.survey.MOST_LEVELS", 100)
+    with pytest.raises(fa.InputError, match="more than 100 categories"):
+        released(people.assign(city=[f"w{row % 150}" for row in range(600)]))
 
 
 def test_ambiguous_dates_are_not_guessed(people):

@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._datasets import generate
+from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
 from fastagg._design.dense import float_rows
 from fastagg._evaluation.compare.result import Comparison
 from fastagg._evaluation.compare.trials import Cell, Grid, Split, Strategy, Trial, parameters
 from fastagg._models.families import FAMILY
-from fastagg._models.fit import Settings
+from fastagg._models.problem import Settings
 from fastagg._privacy.guarantee import Privacy
 from fastagg._utils.choices import (
     EFFORTS,
@@ -25,18 +26,16 @@ from fastagg._utils.choices import (
 from fastagg._utils.errors import InputError
 from fastagg._utils.options import SeededOptions, takes
 from fastagg._utils.pairing import as_coefficients, shared_index
-from fastagg._utils.types import FloatArray, IndexArray, Progress
+from fastagg._utils.types import FeaturesLike, FloatArray, IndexArray, Progress
 from fastagg._utils.validation import (
     as_choice,
     as_count,
     as_generator,
-    as_matrix,
     as_vector,
-    require_finite,
     require_rows,
 )
 
-Features = Callable[[IndexArray, IndexArray], tuple[FloatArray, FloatArray]]
+Splitter = Callable[[IndexArray, IndexArray], tuple[Features, Features]]
 """From the rows to train on and the rows held out, to their features."""
 
 _DEFAULTS = ("random", "labels", "kmeans", "whitened", "condition", "variance")
@@ -89,7 +88,7 @@ class CompareOptions(SeededOptions):
 
 
 @takes(CompareOptions)
-def compare(X: ArrayLike, y: ArrayLike, options: CompareOptions) -> Comparison:
+def compare(X: FeaturesLike, y: ArrayLike, options: CompareOptions) -> Comparison:
     """Release and fit three quarters of the rows in every way, and score on the other quarter.
 
     Returns
@@ -105,17 +104,17 @@ def compare(X: ArrayLike, y: ArrayLike, options: CompareOptions) -> Comparison:
     >>> result.table.num_rows, result.recommendation.strategy
     (4, 'whitened')
     """
-    features, labels = as_matrix(X), as_vector(y, "y")
+    features, labels = as_features(X), as_vector(y, "y")
     require_rows("y", len(labels), "X", len(features))
-    require_finite(features, "X")
+    require_finite_features(features)
     shared_index(X=X, y=y)
     if options.coef is not None:
         options = replace(options, coef=as_coefficients(options.coef, "coef", X, features.shape[1]))
-    return compare_splits(
-        lambda train, held: (float_rows(features, train), float_rows(features, held)),
-        labels,
-        options,
-    )
+
+    def rows(some: IndexArray) -> Features:
+        return features[some] if isinstance(features, Blocks) else float_rows(features, some)
+
+    return compare_splits(lambda train, held: (rows(train), rows(held)), labels, options)
 
 
 def compare_synthetic(
@@ -131,7 +130,7 @@ def compare_synthetic(
     return compare_splits(lambda train, held: (X[train], X[held]), y, options)
 
 
-def compare_splits(features: Features, y: FloatArray, options: CompareOptions) -> Comparison:
+def compare_splits(features: Splitter, y: FloatArray, options: CompareOptions) -> Comparison:
     if len(y) < 8 or y.min() == y.max():
         raise InputError(
             "a comparison needs at least 8 rows, and labels that differ. Give more rows."

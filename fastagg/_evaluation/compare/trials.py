@@ -10,13 +10,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastagg._bags import Bags
+from fastagg._design.blocks import Blocks, Features
 from fastagg._evaluation.describe import describe_bags
 from fastagg._evaluation.disclosure import audit_against, linear_guess
 from fastagg._kernels.compiler import work_clock
 from fastagg._models.expected_error import expected_error
 from fastagg._models.families import FAMILY
-from fastagg._models.fit import Provenance, Settings, fit_parts, whole
+from fastagg._models.fit import Provenance, fit_parts, whole
 from fastagg._models.model import Model
+from fastagg._models.problem import Settings
 from fastagg._priorboost import priorboost
 from fastagg._privacy.guarantee import Privacy
 from fastagg._privacy.labels import noise_id, privatize
@@ -31,12 +33,13 @@ from fastagg._utils.validation import read_only
 Strategy: TypeAlias = str | Callable[..., Any]
 ARGUMENTS = ("X", "y", "min_size", "k", "rng")
 """A user's strategy is handed those of these that it names."""
+_MOST_DENSE_CELLS = 2**25
 
 
 class Split(NamedTuple):
-    X: FloatArray
+    X: Features
     y: FloatArray
-    held_X: FloatArray
+    held_X: Features
     held_y: FloatArray
 
 
@@ -71,7 +74,14 @@ def score(family: str, y: FloatArray, predictions: FloatArray) -> float:
 class Trial:
     def __init__(self, grid: Grid, split: Split, rng: np.random.Generator) -> None:
         self.grid, self.split, self.rng = grid, split, rng
-        X, y = read_only(split.X), read_only(split.y)
+        X, y = split.X, read_only(split.y)
+        self.plain_X: Any = X
+        """As users' strategies get it: an array, or a sparse one if it came so or is large."""
+        if isinstance(X, Blocks):
+            is_small = X.sparse is None and len(X) * X.width <= _MOST_DENSE_CELLS
+            self.plain_X = read_only(X.toarray()) if is_small else X.to_sparse()
+        else:
+            read_only(X)
         self.baseline = linear_guess(X, y)
         self.full = self._fit(Release(Bags.from_ids(np.arange(len(y))), y), "instance")
         self.full_figures = {
@@ -110,8 +120,9 @@ class Trial:
             )
             return
         n_bags, n_parameters = released.bags.n_bags, X.shape[1] + self.grid.settings.intercept
+        is_penalised = self.grid.settings.alpha or (isinstance(X, Blocks) and X.width > 20)
         for loss in self.grid.losses:
-            if loss != "instance" and n_bags < n_parameters and not self.grid.settings.alpha:
+            if loss != "instance" and n_bags < n_parameters and not is_penalised:
                 reason = f"too few bags: {counted(n_bags, 'bag')} for {n_parameters} parameters."
                 yield cell._replace(loss=loss), {"failure": reason}
                 continue
@@ -160,7 +171,7 @@ class Trial:
             return make_bags(
                 X, y, min_size=min_size, strategy=strategy, effort=self.grid.effort, rng=self.rng
             )
-        offered = dict(zip(ARGUMENTS, (X, y, min_size, min_size, self.rng), strict=True))
+        offered = dict(zip(ARGUMENTS, (self.plain_X, y, min_size, min_size, self.rng), strict=True))
         wanted = parameters(strategy)
         try:
             result = strategy(**{name: offered[name] for name in wanted})
@@ -188,10 +199,12 @@ class Trial:
 
     def _predicted(self, released: Release, loss: str) -> float | None:
         """Where the formulas hold. Without a known truth, the fit on all labels stands in."""
-        X, settings, truth = self.split.X, self.grid.settings, self.grid.coef
+        X, settings, truth = self.plain_X, self.grid.settings, self.grid.coef
         if (
             released.bags._depend_on_labels
             or settings.alpha
+            or not isinstance(X, np.ndarray)
+            or (isinstance(self.split.X, Blocks) and X.shape[1] > 500)
             or (settings.intercept and settings.family != "gaussian")
         ):
             return None

@@ -12,9 +12,11 @@ from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, find_column, find_columns
 from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._labels import BAG, BAG_LABEL, Label
-from fastagg._models.fit import Provenance, Settings, fit_parts, warn_about
+from fastagg._models.block_passes import new_part
+from fastagg._models.fit import Provenance, fit_parts, warn_about
 from fastagg._models.model import Model
 from fastagg._models.passes import Part
+from fastagg._models.problem import Settings
 from fastagg._tables.bag_columns import bag_labels, bag_parts
 from fastagg._tables.census import Census, Roles
 from fastagg._tables.executor import Executor, Routing
@@ -83,7 +85,7 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
             f"against {limits[0]:g}. `family=gaussian` predicts the value itself."
         )
 
-    capacity = executor.budget.rows(census.n_bytes / census.n_rows, len(encoder.names))
+    capacity = executor.budget.rows(census.n_bytes / census.n_rows, encoder.row_width)
     n_parts, columns = -(-census.n_rows // capacity), [*encoder.kinds, bag, column]
     routing = Routing(
         partial(_select, columns), partial(bag_parts, bag, n_parts), n_parts, capacity
@@ -148,4 +150,4 @@ def _part(
 ) -> Part:
     bags, labels = bag_labels(table, bag, label)
     labels = (labels - limits[0]) / (limits[1] - limits[0])
-    return Part(encoder.matrix(Batch(table)), bags, labels, available_cores())
+    return new_part(encoder.matrix(Batch(table)), bags, labels, available_cores())

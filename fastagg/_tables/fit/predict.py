@@ -30,7 +30,7 @@ def with_predictions(
         encoder = encoder.reading_dates(as_choice(dates, "date order", ORDERS))
     find_columns(encoder.kinds, names, "the model")
     yield appended(source.schema.empty_table(), {column: np.empty(0)})
-    rows = min(budget.rows(16 * len(names), len(model.coef)), 2**22 // len(model.coef), 2**18)
+    rows = min(budget.rows(16 * len(names), encoder.row_width), 2**22 // encoder.row_width, 2**18)
     for batch, predictions in model._predict_batches(source.batches(max(2, rows)), encoder):
         yield appended(batch.table, {column: predictions})
 

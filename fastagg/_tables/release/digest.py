@@ -26,7 +26,7 @@ _SAMPLED_LETTERS = 32  # Of a text that is no feature, and may be long.
 
 def audit_sample(job: Job, table: pa.Table) -> pa.Table:
     """Some released rows with their true labels. Bags are in or out by id, so stay whole."""
-    width = 1 + max(len(job.encoder.names), len(job.roles.carried))
+    width = 1 + max(job.encoder.row_width, len(job.roles.carried))
     wanted = max(min(100_000, 2**22 // width), 20 * job.options.min_size)
     rows = np.flatnonzero(table[BAG].to_numpy() * _GOLDEN_RATIO % 1 < wanted / job.n_rows)
     readable = [name for name in job.roles.carried if cells.is_readable(table.field(name))]

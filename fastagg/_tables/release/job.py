@@ -18,6 +18,7 @@ from fastagg._bags.orders import inverse, shuffled
 from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, appended, take, take_in_pieces
 from fastagg._columns.published import published
+from fastagg._design.blocks import Features
 from fastagg._files.manifest import Manifest, new_manifest
 from fastagg._labels import BAG, BAG_LABEL
 from fastagg._priorboost import boost
@@ -163,7 +164,7 @@ class Job:
 
     def release(
         self,
-        X: FloatArray | None,
+        X: Features | None,
         y: FloatArray,
         within: IndexArray | None,
         index: int,

@@ -23,7 +23,7 @@ def surveyed(executor: Executor, options: ReleaseOptions) -> Job:
 
 def capacity_for(job: Job, executor: Executor) -> int:
     """How many rows a partition may have."""
-    return executor.budget.rows(job.row_bytes, len(job.encoder.names) * ("X" in job.traits.reads))
+    return executor.budget.rows(job.row_bytes, job.encoder.row_width * ("X" in job.traits.reads))
 
 
 def partitioned(

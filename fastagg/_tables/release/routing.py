@@ -11,8 +11,10 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._bags import GIVEN
-from fastagg._bags.orders import bounds_of
+from fastagg._bags.orders import bounds_of, inverse
 from fastagg._columns.frames import take
+from fastagg._design.blocks import Blocks, Features, require_narrow
+from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space
 from fastagg._kernels import routes
 from fastagg._tables.release.job import Job
@@ -57,14 +59,19 @@ class Router:
         self.lottery = Lottery.by_key(self.job.randomness, tallies)
 
     def sample(self, table: pa.Table) -> pa.Table:
-        cells = 2**22 // (1 + len(self.job.encoder.names))
+        encoder = self.job.encoder
+        cells = 2**22 // (
+            1 + (encoder.width if self.job.traits.cut_by == "least axis" else encoder.row_width)
+        )
         share = min(max(_SAMPLE_A_PARTITION * self.n_parts, 50_000), cells) / self.job.n_rows
         return take(table, np.flatnonzero(self.lottery.draw(table, SAMPLE) < share))
 
     def learn(self, samples: Iterable[pa.Table]) -> None:
         job, sample = self.job, pa.concat_tables(samples, promote_options="permissive")
         sample = take(sample, np.argsort(self.lottery.draw(sample, SAMPLE)))
-        points, groups = self._points(sample), self._groups(sample)
+        features, groups = self._points(sample), self._groups(sample)
+        require_narrow(features, 'strategy "projection"', "Use `strategy=whitened`.")
+        points = float_rows(features, slice(None))
         rng = job.randomness.generator(ROUTE, 0)
         metric = np.eye(points.shape[1])
         if job.traits.cut_by in ("whitened", "least axis") and len(points):
@@ -83,7 +90,7 @@ class Router:
         points = self._points(table)
 
         def descend(rows: slice) -> None:
-            routes.descend(points[rows], cuts, counts[rows], uniform[rows], parts[rows])
+            routes.descend(float_rows(points, rows), cuts, counts[rows], uniform[rows], parts[rows])
 
         parallel_map(descend, row_chunks(*points.shape), available_cores())
         return parts
@@ -108,10 +115,26 @@ class Router:
             return np.zeros(len(table), np.int64)
         return table[GROUP].to_numpy()
 
-    def _points(self, table: pa.Table) -> FloatArray:
+    def _points(self, table: pa.Table) -> Features:
         if self.job.traits.cut_by == "y":
             return table[self.job.seen_label].to_numpy()[:, None]
-        return self.job.encoder.standardised(table)
+        X = self.job.encoder.standardised(table)
+        if isinstance(X, Blocks) and self.job.traits.cut_by != "least axis":
+            return _level_keys(X, self.job)[:, None]
+        return X
+
+
+def _level_keys(X: Blocks, job: Job) -> FloatArray:
+    """Numbers that sort rows by their levels, rarest first, so that rare ones stay together.
+
+    Levels too rare to be learnt come last. The first few levels fill a float's digits.
+    """
+    shares = np.concatenate([category.shares for category in job.encoder.categories])
+    is_learnable = shares * job.n_rows >= 5 * job.options.min_size
+    ranks = inverse(np.lexsort((shares, ~is_learnable)))[X.codes + bounds_of(X.n_levels)[:-1]]
+    depth = max(1, int(52 / np.log2(len(shares))))
+    digits = np.sort(ranks, axis=1)[:, :depth]
+    return digits @ float(len(shares)) ** np.arange(digits.shape[1])[::-1]
 
 
 def _grow(

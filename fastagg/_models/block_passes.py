@@ -1,0 +1,221 @@
+"""The passes of `Part` over category and sparse blocks, which never form a dense row."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from fastagg._bags import GIVEN, Bags
+from fastagg._design.block_design import BlockDesign, Squares, scores_of
+from fastagg._design.blocks import Blocks, Features
+from fastagg._kernels.blocks import Rows, add_rows
+from fastagg._models.families import FAMILY
+from fastagg._models.losses import MeanLoss
+from fastagg._models.passes import Objective, Part
+from fastagg._utils.threads import parallel_map
+from fastagg._utils.types import FloatArray, IndexArray
+
+_TILE_ROWS = 2**15
+_DENSE_CELLS = 2**23  # Up to here a fit that needs QR can afford dense tiles.
+_NO_RANK = 1e-12  # Of the largest eigenvalue, where only the Gram matrix is there to judge by.
+_TINY = 1e-280
+
+
+def new_part(X: Features, bags: Bags, labels: FloatArray, threads: int) -> Part:
+    if isinstance(X, Blocks):
+        return BlockPart(X, bags, labels, threads)
+    return Part(X, bags, labels, threads)
+
+
+class _Terms(NamedTuple):
+    """The loss's terms on some bags: each is a function of the mean prediction of a run of rows."""
+
+    bounds: IndexArray
+    scores: FloatArray
+    slopes: FloatArray
+    """Of its term's mean prediction, in each row's score."""
+    loss: MeanLoss
+
+    def by_row(self, values: FloatArray) -> FloatArray:
+        """Each term's value times its rows' slopes."""
+        return np.repeat(values, np.diff(self.bounds)) * self.slopes
+
+
+class BlockPart(Part):
+    """Its rows are kept in the order of their bags."""
+
+    design: BlockDesign
+
+    def __init__(self, X: Blocks, bags: Bags, labels: FloatArray, threads: int) -> None:
+        self.is_held_out = bags._folds(5) == 0
+        if (bags.ids[1:] < bags.ids[:-1]).any():
+            X, bags = (
+                X[bags._order],
+                Bags(np.repeat(np.arange(bags.n_bags), bags.sizes), GIVEN, False),
+            )
+        super().__init__(BlockDesign(X, threads), bags, labels, threads)
+
+    def gram(self, objective: Objective, theta: FloatArray, basis: FloatArray | None) -> FloatArray:
+        if basis is not None and self._is_small(objective):
+            return super().gram(objective, theta, basis)
+
+        def add(squares: Squares, terms: _Terms, _: slice) -> None:
+            corner = squares.total[-1, -1] + 2 * terms.loss.value
+            squares.add(terms.bounds, terms.slopes, terms.loss.fisher, terms.loss.residuals)
+            squares.total[-1, -1] = corner
+
+        return self._square(objective, theta, basis, add)
+
+    def gram_and_correction(
+        self, objective: Objective, theta: FloatArray, basis: FloatArray | None
+    ) -> FloatArray:
+        def add(squares: Squares, terms: _Terms, tile: slice) -> None:
+            loss, sizes = terms.loss, self.bags.sizes[tile]
+            squares.add(terms.bounds, terms.slopes, loss.fisher * loss.excess)
+            diagonal = FAMILY[objective.family].mean_curvature(terms.scores)
+            diagonal *= np.repeat(loss.gradient / sizes, sizes)
+            rows = np.arange(terms.bounds[0], terms.bounds[-1] + 1)
+            squares.add(rows, np.ones(len(diagonal)), diagonal)
+
+        correction = self._square(objective, theta, basis, add)
+        return np.stack([self.gram(objective, theta, basis), correction])
+
+    def gradient_gram(
+        self, objective: Objective, theta: FloatArray, basis: FloatArray | None
+    ) -> FloatArray:
+        """Σ gᵦgᵦᵀ over the bags' gradients."""
+
+        def add(squares: Squares, terms: _Terms, tile: slice) -> None:
+            bounds = self.bags._bounds[tile.start : tile.stop + 1]
+            squares.add(bounds, terms.by_row(terms.loss.gradient), np.ones(len(bounds) - 1))
+
+        return self._square(objective, theta, basis, add)[:-1, :-1]
+
+    def triangle(self, objective: Objective, theta: FloatArray) -> FloatArray:
+        """In a large part this is a root of the Gram matrix, with half of QR's digits."""
+        if self._is_small(objective):
+            return super().triangle(objective, theta)
+        gram = self.gram(objective, theta, None)
+        scales = np.sqrt(gram.diagonal()[:-1])
+        inverse = np.divide(1.0, scales, out=np.zeros_like(scales), where=scales > 0)
+        values, vectors = np.linalg.eigh(gram[:-1, :-1] * np.outer(inverse, inverse))
+        kept = values > _NO_RANK * values[-1]
+        roots, axes = np.sqrt(values[kept]), vectors[:, kept].T
+        return np.column_stack(
+            [roots[:, None] * axes * scales, axes @ (gram[:-1, -1] * inverse) / roots]
+        )
+
+    def gradient(self, objective: Objective, theta: FloatArray, holds_out: bool) -> FloatArray:
+        """The loss's gradient, and then the loss. A fifth of the bags may be left out of both."""
+        rows = self.design.X.centred(objective.origin)
+        counted = ~self.is_held_out if holds_out else None
+
+        def task(tiles: list[slice]) -> FloatArray:
+            sums, value = np.zeros(rows.intercept + 1), 0.0
+            for tile in tiles:
+                terms = self._terms(rows, objective, theta, tile, counted)
+                add_rows(rows, terms.bounds[0], terms.by_row(terms.loss.gradient), sums)
+                value += terms.loss.value
+            return np.append(sums[: len(theta)], value)
+
+        return self._total(task, rows.intercept)
+
+    def held_out_loss(self, objective: Objective, theta: FloatArray) -> float:
+        rows, counted = self.design.X.centred(objective.origin), self.is_held_out
+        terms = partial(self._terms, rows, objective, theta, counted=counted)
+        return float(self._total(lambda tiles: np.sum([terms(t).loss.value for t in tiles]), 1))
+
+    def curvatures(self, objective: Objective, theta: FloatArray) -> FloatArray:
+        """The diagonal of Fisher's matrix and the intercept's row of it, (2, d + 1)."""
+        rows = self.design.X.centred(objective.origin)
+
+        def task(tiles: list[slice]) -> FloatArray:
+            squares, sums = Squares(rows, diagonal=True), np.zeros(rows.intercept + 1)
+            for tile in tiles:
+                terms = self._terms(rows, objective, theta, tile)
+                squares.add(terms.bounds, terms.slopes, terms.loss.fisher)
+                slopes = np.add.reduceat(terms.slopes, terms.bounds[:-1] - terms.bounds[0])
+                add_rows(rows, terms.bounds[0], terms.by_row(terms.loss.fisher * slopes), sums)
+            return np.stack([squares.total[0, :-1], sums])
+
+        return self._total(task, 4 * rows.intercept)
+
+    def centroids_of(self, origin: FloatArray, tile: slice) -> FloatArray:
+        bounds = self.bags._bounds[tile.start : tile.stop + 1]
+        sums = np.add.reduceat(
+            self.design.rows(slice(bounds[0], bounds[-1])), bounds[:-1] - bounds[0]
+        )
+        return sums / self.bags.sizes[tile, None] - origin
+
+    def _is_small(self, objective: Objective) -> bool:
+        n_terms = len(self.bags.ids) if objective.loss == "instance" else self.bags.n_bags
+        return n_terms * objective.n_parameters <= _DENSE_CELLS
+
+    def _square(
+        self,
+        objective: Objective,
+        theta: FloatArray,
+        basis: FloatArray | None,
+        add: Callable[[Squares, _Terms, slice], None],
+    ) -> FloatArray:
+        """What `add` sums over the tiles: for the parameters or `basis`, and for the extra."""
+        rows = self.design.X.centred(objective.origin)
+
+        def task(tiles: list[slice]) -> FloatArray:
+            squares = Squares(rows)
+            for tile in tiles:
+                add(squares, self._terms(rows, objective, theta, tile), tile)
+            return squares.total
+
+        wanted = [*range(len(theta)), -1]
+        gram = self._total(task, rows.intercept**2)[np.ix_(wanted, wanted)]
+        if basis is None:
+            return gram
+        with np.errstate(all="ignore"):
+            side = basis.T @ gram[:-1, -1:]
+            return np.block([[basis.T @ gram[:-1, :-1] @ basis, side], [side.T, gram[-1:, -1:]]])
+
+    def _total(self, task: Callable[[list[slice]], FloatArray], size: int) -> FloatArray:
+        """The sum of `task` over shares of the tiles: few if its results have a large `size`."""
+        bounds = self.bags._bounds
+        cuts = np.unique(np.searchsorted(bounds, [*range(0, bounds[-1], _TILE_ROWS), bounds[-1]]))
+        tiles = [slice(start, stop) for start, stop in pairwise(cuts.tolist())]
+        n_shares = min(len(tiles), int(np.clip(2**21 // size, 2, 32)))
+        shares = [tiles[start::n_shares] for start in range(n_shares)]
+        with np.errstate(all="ignore"):
+            return np.sum(
+                parallel_map(np.errstate(all="ignore")(task), shares, self.threads), axis=0
+            )
+
+    def _terms(
+        self,
+        rows: Rows,
+        objective: Objective,
+        theta: FloatArray,
+        tile: slice,
+        counted: np.typing.NDArray[np.bool_] | None = None,
+    ) -> _Terms:
+        family, sizes = FAMILY[objective.family], self.bags.sizes[tile]
+        bounds, labels = self.bags._bounds[tile.start : tile.stop + 1], self.labels[tile]
+        scores = scores_of(rows, slice(bounds[0], bounds[-1]), theta)
+        weights = self._weights(objective.by_size and objective.loss != "instance", tile)
+        weights = weights if counted is None else weights * counted[tile]
+        if objective.loss == "instance":
+            labels, weights = np.repeat(labels, sizes), np.repeat(weights, sizes)
+            bounds, sizes = np.arange(bounds[0], bounds[-1] + 1), np.ones(len(scores), np.int64)
+
+        def averaged(values: FloatArray) -> FloatArray:
+            return np.add.reduceat(values, bounds[:-1] - bounds[0]) / sizes
+
+        if objective.averages_predictions:
+            by_row = family.mean(scores), family.complement(scores)
+            means, complements = map(averaged, by_row)
+            slopes = family.variance(*by_row) / np.repeat(sizes, sizes)
+        else:
+            centres = averaged(scores)
+            means, complements = family.mean(centres), family.complement(centres)
+            slopes = np.repeat(family.variance(means, complements) / sizes, sizes)
+        loss = MeanLoss(family, labels, weights, means + _TINY, complements + _TINY)
+        return _Terms(bounds, scores, slopes, loss)

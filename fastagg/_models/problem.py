@@ -1,0 +1,120 @@
+"""What is to be minimised, and what one pass over the parts tells of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fastagg._design.matrix import ColumnScales
+from fastagg._models.families import FAMILY
+from fastagg._models.passes import Objective, Part, Parts
+from fastagg._privacy.guarantee import Privacy
+from fastagg._utils.choices import FAMILIES, LOSSES, WEIGHTS
+from fastagg._utils.errors import InputError
+from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._utils.validation import as_choice, as_real
+
+_MOST_DIRECT = {True: 1000, False: 500}
+"""Sparse columns, for a linear model and for a GLM, which factorises at every step."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The choices of whoever fits."""
+
+    loss: str = "auto"
+    family: str = "gaussian"
+    alpha: float = 0.0
+    intercept: bool = True
+    weights: str = "equal"
+
+    def __post_init__(self) -> None:
+        as_choice(self.loss, "loss", ("auto", *LOSSES))
+        as_choice(self.family, "family", FAMILIES)
+        as_choice(self.weights, "weights", WEIGHTS)
+        as_real(self.alpha, "alpha", least=0.0)
+
+
+@dataclass(frozen=True)
+class Problem:
+    parts: Parts
+    objective: Objective
+    n_rows: int
+    n_bags: int
+    weight: float
+    """Of all the loss's terms."""
+    mean_label: float
+    columns: ColumnScales
+    counts: IndexArray | None
+    """How many values each column stores, or None if X is dense."""
+
+    @classmethod
+    def of(cls, parts: Parts, settings: Settings, privacy: Privacy | None = None) -> "Problem":
+        """The `loss` of `settings` must not be "auto"."""
+        totals, counts, largest = np.zeros(4), None, None
+        for summary in parts(Part.summary):
+            totals += summary[:4]
+            if summary.counts is not None:
+                counts = summary.counts if counts is None else counts + summary.counts
+            largest = summary if largest is None or summary.n_rows > largest.n_rows else largest
+        assert largest is not None
+        n_rows, n_bags, by_row, by_bag = totals.tolist()
+        by_size = settings.loss == "instance" or settings.weights == "size"
+        weight, mean_label = (n_rows, by_row / n_rows) if by_size else (n_bags, by_bag / n_bags)
+        low, high = FAMILY[settings.family].limits
+        if privacy is None and not low - 0.5 <= mean_label <= high + 0.5:
+            raise InputError(
+                f"the bag labels average {mean_label:g}, but {settings.family} labels lie between "
+                f"{low} and {high}. Rescale them, or use `family=gaussian`."
+            )
+        columns, intercept = largest.columns, bool(settings.intercept)
+        origin = columns.medians if intercept else np.zeros_like(columns.medians)
+        objective = Objective(settings.loss, settings.family, by_size, intercept, origin)
+        return cls(parts, objective, int(n_rows), int(n_bags), weight, mean_label, columns, counts)
+
+    def penalties(self, alpha: float, units: FloatArray | None) -> FloatArray:
+        """For each coefficient, so that the mean deviance gains `alpha * ‖coef * units‖²`."""
+        if units is None or not alpha:
+            units = np.ones_like(self.objective.origin)
+        return alpha * self.weight * units**2
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether the intercept alone has a best value."""
+        low, high = FAMILY[self.objective.family].limits
+        return low < self.mean_label < high or not self.objective.intercept
+
+    @property
+    def start(self) -> FloatArray:
+        """The parameters that predict the mean label, or 0."""
+        family, start = FAMILY[self.objective.family], np.zeros(self.objective.n_parameters)
+        if self.objective.intercept:
+            inside = np.clip(self.mean_label, family.limits[0] + 1e-3, family.limits[1] - 1e-3)
+            start[-1] = family.link(self.mean_label if self.is_bounded else inside)
+        return start
+
+    @property
+    def variance(self) -> float:
+        """The family's, at `start`."""
+        return float(FAMILY[self.objective.family].mean_slope(self.start[-1]))
+
+    @property
+    def n_sparse(self) -> int:
+        """How many columns are levels, or otherwise have zeros that are not stored."""
+        return 0 if self.counts is None else int(np.count_nonzero(self.counts < self.n_rows))
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it has too many parameters for the direct solver."""
+        return self.n_sparse > _MOST_DIRECT[self.objective.family == "gaussian"]
+
+    @property
+    def is_underdetermined(self) -> bool:
+        """Whether its levels outnumber what the bags can determine."""
+        if self.counts is None or self.n_sparse < 20:
+            return False
+        used = self.counts[self.counts > 0]
+        if len(used) >= self.n_bags / (2 if len(used) > 200 else 1):
+            return True
+        # A level needs the rows of a few bags, and in a GLM some of each outcome among them.
+        fewest = max(3 * self.n_rows / self.n_bags, 10 / min(self.variance, 1.0))
+        return self.is_wide and bool(used.min(initial=self.n_rows) < fewest)
