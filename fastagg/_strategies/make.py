@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bags import Bags
+from fastagg._design.blocks import Blocks, as_features, require_narrow
 from fastagg._privacy.labels import noise_id
 from fastagg._strategies.request import Groups, Request
 from fastagg._utils.choices import EFFORTS, LOSSES, MODES, STRATEGIES
@@ -19,13 +20,13 @@ from fastagg._utils.validation import (
     as_choice,
     as_count,
     as_generator,
-    as_matrix,
     as_threads,
     as_vector,
     require_rows,
 )
 
 _MOST_ROWS = 2**32 - 1  # Kernels pack a row's number into half a word.
+_FOR_BLOCKS = {"whitened": "mixed.whitened:mixed_bags", "kmeans": "mixed.kmeans:sparse_kmeans_bags"}
 
 
 @documented
@@ -46,7 +47,7 @@ def make_bags(
 ) -> Bags:
     """Put every row in one bag of `min_size` to `2 * min_size - 1` rows.
 
-    Time grows as n log n and memory as n, for every strategy.
+    Time grows as n log n and memory as n, for every strategy. X may be a SciPy sparse matrix.
 
     Parameters
     ----------
@@ -91,7 +92,7 @@ def make_bags(
     if progress is not None and not callable(progress):
         raise InputError("progress is not callable. Pass a function of one number, or None.")
 
-    features = as_matrix(X) if X is not None and "X" in chosen.reads else np.empty((0, 0))
+    features = as_features(X) if X is not None and "X" in chosen.reads else np.empty((0, 0))
     labels = as_vector(y, "y") if y is not None and "y" in chosen.reads else np.empty(0)
     min_size = as_count(min_size, "min_size")
     request = Request(
@@ -107,8 +108,14 @@ def make_bags(
     index = shared_index(X=X, y=y, within=within)
     if direction is not None:
         options["direction"] = as_coefficients(direction, "direction", X, features.shape[1])
+    function = chosen.function
+    if isinstance(features, Blocks) and strategy in _FOR_BLOCKS:
+        function = _FOR_BLOCKS[strategy]
+    elif direction is None:
+        remedy = 'Use the default, strategy="whitened", which takes any number.'
+        require_narrow(features, f'strategy "{strategy}"', remedy)
     with serial_blas():
-        ids = resolve_name(f"fastagg._strategies.{chosen.function}")(request, **options)
+        ids = resolve_name(f"fastagg._strategies.{function}")(request, **options)
     request.progress(1.0)
     noise = noise_id(y) if "y" in chosen.reads else None
     bags = Bags(ids, strategy, "y" in chosen.reads and noise is None, _noise_id=noise)
@@ -118,7 +125,11 @@ def make_bags(
 
 def _row_count(X: Any, y: Any, min_size: int) -> int:
     try:
-        counts = [len(given) for given in (X, y) if given is not None]
+        counts = [
+            given.shape[0] if hasattr(given, "tocsr") else len(given)
+            for given in (X, y)
+            if given is not None
+        ]
     except TypeError as error:
         raise InputError("X and y must be arrays. Pass one row or label a record.") from error
     if not counts:

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bags.orders import bounds_of, order_by
+from fastagg._design.blocks import Features
 from fastagg._utils.errors import InputError, counted, quoted
-from fastagg._utils.types import FloatArray, IndexArray, Matrix, Progress
+from fastagg._utils.types import FloatArray, IndexArray, Progress
 from fastagg._utils.validation import as_codes, require_rows
 
 
@@ -57,7 +58,7 @@ class Groups:
 class Request:
     """Checked arguments of `make_bags`. X and y are empty unless the strategy reads them."""
 
-    X: Matrix
+    X: Features
     y: FloatArray
     min_size: int
     groups: Groups

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from fastagg._design.blocks import Features
 from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space
 from fastagg._kernels.vectors import NARROW
 from fastagg._utils.aligned import aligned_zeros
 from fastagg._utils.threads import parallel_map, row_chunks
-from fastagg._utils.types import FloatArray, Matrix, SingleArray
+from fastagg._utils.types import FloatArray, SingleArray
 
 
 def aligned(n_rows: int, n_columns: int) -> SingleArray:
@@ -18,7 +19,7 @@ def aligned(n_rows: int, n_columns: int) -> SingleArray:
 
 
 def as_points(
-    X: Matrix,
+    X: Features,
     origin: FloatArray,
     transform: Callable[[FloatArray], FloatArray],
     n_columns: int,
@@ -35,7 +36,7 @@ def as_points(
     return points
 
 
-def whitened_points(X: Matrix, space: Space, threads: int, extra: int = 0) -> SingleArray:
+def whitened_points(X: Features, space: Space, threads: int, extra: int = 0) -> SingleArray:
     """Whitened X, followed by `extra` columns of zeros."""
     return as_points(
         X, space.origin, lambda rows: rows @ space.whitener, space.rank + extra, threads

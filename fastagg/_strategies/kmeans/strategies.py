@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastagg._design.blocks import Blocks
 from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space, extent
 from fastagg._strategies.kmeans.clustering import Clustering
@@ -39,6 +40,8 @@ def kmeans_bags(request: Request) -> IndexArray:
     origin, reach = extent(X, request.threads)
     varying = np.flatnonzero(reach)
     if len(varying) <= 1 or request.min_size == 1:
+        if isinstance(X, Blocks):
+            return exact_bags(X @ np.eye(1, X.width, int(reach.argmax()))[0], request)
         return exact_bags(float_rows(X[:, reach.argmax()], slice(None)), request)
     # The farthest point goes to 2³⁰, which leaves float32 room for squares above and below.
     factor = 2.0**30 / max(reach.max(), 1e-290)

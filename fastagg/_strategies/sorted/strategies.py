@@ -4,6 +4,7 @@ import numpy as np
 
 from fastagg._bags.orders import ids_of_runs, order_by, shuffled
 from fastagg._bags.sorting import SortedValues, sorted_order
+from fastagg._design.blocks import Blocks, require_finite_features
 from fastagg._design.dense import float_rows, typical_row
 from fastagg._design.whitening import Space
 from fastagg._strategies.request import Request
@@ -11,7 +12,7 @@ from fastagg._strategies.sorted.runs import best_runs
 from fastagg._utils.errors import InputError
 from fastagg._utils.threads import parallel_map, row_chunks
 from fastagg._utils.types import FloatArray, IndexArray
-from fastagg._utils.validation import as_vector, require_finite
+from fastagg._utils.validation import as_vector
 
 
 def random_bags(request: Request) -> IndexArray:
@@ -33,7 +34,9 @@ def projection_bags(request: Request, direction: FloatArray | None = None) -> In
         axis = direction
         if not axis.any():
             raise InputError(f"direction must be {X.shape[1]} numbers, one a column, not all 0.")
-        require_finite(X, "X")
+        require_finite_features(X)
+    if isinstance(X, Blocks):
+        return exact_bags(as_vector(X @ axis, "X @ direction"), request)
     origin = typical_row(X)
     parts = parallel_map(
         lambda rows: (float_rows(X, rows) - origin) @ axis, row_chunks(*X.shape), request.threads

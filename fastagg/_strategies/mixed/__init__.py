@@ -1,0 +1,1 @@
+"""k-means for tables with categories and for sparse matrices, at a cost for each stored value."""
