@@ -1,5 +1,6 @@
 """Auditing a released table: does it keep its manifest's word, and what does it give away?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +12,9 @@ from fastagg._columns import cells
 from fastagg._columns.frames import Batch, as_batch, find_column, to_arrow
 from fastagg._columns.survey import Survey
 from fastagg._evaluation.disclosure import Audit, audit_bags
+from fastagg._files.inputs import in_memory, is_path
 from fastagg._files.manifest import Manifest, ManifestRecord
+from fastagg._files.options import ReadOptions
 from fastagg._files.source import Source
 from fastagg._labels import BAG, BAG_LABEL
 from fastagg._privacy.guarantee import Privacy
@@ -20,9 +23,10 @@ from fastagg._tables.bag_columns import bag_labels, bags_of
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.release.digest import disguises
-from fastagg._tables.release.result import TableRelease
+from fastagg._tables.release.result import TableRelease, is_unread, no_manifest, opened_lazily
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
 from fastagg._utils.html import Displayed
+from fastagg._utils.options import InputOptions, takes
 from fastagg._utils.types import FloatArray, IndexArray
 
 
@@ -54,15 +58,20 @@ class TableAudit(Displayed):
         return "\n".join(lines if self.violations else [*lines, sound])
 
 
-def audit_table(released: TableRelease, original: Any = None) -> TableAudit:
+# Type checkers cannot follow `takes` past an optional input.
+_reading: Callable[[Any], Callable[..., TableAudit]] = takes(InputOptions)
+
+
+@_reading
+def audit_table(released: Any, original: Any = None, options: Any = None) -> TableAudit:
     """Check a release against its manifest and, given the `original` table, measure disclosure.
 
     Parameters
     ----------
-    released : TableRelease
+    released : TableRelease or path-like
         The release.
-    original : DataFrame, optional
-        The labelled table that it was made from.
+    original : DataFrame or path-like, optional
+        The labelled table that it was made from. The options for reading CSV are for this one.
 
     Returns
     -------
@@ -76,13 +85,21 @@ def audit_table(released: TableRelease, original: Any = None) -> TableAudit:
     >>> audit_table(fa.release_table(table, label="y", min_size=2)).violations
     ()
     """
-    if not isinstance(released, TableRelease):
-        raise InputError("an audit needs the manifest. Pass a TableRelease.")
-    source = None if original is None else as_batch(original)
-    table = to_arrow(released.table)
-    return _audit(
-        table, table.column_names, ManifestRecord.of(released.manifest, "the manifest"), source
-    )
+    if not (isinstance(released, TableRelease) or is_path(released)):
+        raise InputError("an audit needs the manifest. Pass a TableRelease, or a release's path.")
+
+    def audited(source: Source, stored: Manifest) -> TableAudit:
+        manifest = ManifestRecord.of(stored, "the manifest")
+        labelled = in_memory(original, options, manifest.label.name if manifest.privacy else None)
+        return audit_file(source, stored, None if original is None else as_batch(labelled))
+
+    if not is_unread(released):
+        table = to_arrow(released.table)
+        return audited(Source(table.schema, [table]), released.manifest)
+    with opened_lazily(released, ReadOptions(), 0) as (source, stored):
+        if stored is None:
+            raise no_manifest(released)
+        return audited(source, stored)
 
 
 def audit_file(released: Source, stored: Manifest, original: Batch | None) -> TableAudit:

@@ -11,16 +11,17 @@ from fastagg._columns.survey import Survey
 from fastagg._design.blocks import Features
 from fastagg._evaluation.compare.result import Comparison
 from fastagg._evaluation.compare.run import CompareOptions, compare_splits
+from fastagg._files.inputs import in_memory
 from fastagg._privacy.guarantee import Privacy
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import ColumnOptions, LabelOptions
 from fastagg._utils.errors import FastaggWarning, counted, warn
-from fastagg._utils.options import takes
+from fastagg._utils.options import InputOptions, takes
 from fastagg._utils.types import IndexArray
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableCompareOptions(CompareOptions, ColumnOptions, LabelOptions):
+class TableCompareOptions(InputOptions, CompareOptions, ColumnOptions, LabelOptions):
     """
     Parameters
     ----------
@@ -45,7 +46,7 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
     >>> len(compare_table(table, label="y", min_sizes=[5], strategies=["random"]).rows)
     2
     """
-    batch = as_batch(table)
+    batch = as_batch(in_memory(table, options))
     names, bounds = batch.table.column_names, options.bounds
     reader = LabelReader.of(options.label, names, options.positive, options.missing_labels)
     reader, y = reader.read_whole(batch)

@@ -16,10 +16,11 @@ bags : Bags
     From `make_bags` or `Bags.from_ids`.
 release : Release
     From `release`, `priorboost` or `Release`.
-table : DataFrame
-    A pandas or Polars frame, or an Arrow table.
+table : DataFrame or path-like
+    A pandas, Polars or Arrow table; a file, folder, glob or address; or a Polars LazyFrame, a
+    DuckDB relation or any Arrow stream.
 path : str or path-like
-    The file.
+    The file, or its address in S3 or Google Cloud Storage.
 min_size : int
     The fewest rows that a bag may have.
 strategy : str

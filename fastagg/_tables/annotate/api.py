@@ -13,7 +13,9 @@ from fastagg._columns.frames import Batch, as_batch, find_column, find_columns, 
 from fastagg._columns.hashing import row_hashes
 from fastagg._columns.published import rebuilt, without_levels
 from fastagg._columns.survey import Survey
+from fastagg._files.inputs import in_memory, is_lazy, is_path
 from fastagg._files.manifest import new_manifest
+from fastagg._files.write import typed
 from fastagg._labels import BAG, BAG_LABEL
 from fastagg._privacy.labels import secret_draw
 from fastagg._strategies.make import make_bags
@@ -25,15 +27,14 @@ from fastagg._tables.options import BagOptions, require_free
 from fastagg._tables.release.randomness import BAGS, Randomness
 from fastagg._tables.release.result import TableRelease
 from fastagg._utils.choices import STRATEGIES
-from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted, quoted, warn
-from fastagg._utils.options import takes
+from fastagg._utils.options import InputOptions, takes
 from fastagg._utils.types import FloatArray, IndexArray, Progress
 from fastagg._utils.validation import as_choice
 
 
 @dataclass(frozen=True, kw_only=True)
-class PickOptions(BagOptions):
+class PickOptions(InputOptions, BagOptions):
     """
     Parameters
     ----------
@@ -64,7 +65,8 @@ def pick(table: Any, options: PickOptions) -> Plan:
     """
     blind = [name for name, strategy in STRATEGIES.items() if not strategy.sees_labels]
     as_choice(options.strategy, "strategy for unlabelled rows", blind)
-    table, dropped = without_levels(table, options.drop)
+    was_lazy = is_lazy(table)
+    table, dropped = without_levels(in_memory(table, options), options.drop)
     batch = as_batch(table)
     table, columns = batch.table if table is batch else table, batch.table.column_names
     named = [] if options.id is None else [find_column(options.id, columns, "`id`")]
@@ -103,18 +105,25 @@ def pick(table: Any, options: PickOptions) -> Plan:
         feature_kinds=encoder.kinds,
         within=groups,
     ).to_dict()
-    return Plan(rebuilt(table, rows, carried, added, True), details)
+    planned = rebuilt(table, rows, carried, added, True)
+    return Plan(_with_numbers(planned, details["id"]) if was_lazy else planned, details)
 
 
-@documented
-def join(plan: Plan, answers: Any, *, label: str, positive: Any = None) -> TableRelease:
+@dataclass(frozen=True, kw_only=True)
+class JoinOptions(InputOptions):
+    label: str
+    positive: Any = None
+
+
+@takes(JoinOptions)
+def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
     """Make an MIR release of the bags whose asked row has a label in `answers`.
 
     Parameters
     ----------
-    plan : Plan
-        From `pick` or `Plan.load`.
-    answers : DataFrame
+    plan : Plan or path-like
+        From `pick`, or saved.
+    answers : DataFrame or path-like
         The plan's id column and `label`. Conflicting answers, and ids that were not asked about,
         are errors.
 
@@ -123,11 +132,12 @@ def join(plan: Plan, answers: Any, *, label: str, positive: Any = None) -> Table
     TableRelease
         Unanswered bags are left out, and counted in its manifest.
     """
+    plan = Plan.load(plan) if is_path(plan) else plan
     if not isinstance(plan, Plan):
         raise InputError("plan must come from pick or Plan.load.")
-    batch = as_batch(answers)
+    batch = as_batch(in_memory(answers, options))
     table, details = to_arrow(plan.table), plan.details
-    reader = LabelReader.of(label, batch.table.column_names, positive, "drop")
+    reader = LabelReader.of(options.label, batch.table.column_names, options.positive, "drop")
     (reader, values), name = reader.read_whole(batch), reader.name
     bags = bags_of(table, BAG)
     labels = _answers_by_bag(batch, values, table, bags.ids, details["id"])
@@ -157,6 +167,11 @@ def join(plan: Plan, answers: Any, *, label: str, positive: Any = None) -> Table
     )
     manifest["unanswered_bags"] = bags.n_bags - n_bags
     return TableRelease(rebuilt(plan.table, rows, carried, added, True), manifest)
+
+
+def _with_numbers(table: pa.Table, ids: str) -> pa.Table:
+    """With a text file's numbers as numbers, but for its ids, which must come back as they went."""
+    return typed(table.set_column(table.column_names.index(ids), ids, table[ids]))
 
 
 def _require_ids(batch: Batch, name: str) -> None:

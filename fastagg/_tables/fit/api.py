@@ -1,23 +1,32 @@
 """`fit_table`."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from fastagg._columns.frames import as_batch
+from fastagg._files.inputs import read_options
 from fastagg._models.model import Model
 from fastagg._tables.executor import LocalExecutor
 from fastagg._tables.fit.pipeline import FitOptions, fit_release
-from fastagg._tables.release.result import TableRelease
-from fastagg._utils.options import takes
+from fastagg._tables.memory import Budget
+from fastagg._tables.release.result import TableRelease, is_unread, opened_lazily
+from fastagg._utils.options import StreamOptions, takes
 
 
-@takes(FitOptions)
-def fit_table(released: Any, options: FitOptions) -> Model:
+@dataclass(frozen=True, kw_only=True)
+class TableFitOptions(StreamOptions, FitOptions):
+    """A fit's options, and those for reading its release."""
+
+
+@takes(TableFitOptions)
+def fit_table(released: Any, options: TableFitOptions) -> Model:
     """Fit a model to a released table.
 
     Parameters
     ----------
-    released : TableRelease or DataFrame
-        A bare table needs its `loss` or its columns named.
+    released : TableRelease, path-like or DataFrame
+        A release, a saved one, or a bare table, query or stream, which needs its `loss` or its
+        columns named.
 
     Returns
     -------
@@ -32,6 +41,10 @@ def fit_table(released: Any, options: FitOptions) -> Model:
     >>> model.predict(pa.table({"x": [3]})).round(6).tolist()
     [6.0]
     """
+    reading, budget = read_options(options, released), Budget.of(options.memory_limit)
+    if is_unread(released):
+        with opened_lazily(released, reading, budget.cache) as (source, stored):
+            return fit_release(LocalExecutor(source, budget), stored, options)
     is_bare = not isinstance(released, TableRelease)
     table, manifest = (released, None) if is_bare else (released.table, released.manifest)
     return fit_release(LocalExecutor.of(as_batch(table)), manifest, options)

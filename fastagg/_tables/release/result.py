@@ -1,12 +1,23 @@
 """A released table together with its manifest."""
 
+import os
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, ClassVar
+
+import narwhals as nw
+import pyarrow as pa
 
 from fastagg._columns.frames import to_arrow
 from fastagg._columns.published import published
+from fastagg._files.arrow import arrow_file
+from fastagg._files.inputs import is_lazy, is_path, opened_lazy, spool
 from fastagg._files.manifest import (
     MANIFEST_KEY,
     Manifest,
@@ -24,7 +35,7 @@ from fastagg._files.write import typed, with_metadata
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted, printable
 from fastagg._utils.html import Displayed
-from fastagg._utils.storage import PathLike, shown
+from fastagg._utils.storage import PathLike, shown, unreadable
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +52,22 @@ class TableRelease(Displayed):
 
     table: Any
     manifest: Manifest
+    _spooled: ClassVar["Spooled | None"] = None
+
+    def __getattr__(self, name: str) -> Any:
+        """The table of a streamed release is loaded at its first use."""
+        if name != "table" or self._spooled is None:
+            raise AttributeError(f"'TableRelease' object has no attribute {name!r}")
+        return self.__dict__.setdefault("table", self._spooled.loaded())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"table": self.table, "manifest": self.manifest}
+
+    @property
+    def _waiting(self) -> "Spooled | None":
+        """The rows on disk, unless the user holds them as a frame, which may have been edited."""
+        table = self.__dict__.get("table")
+        return self._spooled if table is None or isinstance(table, pa.Table) else None
 
     @documented
     def save(self, path: PathLike, *, escape: bool = True) -> None:
@@ -53,14 +80,15 @@ class TableRelease(Displayed):
         escape : bool
             In CSV, guard text that looks like a formula.
         """
-        table = published(to_arrow(self.table, named_index=True))
-        manifest = self.manifest | {"sha256": None, "columns": table.column_names}
-        save_release(
-            [with_metadata(table, {MANIFEST_KEY: encoded(manifest)})],
-            lambda: manifest,
-            path,
-            escape,
-        )
+        if self._waiting is None:
+            tables = iter([published(to_arrow(self.table, named_index=True))])
+        else:
+            tables = islice(arrow_file(self._waiting.path), 1, None)
+        first = next(tables)
+        manifest = self.manifest | {"sha256": None, "columns": first.column_names}
+        inside = {MANIFEST_KEY: encoded(manifest)}
+        described = (with_metadata(table, inside) for table in chain([first], tables))
+        save_release(described, lambda: manifest, path, escape)
 
     @classmethod
     @documented
@@ -81,12 +109,61 @@ class TableRelease(Displayed):
         return f"TableRelease({summary(self.manifest)})"
 
 
+class Spooled:
+    """A release's rows in a temporary file, which lasts as long as this does."""
+
+    def __init__(self, tables: Iterator[pa.Table], as_polars: bool) -> None:
+        self.path, self.as_polars = Path(tempfile.mkdtemp(prefix="fastagg-"), "release"), as_polars
+        weakref.finalize(self, _remove, self.path.parent, os.getpid())
+        spool(tables, self.path)
+
+    def released(self, manifest: Manifest) -> TableRelease:
+        release = object.__new__(TableRelease)
+        release.__dict__.update(manifest=manifest, _spooled=self)
+        return release
+
+    def loaded(self) -> Any:
+        table = with_metadata(typed(pa.concat_tables(arrow_file(self.path))), {})
+        return nw.from_arrow(table, backend="polars").to_native() if self.as_polars else table
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child leaves it to its parent.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextmanager
+def opened_lazily(
+    released: Any, options: ReadOptions, room: float
+) -> Iterator[tuple[Source, Manifest | None]]:
+    """A release that `is_unread`, and its manifest if it has one."""
+    if is_path(released):
+        with opened_release(released, options, room) as found:
+            yield found
+    elif isinstance(released, TableRelease) and released._waiting is not None:
+        with opened(released._waiting.path, options, room) as source:
+            yield source, released.manifest
+    else:
+        with opened_lazy(released, options, room) as source:
+            yield source, None
+
+
+def is_unread(released: Any) -> bool:
+    """Whether it is a path, a query, a stream, or a release whose rows wait on disk."""
+    return (
+        released._waiting is not None if isinstance(released, TableRelease) else is_lazy(released)
+    )
+
+
 @contextmanager
 def opened_release(
     path: PathLike, options: ReadOptions | None = None, room: float = float("inf")
 ) -> Iterator[tuple[Source, Manifest | None]]:
     """A release and its manifest. Text that fastagg wrote is read with no guessing."""
-    stamp, beside = Stamp(path), manifest_beside(path)
+    try:
+        stamp, beside = Stamp(path), manifest_beside(path)
+    except OSError as error:
+        raise unreadable(path, error) from error
     if beside is not None and beside.get("sha256"):
         kinds = beside["feature_kinds"]
         options = ReadOptions(

@@ -1,5 +1,6 @@
 """A release that is written as it is made, under a memory limit."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -33,31 +34,26 @@ class FileRelease:
 
     def save(self, path: PathLike, escape: bool) -> tuple[Manifest, Audit]:
         """Write the release. Return its manifest, and an audit of a sample of its bags."""
-        job, samples, audits = self.job, [], []
-
-        def manifest() -> Manifest:
-            return job.manifest(self.n_bags, self.n_partitions)
-
-        def tables() -> Iterator[pa.Table]:
-            for table in self._tables():
-                samples.append(audit_sample(job, table))
-                # With one partition the manifest is known, so it can be in the schema too.
-                known = {MANIFEST_KEY: encoded(manifest())} if self.n_partitions == 1 else {}
-                yield with_metadata(job.published(table), known)
-            with steered_by_labels():  # Its notices come before the release does.
-                audits.append(audit_samples(job, samples))
-
-        return save_release(tables(), manifest, path, escape), audits[0]
+        return save_release(self.published(), self.manifest, path, escape), self.audit
 
     def rehearse(self) -> Manifest:
         """Do all of `save` but the writing, for its notices and its manifest."""
-        samples = []
-        for table in self._tables():
-            samples.append(audit_sample(self.job, table))
-            self.job.published(table)
-        with steered_by_labels():
-            audit_samples(self.job, samples)
+        deque(self.published(), maxlen=0)
+        return self.manifest()
+
+    def manifest(self) -> Manifest:
         return self.job.manifest(self.n_bags, self.n_partitions)
+
+    def published(self) -> Iterator[pa.Table]:
+        """The release, drawn as it is read. The manifest and `audit` are known once it ends."""
+        job, samples = self.job, []
+        for table in self._tables():
+            samples.append(audit_sample(job, table))
+            # With one partition the manifest is known, so it can be in the schema too.
+            known = {MANIFEST_KEY: encoded(self.manifest())} if self.n_partitions == 1 else {}
+            yield with_metadata(job.published(table), known)
+        with steered_by_labels():  # Its notices come before the release does.
+            self.audit = audit_samples(job, samples)
 
     def _tables(self) -> Iterator[pa.Table]:
         job = self.job

@@ -1,0 +1,107 @@
+"""What Python callers may pass for a table that is not in memory: a path, a query or a stream."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import narwhals as nw
+import pyarrow as pa
+
+from fastagg._columns.frames import Batch
+from fastagg._files.options import ReadOptions
+from fastagg._files.read import opened
+from fastagg._files.source import Source
+from fastagg._utils.errors import InputError, printable
+from fastagg._utils.options import InputOptions
+
+
+def is_path(table: Any) -> bool:
+    return isinstance(table, str | os.PathLike)
+
+
+def is_lazy(table: Any) -> bool:
+    """Whether its rows are yet to be read."""
+    if isinstance(table, pa.RecordBatch) or nw.dependencies.is_into_dataframe(table):
+        return False
+    is_stream = hasattr(table, "__arrow_c_stream__") and not nw.dependencies.is_into_series(table)
+    return is_stream or is_path(table) or nw.dependencies.is_polars_lazyframe(table)
+
+
+def read_options(options: InputOptions, table: Any) -> ReadOptions:
+    """The options for reading text, which only a path has a use for."""
+    given = {
+        each.name: getattr(options, each.name)
+        for each in fields(InputOptions)
+        if hasattr(ReadOptions, each.name) and getattr(options, each.name) != each.default
+    }
+    if given and not is_path(table):
+        raise InputError(
+            f"`{min(given)}=` is for reading a CSV file, but the table is no path. Leave it out."
+        )
+    return replace(ReadOptions(), **given)
+
+
+@contextmanager
+def opened_lazy(table: Any, reading: ReadOptions, room: float) -> Iterator[Source]:
+    """A lazy table, for many passes. A query or a stream is read once, into a temporary file."""
+    if is_path(table):
+        with opened(table, reading, room) as source:
+            yield source
+        return
+    with tempfile.TemporaryDirectory(prefix="fastagg-") as folder:
+        copy = Path(folder, "input")
+        spool(_tables(table), copy)
+        with opened(copy, reading, room) as source:
+            yield source
+
+
+def batches_of(table: Any, options: InputOptions, rows: int) -> Iterator[Batch]:
+    """A lazy table in one pass, about `rows` at a time."""
+    with opened_lazy(table, read_options(options, table), 0) as source:
+        yield from source.batches(rows)
+
+
+def in_memory(table: Any, options: InputOptions, private_label: str | None = None) -> Any:
+    """All of a lazy table as a batch, and any other table as it is."""
+    reading = replace(read_options(options, table), private_label=private_label)
+    if not is_lazy(table):
+        return table
+    with opened_lazy(table, reading, float("inf") if is_path(table) else 0) as source:
+        return source.whole()
+
+
+def spool(tables: Iterator[pa.Table], path: Path) -> None:
+    """Keep at least one table exactly as it is, in a file that `opened` reads."""
+    first = next(tables)
+    try:
+        with pa.ipc.new_stream(str(path), first.schema) as writer:
+            writer.write_table(first, 2**16)
+            del first
+            for table in tables:
+                writer.write_table(table, 2**16)
+    except OSError as error:
+        raise InputError(
+            f"cannot write a temporary file ({printable(str(error))[:200]}). Set TMPDIR to a "
+            "folder with room for the table."
+        ) from error
+
+
+def _tables(table: Any) -> Iterator[pa.Table]:
+    """The schema's empty table, and then the rows."""
+    try:
+        if nw.dependencies.is_polars_lazyframe(table):
+            yield table.clear().collect().to_arrow()
+            yield from (frame.to_arrow() for frame in table.collect_batches())
+        else:
+            reader = pa.RecordBatchReader.from_stream(table)
+            yield pa.Table.from_batches([], reader.schema)
+            yield from (pa.Table.from_batches([batch]) for batch in reader)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(
+            f"the {type(table).__name__} failed as it was read ({printable(str(error))[:200]}). "
+            "Pass a table of named columns, and a stream that has not been read before."
+        ) from error
