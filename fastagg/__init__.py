@@ -1,6 +1,7 @@
 """Learning from aggregate labels: make bags, release one label a bag, fit, predict single rows."""
 
 import sys
+from importlib import resources
 
 import lazy_loader
 
@@ -8,7 +9,8 @@ __version__ = "0.1.0"
 
 # The public names are in __init__.pyi. Each is imported at its first use, so that
 # `fastagg --help` does not wait for Numba.
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+with resources.as_file(resources.files(__name__) / "__init__.pyi") as _stub:  # Also from a zip.
+    __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, str(_stub))
 
 # Pickles name the modules that their classes had when they were made. All those classes are here.
 _FORMER_MODULES = (

@@ -142,7 +142,7 @@ def _call_quietly(
         if as_json:
             this.text = f.read()
         elif this.error is None and arguments.get("output") == "-":
-            sys.stdout.buffer.writelines(f.buffer)
+            sys.stdout.buffer.writelines(line.encode() for line in f)
         elif this.error is None:
             sys.stdout.write(f.read())
 

@@ -1,0 +1,133 @@
+"""A release that a cluster makes and writes, one Parquet file for each partition."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from fastagg._bags.orders import bounds_of
+from fastagg._columns.frames import appended, take, to_arrow
+from fastagg._columns.published import published
+from fastagg._evaluation.disclosure import Audit
+from fastagg._files.manifest import MANIFEST_KEY, Manifest, encoded, publish_with_manifest
+from fastagg._files.write import save_tables, with_metadata
+from fastagg._tables.release.digest import audit_sample, audit_samples
+from fastagg._tables.release.job import Job
+from fastagg._tables.release.options import ReleaseOptions
+from fastagg._utils.errors import InputError, steered_by_labels
+from fastagg._utils.storage import PathLike, drafting, shown
+from fastagg._utils.validation import as_count
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterOptions(ReleaseOptions):
+    """
+    Parameters
+    ----------
+    partition_rows : int, optional
+        About how many rows are bagged together. By default as many as fit in `memory_limit`.
+    memory_limit : str
+        For each task, such as "2GB".
+    threads : int, optional
+        For each task. By default one, since the cluster fills the cores itself.
+    keep_order : bool
+        Must be false, since a cluster shuffles the rows.
+    """
+
+    partition_rows: int | None = None
+    memory_limit: str = "2GB"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.partition_rows is not None:
+            as_count(self.partition_rows, "partition_rows")
+        if self.keep_order:
+            raise InputError(
+                "a cluster shuffles the rows. Leave `keep_order` out, and sort by an id."
+            )
+
+
+def bagging(job: Job, sizes: list[int]) -> Callable[[pa.Table, int], tuple[pa.Table, Any]]:
+    """The task that releases a partition, and reports to `concluded`."""
+    # A partition has at most one bag for every `min_size` rows, so these ids cannot collide.
+    first_bags = bounds_of(np.array(sizes) // job.options.min_size)
+
+    def bag(table: pa.Table, index: int) -> tuple[pa.Table, Any]:
+        bagged = job.bag(table, index, first_bags[index])
+        table = appended(take(table, bagged.rows), bagged.columns)
+        return job.published(table), (bagged.n_bags, audit_sample(job, table))
+
+    return bag
+
+
+def concluded(job: Job, reports: Iterable[Any]) -> tuple[Manifest, Audit]:
+    n_bags, samples = zip(*reports, strict=True)
+    with steered_by_labels():
+        audit = audit_samples(job, samples)
+    return job.manifest(sum(n_bags), len(n_bags)), audit
+
+
+def save_folder(
+    for_each_part: Callable[[Callable[[Any, int], None]], object],
+    manifest: Manifest,
+    path: PathLike,
+) -> None:
+    """Write the parts, each where it lies, and the manifest: whole or not at all."""
+    _require_replaceable(path)
+    target = Path(os.path.realpath(path))
+    with drafting(path) as draft, drafting(path) as old:
+        draft.mkdir()
+        for_each_part(partial(_write_part, draft, manifest))
+        for leftover in draft.glob(".*"):  # From a worker that was killed as it wrote.
+            leftover.unlink()
+
+        def put() -> None:
+            if target.exists():
+                target.replace(old)
+            try:
+                draft.replace(target)
+            except OSError:
+                old.replace(target)
+                raise
+
+        publish_with_manifest(put, manifest, path)
+
+
+def _write_part(folder: Path, manifest: Manifest, part: Any, index: int) -> None:
+    path = folder / f"part-{index:05}.parquet"
+    table = published(to_arrow(part))
+    # pandas narrows its codes to each part's own categories, but readers want one schema.
+    fields = [
+        field.with_type(pa.dictionary(pa.int32(), field.type.value_type, field.type.ordered))
+        if pa.types.is_dictionary(field.type)
+        else field
+        for field in table.schema
+    ]
+    table = table.cast(pa.schema(fields, table.schema.metadata))
+    save_tables([with_metadata(table, {MANIFEST_KEY: encoded(manifest)})], path)
+
+
+def _require_replaceable(path: PathLike) -> None:
+    """An earlier release is known by its parts, since a kill can leave it with no manifest."""
+
+    def is_ours(part: Path) -> bool:
+        if part.match(".part-*.partial"):
+            return True
+        with suppress(OSError, ValueError):
+            return part.match("part-*.parquet") and MANIFEST_KEY in (
+                pq.read_schema(part).metadata or {}
+            )
+        return False
+
+    target = Path(path)
+    if target.exists() and not (target.is_dir() and all(map(is_ours, target.iterdir()))):
+        raise InputError(
+            f"{shown(path)} exists and is not a folder that fastagg released. Choose another name."
+        )

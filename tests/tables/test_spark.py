@@ -1,0 +1,143 @@
+"""Releases on a real local Spark."""
+
+import os
+import sys
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fastagg as fa
+from fastagg.spark import release
+from tests.oracles import within_share
+
+pytestmark = pytest.mark.skipif(
+    "FASTAGG_SPARK" not in os.environ, reason="set FASTAGG_SPARK=1; needs PySpark and Java"
+)
+USUAL = {"label": "y", "min_size": 10, "row_key": "id"}
+PRIVATE = {"epsilon": 1.0, "bounds": (-5, 5)}
+
+
+@pytest.fixture(scope="module")
+def spark():
+    from pyspark.sql import SparkSession
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        patch.setenv("PYTHONPATH", str(Path(fa.__file__).parents[1]))
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        settings = {
+            "spark.ui.enabled": "false",
+            "spark.ui.showConsoleProgress": "false",
+            "spark.driver.host": "127.0.0.1",
+            "spark.driver.bindAddress": "127.0.0.1",
+            "spark.sql.session.timeZone": "Asia/Tokyo",
+        }
+        with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as session:
+            yield session
+
+
+@pytest.fixture
+def rows(rng):
+    rows = pd.DataFrame(rng.normal(size=(6000, 3)), columns=list("abc"))
+    rows["shop"] = np.where(rng.random(6000) < 0.7, "big", rng.integers(0, 99, 6000).astype(str))
+    rows["y"] = rows.a - rows.b + rng.normal(size=6000)
+    return rows.rename_axis("id").reset_index()
+
+
+@pytest.fixture
+def frame(spark, rows, tmp_path):
+    rows.sort_values("y", ignore_index=True).to_parquet(tmp_path / "events")
+    return spark.read.parquet(str(tmp_path / "events"))
+
+
+def by_id(path):
+    return pd.read_parquet(path).sort_values("id", ignore_index=True)
+
+
+def test_a_release_is_whole_and_as_good_as_dasks(cli, frame, rows):
+    import dask.dataframe as dd
+
+    import fastagg.dask
+
+    options = {"partition_rows": 2000, "features": list("abc"), "seed": 0}
+    released = release(frame.repartition(9), **USUAL, **options)
+    released.save("out")
+    table = by_id("out")
+    assert table[["id", "a"]].equals(rows[["id", "a"]])
+    assert 10 <= table.bag.value_counts().min() <= table.bag.value_counts().max() < 20
+    assert table.bag_label.to_numpy() == pytest.approx(rows.y.groupby(table.bag).transform("mean"))
+    assert released.manifest["n_partitions"] == 3
+    assert fa.TableRelease.load("out").manifest == released.manifest
+    cli("audit out --original events")
+    cli("fit out -o model.json")
+    assert fa.Model.load("model.json").coef == pytest.approx([1, -1, 0], abs=0.1)
+    other = fastagg.dask.release(dd.from_pandas(rows, 3), label="y", min_size=10, **options)
+    theirs, X = other.table.compute().sort_values("id"), rows[list("abc")].to_numpy()
+    assert within_share(X, table.bag.to_numpy()) < 1.05 * within_share(X, theirs.bag.to_numpy())
+    release(frame.orderBy("c"), **USUAL, **options).save("again")
+    assert by_id("again").equals(table)
+
+
+@pytest.mark.filterwarnings("ignore:the input is above the memory limit")
+@pytest.mark.parametrize("strategy", ["whitened", "labels"])
+def test_noise_is_drawn_once_and_a_changed_input_is_refused(cli, spark, rows, strategy):
+    rows.to_csv("in.csv", index=False, float_format="%+.4f")
+    frame = spark.read.csv(os.path.abspath("in.csv"), header=True, inferSchema=True)
+    released = release(
+        frame, **USUAL, **PRIVATE, ignore="shop", partition_rows=3000, strategy=strategy
+    )
+    released.save("first")
+    released.unpersist()
+    released.save("second")
+    assert by_id("first").equals(by_id("second"))
+    shown = released.table.toPandas().sort_values("id")
+    assert shown.bag_label.tolist() == by_id("first").bag_label.tolist()
+    rows.assign(y=-rows.y).to_csv("in.csv", index=False, float_format="%+.4f")
+    with pytest.raises(fa.InputError, match="changed"):
+        released.save("third")
+    assert not [name for name in os.listdir() if "third" in name]
+
+
+def test_groups_are_counted_over_the_whole_table(frame, rows):
+    options = {"within": "shop", "small_groups": "drop", "partition_rows": 2000, "min_size": 18}
+    released = release(frame.repartition(8), **USUAL | options, publish=["id", "a", "shop"])
+    table, kept = released.table.toPandas(), rows[rows.groupby("shop").id.transform("size") >= 18]
+    assert sorted(table.id) == kept.id.tolist()
+    assert list(table) == ["id", "a", "shop", "bag", "bag_label"]
+    assert released.manifest["left_out"] == {"small group": len(rows) - len(kept)}
+    assert table.groupby("bag").shop.nunique().max() == 1
+
+
+def test_errors_and_notices_reach_the_driver(frame):
+    worded = frame.selectExpr("id", "a", "if(y > 0, 'yes', 'no') as y")
+    for bad, options, message in [
+        (worded, {"positive": "Yse"}, "matches no row"),
+        (frame, {"row_key": "shop"}, 'repeats the value "big"'),
+        (frame, {"row_key": "y"}, "is the label"),
+        (frame.selectExpr("id", "a", "if(id = 77, null, y) as y"), {}, '"id" is "77"'),
+        (frame.limit(0), {}, "no rows"),
+        (pd.DataFrame(), {}, "PySpark DataFrame"),
+    ]:
+        with pytest.raises(fa.InputError, match=message):
+            release(bad, **USUAL | options)
+    with pytest.warns(fa.FastaggWarning, match="cannot span"):  # A task gives this one.
+        release(frame.where("id < 20").drop("shop"), **USUAL, strategy="condition")
+
+
+def test_types_and_odd_names_survive(cli, spark, quiet):
+    schema = "id string, `a.b c` double, t timestamp, d date, m decimal(9,2), l array<int>, "
+    schema += "s struct<p:string>, q map<string,int>, y int"
+    moment = datetime(1500, 1, 1, tzinfo=UTC)
+    data = [
+        (f"r{n}", n % 7 / 2, moment, date(2020, 1, 1 + n), Decimal(n), [n], ("x",), {"k": n}, n % 3)
+        for n in range(20)
+    ]
+    frame = spark.createDataFrame(data, schema)
+    released = release(frame, **USUAL)
+    released.save("out")
+    for table in released.table, spark.read.parquet(os.path.abspath("out")):
+        assert sorted(table.drop("bag", "bag_label").collect()) == sorted(frame.drop("y").collect())
