@@ -10,6 +10,7 @@ from fastagg import __version__
 from fastagg._cli.annotate import join, pick
 from fastagg._cli.audit import audit
 from fastagg._cli.compare import compare
+from fastagg._cli.compile import compile
 from fastagg._cli.demo import demo
 from fastagg._cli.fit import fit
 from fastagg._cli.predict import predict
@@ -24,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in demo, release, fit, predict, audit, compare, pick, join:
+for command in demo, release, fit, predict, audit, compare, pick, join, compile:
     app.command(cls=Command)(reporting(command))
 
 

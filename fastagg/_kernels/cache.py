@@ -29,12 +29,15 @@ from numba.misc.appdirs import user_cache_dir
 class KernelCache(NullCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         self._name = f"{function.__module__.removeprefix('fastagg._kernels.')}.{function.__name__}"
+        self.path: Path | None = None
+        """The file that holds the kernel, once one has been read or written."""
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         for path in self._paths(signature, context.codegen()):
             with suppress(OSError):
                 stored = path.read_bytes()
                 if stored[:32] == _stamp(stored[32:]):
+                    self.path = path
                     return CompileResult._rebuild(context, *pickle.loads(stored[32:]))
         logging.getLogger("fastagg").info("compiling kernels, which later runs will reuse")
         return None
@@ -48,7 +51,7 @@ class KernelCache(NullCache):
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
                 draft.write_bytes(_stamp(payload) + payload)
-                draft.replace(path)
+                self.path = draft.replace(path)
                 return
             except OSError:
                 with suppress(OSError):

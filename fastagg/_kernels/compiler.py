@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
@@ -17,6 +18,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
 _compile_times: list[float] = []
+_dispatchers: dict[str, Any] = {}
 
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 """A cast for kernels. On a constant it stops Numba compiling a callee again for that value."""
@@ -31,6 +33,7 @@ def kernel(function: _Function) -> _Function:
     if numba.config.DISABLE_JIT:  # As in compiled code, integers wrap and floats overflow quietly.
         return np.errstate(all="ignore")(function)
     dispatcher = numba.njit(**_OPTIONS)(function)
+    _dispatchers[f"{function.__module__}.{function.__name__}"] = dispatcher
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
@@ -63,6 +66,11 @@ def _compile(dispatcher: Any, arguments: tuple[Any, ...]) -> None:
             dispatcher.compile(signature)
             dispatcher.disable_compile()
             _compile_times.append(time.perf_counter() - start)
+
+
+def cached_files() -> dict[str, Path | None]:
+    """The file of each kernel that this process has used, or None where it could not be saved."""
+    return {name: each._cache.path for name, each in _dispatchers.items() if each.signatures}
 
 
 def work_clock() -> float:

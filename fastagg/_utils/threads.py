@@ -1,5 +1,6 @@
 """Threads made for one call, so that fastagg survives `fork` and callers' own threads."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -11,16 +12,20 @@ from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from fastagg._utils.container import core_limit
+
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _ceiling: ContextVar[int | None] = ContextVar("fastagg threads", default=None)
+_core_limit = cache(core_limit)
 
 
 def available_cores() -> int:
     """How many threads to use where no argument says."""
-    if hasattr(os, "sched_getaffinity"):
-        return _ceiling.get() or len(os.sched_getaffinity(0))
-    return _ceiling.get() or os.cpu_count() or 1
+    if ceiling := _ceiling.get():
+        return ceiling
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(cores or 1, _core_limit()))
 
 
 @contextmanager

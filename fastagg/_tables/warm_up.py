@@ -1,0 +1,53 @@
+"""Small jobs that together call every kernel, each with the types that real jobs give it.
+
+A test fails when a `@kernel` is not reached from here.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from fastagg._columns.frames import Batch
+from fastagg._models.fit import fit
+from fastagg._release import release
+from fastagg._strategies.make import make_bags
+from fastagg._tables.executor import LocalExecutor
+from fastagg._tables.fit.api import fit_table
+from fastagg._tables.release.options import ReleaseOptions
+from fastagg._tables.release.pipeline import partitioned, surveyed
+from fastagg._tables.release.to_frame import release_table
+from fastagg._utils.choices import FAMILIES, LOSSES, RELEASE_STRATEGIES
+from fastagg._utils.errors import collecting_notices
+
+
+def use_every_kernel() -> None:
+    rng = np.random.default_rng(0)
+    with collecting_notices():
+        _on_arrays(rng)
+        _on_tables(rng, n_levels=3)
+
+
+def _on_arrays(rng: np.random.Generator) -> None:
+    X, y = rng.normal(size=(2000, 3)), rng.integers(0, 2, 2000).astype(np.float64)
+    released = release(y, make_bags(X, min_size=10, effort="thorough", rng=0))
+    for family in FAMILIES:
+        for loss in LOSSES:
+            fit(X, released, family=family, loss=loss).predict(X)
+    many = rng.normal(size=2**21)  # Long columns are sorted and bagged in other ways.
+    release(many, make_bags(y=many, min_size=10, strategy="labels", rng=0))
+
+
+def _on_tables(rng: np.random.Generator, n_levels: int) -> None:
+    columns = {name: rng.normal(size=1200) for name in ("a", "b", "y")}
+    kinds = np.char.add("kind ", rng.integers(0, n_levels, 1200).astype(str))
+    table = pa.table(columns | {"kind": kinds, "group": np.arange(1200) % 2})
+    usual: dict[str, Any] = {"label": "y", "min_size": 5, "rng": 0}
+    for strategy in RELEASE_STRATEGIES:
+        release_table(table, strategy=strategy, within="group", **usual)
+    released = release_table(table, epsilon=1.0, bounds=(0, 1), **usual)
+    for family in "gaussian", "binomial":
+        fit_table(released, family=family, alpha=1.0).predict(table)
+    executor = LocalExecutor.of(Batch(table))
+    with partitioned(surveyed(executor, ReleaseOptions(**usual)), executor, ["a", "b", "kind", "group"], 600):
+        pass
