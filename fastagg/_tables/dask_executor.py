@@ -1,6 +1,5 @@
 """Running a pipeline's tasks on the partitions of a Dask data frame."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,8 +10,16 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._columns.frames import Batch, to_arrow
-from fastagg._columns.hashing import row_hashes
-from fastagg._files.spill import packed, split, unpacked
+from fastagg._tables.cluster import (
+    ROW_BITS,
+    Outcome,
+    count_parts,
+    delivered,
+    digest_of,
+    homes_of,
+    joined,
+    pieces_of,
+)
 from fastagg._tables.executor import Routing, Runner
 from fastagg._tables.memory import Budget
 from fastagg._utils.errors import InputError, needs_extra
@@ -26,7 +33,6 @@ with needs_extra("dask", "fastagg.dask"):
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_ROW_BITS = 40  # A row's place is its partition's number, above its place there.
 
 
 @dataclass(frozen=True)
@@ -43,7 +49,8 @@ class DaskPartitions:
         return [run(item, index) for index, item in enumerate(items or self.tables)]
 
     def map(self, task: Callable[[pa.Table, int], _Result]) -> tuple[_Result, ...]:
-        return dask.compute(*self.tasks(task))
+        outcomes = dask.compute(*self.tasks(partial(Outcome.of, task, self.threads)))
+        return tuple(delivered(outcomes))
 
     def prepared(self, prepare: Callable[[pa.Table], _Item]) -> Runner[_Item]:
         kept = list(dask.persist(*self.tasks(lambda rows, _: [prepare(rows)] if len(rows) else [])))
@@ -77,7 +84,9 @@ class DaskExecutor:
     def map(self, task: Callable[[Batch], _Result], capacity: int = 0) -> tuple[_Result, ...]:
         if self._digests or self.is_shuffled:
             return self._input.map(partial(_on_batch, task, ()))
-        both = self._input.map(partial(_on_batch, lambda batch: (task(batch), _digest(batch)), ()))
+        both = self._input.map(
+            partial(_on_batch, lambda batch: (task(batch), digest_of(batch.table)), ())
+        )
         results, self._digests = zip(*both, strict=True)
         return results
 
@@ -89,15 +98,10 @@ class DaskExecutor:
         if self.is_shuffled:
             yield DaskPartitions(tasks(routing.rows), [], self._input.threads)
             return
-        counts = np.sum(dask.compute(*tasks(partial(_count, routing))), axis=0)
-        merged, homes = routing.merged(counts), np.zeros(len(counts), np.int64)
-        for home, parts in enumerate(merged):
-            homes[parts] = home
-        # Rows travel as packed Arrow tables, one from each batch to each partition.
+        homes, sizes = homes_of(routing, dask.compute(*tasks(partial(count_parts, routing))))
         pieces = as_frame(tasks(partial(_pieces, routing, homes)), _no_pieces())
-        arrived = pieces.set_index("home", divisions=[*range(len(merged)), len(merged) - 1])
+        arrived = pieces.set_index("home", divisions=[*range(len(sizes)), len(sizes) - 1])
         tables = [dask.delayed(_joined)(part) for part in arrived.to_delayed()]
-        sizes = [int(counts[parts].sum()) for parts in merged]
         yield DaskPartitions(tables, sizes, self._input.threads)
 
 
@@ -114,22 +118,14 @@ def _run(task: Callable[[Any, int], _Result], threads: int, item: Any, index: in
 def _on_batch(
     task: Callable[[Batch], Any], digests: tuple[bytes, ...], part: Any, index: int
 ) -> Any:
-    batch = Batch(to_arrow(part), index << _ROW_BITS, _where)
-    if digests and _digest(batch) != digests[index]:
+    batch = Batch(to_arrow(part), index << ROW_BITS, _where)
+    if digests and digest_of(batch.table) != digests[index]:
         raise InputError("the data frame changed between passes. Call persist() on it first.")
     return task(batch)
 
 
 def _where(place: int) -> str:
-    return f"in row {place & (2**_ROW_BITS - 1)} of partition {place >> _ROW_BITS}"
-
-
-def _digest(batch: Batch) -> bytes:
-    return hashlib.sha256(row_hashes(batch.table, batch.table.column_names, {}).data).digest()
-
-
-def _count(routing: Routing, batch: Batch) -> IndexArray:
-    return np.bincount(routing.parts(routing.rows(batch)), minlength=routing.n_parts)
+    return f"in row {place & (2**ROW_BITS - 1)} of partition {place >> ROW_BITS}"
 
 
 def _no_pieces() -> Any:
@@ -137,10 +133,9 @@ def _no_pieces() -> Any:
 
 
 def _pieces(routing: Routing, homes: IndexArray, batch: Batch) -> Any:
-    table = routing.rows(batch)
-    pieces = [(home, packed(rows)) for home, rows in split(table, homes[routing.parts(table)])]
+    pieces = list(pieces_of(routing, homes, batch))
     return pd.DataFrame(pieces, columns=["home", "rows"]) if pieces else _no_pieces()
 
 
 def _joined(pieces: Any) -> pa.Table:
-    return pa.concat_tables(map(unpacked, pieces["rows"]), promote_options="permissive")
+    return joined(pieces["rows"])

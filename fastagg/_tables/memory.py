@@ -4,8 +4,8 @@ import os
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
+from fastagg._utils.container import memory_limit
 from fastagg._utils.errors import InputError, quoted, warn
 
 _PROGRAM = 480e6  # Python, Numba's compiler, Arrow, and the batches on their way in and out.
@@ -51,10 +51,6 @@ def _parsed(limit: str) -> float:
 
 
 def _machine_memory() -> float:
-    sizes = []
     with suppress(AttributeError, ValueError, OSError):
-        sizes.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for container in "memory.max", "memory/memory.limit_in_bytes":
-        with suppress(ValueError, OSError):
-            sizes.append(int(Path("/sys/fs/cgroup", container).read_text()))
-    return min(sizes, default=8e9)
+        return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), memory_limit())
+    return min(8e9, memory_limit())

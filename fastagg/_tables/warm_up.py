@@ -25,11 +25,11 @@ def use_every_kernel() -> None:
     rng = np.random.default_rng(0)
     with collecting_notices():
         _on_arrays(rng)
-        _on_tables(rng, n_levels=3)
+        _on_tables(rng)
 
 
 def _on_arrays(rng: np.random.Generator) -> None:
-    X, y = rng.normal(size=(2000, 3)), rng.integers(0, 2, 2000).astype(np.float64)
+    X, y = rng.normal(size=(2000, 8)), rng.integers(0, 2, 2000).astype(np.float64)
     released = release(y, make_bags(X, min_size=10, effort="thorough", rng=0))
     for family in FAMILIES:
         for loss in LOSSES:
@@ -38,16 +38,20 @@ def _on_arrays(rng: np.random.Generator) -> None:
     release(many, make_bags(y=many, min_size=10, strategy="labels", rng=0))
 
 
-def _on_tables(rng: np.random.Generator, n_levels: int) -> None:
+def _on_tables(rng: np.random.Generator) -> None:
     columns = {name: rng.normal(size=1200) for name in ("a", "b", "y")}
-    kinds = np.char.add("kind ", rng.integers(0, n_levels, 1200).astype(str))
+    kinds = np.char.add("kind ", rng.integers(0, 3, 1200).astype(str))
     table = pa.table(columns | {"kind": kinds, "group": np.arange(1200) % 2})
     usual: dict[str, Any] = {"label": "y", "min_size": 5, "rng": 0}
     for strategy in RELEASE_STRATEGIES:
         release_table(table, strategy=strategy, within="group", **usual)
-    released = release_table(table, epsilon=1.0, bounds=(0, 1), **usual)
-    for family in "gaussian", "binomial":
-        fit_table(released, family=family, alpha=1.0).predict(table)
+    many_levels = table.append_column("shop", pa.array([f"s{n % 300}" for n in range(1200)]))
+    for each in table, many_levels:
+        released = release_table(each, epsilon=1.0, bounds=(0, 1), **usual)
+        for family in "gaussian", "binomial":
+            fit_table(released, family=family, alpha=1.0).predict(each)
     executor = LocalExecutor.of(Batch(table))
-    with partitioned(surveyed(executor, ReleaseOptions(**usual)), executor, ["a", "b", "kind", "group"], 600):
+    with partitioned(
+        surveyed(executor, ReleaseOptions(**usual)), executor, ["a", "b", "kind", "group"], 600
+    ):
         pass
