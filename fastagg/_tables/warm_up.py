@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import scipy.sparse
 
 from fastagg._columns.frames import Batch
 from fastagg._models.fit import fit
@@ -34,6 +35,8 @@ def _on_arrays(rng: np.random.Generator) -> None:
     for family in FAMILIES:
         for loss in LOSSES:
             fit(X, released, family=family, loss=loss).predict(X)
+    wide = scipy.sparse.eye(len(X), 5000, format="csr")  # For the iterative solver.
+    fit(wide, released, alpha=1.0).predict(wide)
     many = rng.normal(size=2**21)  # Long columns are sorted and bagged in other ways.
     release(many, make_bags(y=many, min_size=10, strategy="labels", rng=0))
 
@@ -51,7 +54,6 @@ def _on_tables(rng: np.random.Generator) -> None:
         for family in "gaussian", "binomial":
             fit_table(released, family=family, alpha=1.0).predict(each)
     executor = LocalExecutor.of(Batch(table))
-    with partitioned(
-        surveyed(executor, ReleaseOptions(**usual)), executor, ["a", "b", "kind", "group"], 600
-    ):
+    job = surveyed(executor, ReleaseOptions(**usual))
+    with partitioned(job, executor, job.roles.carried, capacity=600):
         pass

@@ -71,7 +71,7 @@ def test_a_release_is_whole_and_as_good_as_dasks(cli, frame, rows):
     assert 10 <= table.bag.value_counts().min() <= table.bag.value_counts().max() < 20
     assert table.bag_label.to_numpy() == pytest.approx(rows.y.groupby(table.bag).transform("mean"))
     assert released.manifest["n_partitions"] == 3
-    assert fa.TableRelease.load("out").manifest == released.manifest
+    assert fa.TableRelease.load("out").manifest == released.manifest | {"sha256": None}
     cli("audit out --original events")
     cli("fit out -o model.json")
     assert fa.Model.load("model.json").coef == pytest.approx([1, -1, 0], abs=0.1)
