@@ -30,7 +30,6 @@ def words(rng, n_rows, width, length):
 
 @pytest.fixture
 def never_dense(monkeypatch):
-    monkeypatch.setattr("fastagg._strategies.mixed.whitened._TINY_VALUES", 0)
     monkeypatch.setattr("fastagg._strategies.mixed.kmeans._SMALL_VALUES", 0)
 
 

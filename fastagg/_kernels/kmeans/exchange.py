@@ -23,7 +23,7 @@ from fastagg._kernels.vectors import (
     wide,
     wide_of,
 )
-from fastagg._utils.types import CodeArray, FloatArray, IndexArray, Out, SingleArray
+from fastagg._utils.types import BoolArray, CodeArray, FloatArray, IndexArray, Out, SingleArray
 
 SLICE = 16
 """Large bags offer about this many members at a time, so a row's time does not grow with k."""
@@ -41,6 +41,7 @@ class Desk(NamedTuple):
     columns: CodeArray
     values: SingleArray
     squares: FloatArray  # Each member's squared length.
+    pinned: BoolArray
     local: CodeArray  # Each of the table's columns in the block's numbering, or -1.
     seats: IndexArray  # Each bag's members.
     sizes: IndexArray
@@ -135,6 +136,9 @@ def _rate(desk: Desk, bag: int, turn: int, n_turns: int) -> None:
     edges, movers = wide_of(np.inf), wide_of(0.0)
     for seat in range(turn, size, n_turns):
         member, products = desk.seats[bag, seat], wide_of(0.0)
+        if desk.pinned[member]:
+            store(desk.changes, member, 0, wide_of(np.inf))
+            continue
         for entry in range(desk.starts[member], desk.starts[member + 1]):
             products = products + wide(desk.sums, desk.columns[entry], 0) * desk.values[entry]
         distances = products * wide(lanes, _SLOPES, 0) + wide(lanes, _OFFSETS, 0)
@@ -150,8 +154,8 @@ def _rate(desk: Desk, bag: int, turn: int, n_turns: int) -> None:
 
 
 @inlined
-def _offer(desk: Desk, bag: int, seat: int, to: int, k: int) -> float:
-    """Move a member to `to`, or else swap it for the keenest one there. Return the gain, or 0."""
+def _offer(desk: Desk, bag: int, seat: int, to: int, k: int) -> bool:
+    """Move a member to `to`, or else swap it for the keenest one there, if either pays."""
     seats, sizes = desk.seats, desk.sizes
     member, other_seat = seats[bag, seat], signed(desk.movers[to, bag])
     partner = seats[to, other_seat]
@@ -159,20 +163,20 @@ def _offer(desk: Desk, bag: int, seat: int, to: int, k: int) -> float:
     gain = _move(desk, member, bag, to)
     if gain > least and sizes[bag] >= k and sizes[to] < 2 * k:
         seats[to, sizes[to] - 1], seats[bag, seat] = member, seats[bag, sizes[bag]]
-        return gain
+        return True
     gain += _move(desk, partner, to, bag)
-    if gain > least:
+    if gain > least and not desk.pinned[partner]:
         seats[bag, seat], seats[to, other_seat] = partner, member
-        return gain
+        return True
     _move(desk, partner, bag, to)
     _move(desk, member, to, bag)
-    return 0.0
+    return False
 
 
 @subkernel
-def _improve(desk: Desk, n_bags: int, turn: int, n_turns: int, k: int) -> float:
-    """Offer each member of one slice to the bags that promise most, and return the gain."""
-    lanes, gained = desk.lanes, 0.0
+def _improve(desk: Desk, n_bags: int, turn: int, n_turns: int, k: int) -> None:
+    """Offer each member of one slice to the bags that promise most."""
+    lanes = desk.lanes
     for bag in range(n_bags):
         _rate(desk, bag, turn, n_turns)
     for bag in range(n_bags):
@@ -191,42 +195,43 @@ def _improve(desk: Desk, n_bags: int, turn: int, n_turns: int, k: int) -> float:
                 if not best < -_LEAST_GAIN * desk.squares[member]:
                     break
                 to = first_lane(at_most(hopes, wide_of(best)))
-                gain = _offer(desk, bag, seat, to, k)
-                if gain > 0.0:
+                if _offer(desk, bag, seat, to, k):
                     _describe(desk, bag)
                     _describe(desk, to)
                     _rate(desk, bag, turn, n_turns)
                     _rate(desk, to, turn, n_turns)
-                    gained, stale = gained + gain, True
+                    stale = True
                     break
                 hopes = choose(signed(1) << to, wide_of(np.inf), hopes)
             seat += n_turns
-    return gained
 
 
 @kernel
 def exchange_rows(
     points: SingleArray,
     entries: Entries,
+    pinned: BoolArray,
     scales: FloatArray,
     order: IndexArray,
     cuts: IndexArray,
     k: int,
     bags: Out[Seating],
     desk: Out[Desk],
-) -> float:
-    """Improve each block `order[cuts[b] : cuts[b + 1]]` of under WIDE bags, and return the gain.
+) -> None:
+    """Improve each block `order[cuts[b] : cuts[b + 1]]` of fewer than WIDE bags.
 
     `scales` (width + q) multiply the columns of `entries`, then those of `points` (n, q).
     """
-    gain, n_turns = 0.0, -(-k // SLICE)
+    n_turns = -(-k // SLICE)
     for index in range(len(cuts) - 1):
         block = order[cuts[index] : cuts[index + 1]]
         n_rows = _open(points, entries, scales, bags, block, desk)
+        for member in range(n_rows):
+            desk.pinned[member] = pinned[desk.rows[member]]
         for bag in range(len(block)):
             _describe(desk, bag)
         for turn in range(n_turns):
-            gain += _improve(desk, len(block), turn, n_turns, k)
+            _improve(desk, len(block), turn, n_turns, k)
         for bag in range(len(block)):
             bags.sizes[block[bag]] = desk.sizes[bag]
             for seat in range(desk.sizes[bag]):
@@ -234,4 +239,3 @@ def exchange_rows(
         for row in desk.rows[:n_rows]:
             for entry in range(entries.starts[row], entries.starts[row + 1]):
                 desk.local[entries.columns[entry]] = -1
-    return gain

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastagg._design.blocks import Blocks
 from fastagg._utils.threads import parallel_map
-from fastagg._utils.types import CodeArray, FloatArray, IndexArray
+from fastagg._utils.types import BoolArray, CodeArray, FloatArray, IndexArray
 
 _MOST_NUMBERS = 500
 
@@ -29,14 +29,6 @@ class Columns(NamedTuple):
         codes = parallel_map(_by_appearance, codes, threads)
         return cls(numbers, [levels for levels in codes if levels.any()], others)
 
-    def as_blocks(self) -> Blocks:
-        """The numbers and the categories."""
-        n_rows, n_numbers = self.numbers.shape
-        n_levels = np.array([levels.max() + 1 for levels in self.codes], np.int64)
-        edges = np.cumsum([n_numbers, *(n_levels - 1)])
-        codes = np.array(self.codes, np.int32).reshape(-1, n_rows).T
-        return Blocks(edges[-1], self.numbers, codes, np.arange(n_numbers), edges[:-1], n_levels)
-
 
 def split_numbers(sparse: Any) -> tuple[FloatArray, Any]:
     """The columns that are better held dense, and a CSR array of the others that are in use."""
@@ -56,7 +48,7 @@ def _room(sparse: Any) -> int:
     return int(8 + 3 * sparse.nnz // sparse.shape[0])
 
 
-def _is_flag(sparse: Any) -> np.typing.NDArray[np.bool_]:
+def _is_flag(sparse: Any) -> BoolArray:
     """For each column, whether its stored values are all the same."""
     some = np.zeros(sparse.shape[1])
     some[sparse.indices] = sparse.data

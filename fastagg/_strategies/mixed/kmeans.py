@@ -9,14 +9,13 @@ from fastagg._strategies.kmeans.points import aligned
 from fastagg._strategies.kmeans.strategies import cluster, kmeans_bags
 from fastagg._strategies.mixed.columns import split_numbers
 from fastagg._strategies.mixed.levels import entries_of
-from fastagg._strategies.mixed.search import Search
+from fastagg._strategies.mixed.search import ROUNDS, Search
 from fastagg._strategies.request import Request
 from fastagg._utils.threads import row_chunks
 from fastagg._utils.types import IndexArray
 
 _SKETCH = 32
 _SMALL_VALUES = 2**24
-_ROUNDS = {"fast": 2, "normal": 9, "thorough": 60}
 
 
 def sparse_kmeans_bags(request: Request) -> IndexArray:
@@ -50,11 +49,10 @@ def sparse_kmeans_bags(request: Request) -> IndexArray:
     start = cluster(sketch, request, lambda share: request.progress(share / 2)).snapshot()
     del sketch
 
-    search = Search(numbers, entries_of(sparse), width, start, request)
-    weights, rounds = np.ones(width + n_numbers), _ROUNDS[request.effort]
+    pinned = np.zeros(len(X), np.bool_)
+    search = Search(numbers, entries_of(sparse), width, start, pinned, request)
+    weights, rounds = np.ones(width + n_numbers), ROUNDS[request.effort]
     for done in range(rounds):
         request.progress((1 + done / rounds) / 2)
-        search.improve(
-            weights, search.survey(weights)[1] if done % 3 else np.arange(len(start[1]) - 1)
-        )
+        search.improve(weights, search.survey(weights)[1] if done % 3 else None)
     return ids_of_runs(*search.snapshot())

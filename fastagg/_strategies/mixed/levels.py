@@ -1,16 +1,16 @@
-"""Levels and sparse columns in order of how much they matter, and rows sorted by theirs."""
+"""Levels and sparse columns, in order of how much they matter."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastagg._bags.sorting import sorted_order
-from fastagg._kernels.kmeans.entries import Entries, append_digits
+from fastagg._kernels.kmeans.entries import Entries
 from fastagg._strategies.request import Request
 from fastagg._utils.threads import chunks, parallel_map
 from fastagg._utils.types import CodeArray, FloatArray, IndexArray
 
 _STEP_ROWS = 2**17
+_TELLING_ROWS = 40  # Beyond a bag's worth, about what a level needs for its effect to show.
 
 
 class Levels(NamedTuple):
@@ -20,7 +20,10 @@ class Levels(NamedTuple):
     counts: FloatArray
     """Each column's rows. Its stored values have a mean square of 1."""
     prior: float
-    """The rows that a level needs before its effect is half known."""
+    """A level of c rows weighs n c / (c + prior)², which without a prior is 1 / its share.
+
+    The prior grows as levels crowd the bags, which then cannot afford to keep the rarest apart.
+    """
 
     @classmethod
     def of(cls, codes: list[CodeArray], others: Any, request: Request) -> "Levels":
@@ -29,7 +32,7 @@ class Levels(NamedTuple):
         if others is not None:
             tallies.append(np.bincount(others.indices, minlength=others.shape[1]))
         counts = np.concatenate(tallies).astype(np.float64)
-        prior = 5 * k * min(1.0, len(counts) * k / n_rows) ** 2
+        prior = (k + _TELLING_ROWS) * min(1.0, 2 * len(counts) * k / n_rows) ** 2
         order = np.argsort(-counts / (counts + prior) ** 2, kind="stable")
         ranks = np.empty(len(order), np.int32)
         ranks[order] = np.arange(len(order))
@@ -50,6 +53,13 @@ class Levels(NamedTuple):
             entries = _joined(entries, others, parts[len(codes)], len(ranks))
         return cls(entries, counts[order], prior)
 
+    def heaviest(self, rows: IndexArray) -> IndexArray:
+        """Each row's first column, or -1 if it has none."""
+        starts, columns, _ = self.entries
+        found, filled = np.full(len(rows), -1), starts[rows] < starts[rows + 1]
+        found[filled] = columns[starts[rows[filled]]]
+        return found
+
 
 def _joined(entries: Entries, others: Any, ranks: CodeArray, width: int) -> Entries:
     """`entries` and the columns of `others`, each scaled and put at its rank."""
@@ -68,32 +78,3 @@ def entries_of(sparse: Any) -> Entries:
     sparse.sort_indices()
     values = sparse.data[: 0 if (sparse.data == 1).all() else None].astype(np.float32)
     return Entries(sparse.indptr.astype(np.int64), sparse.indices.astype(np.int32), values)
-
-
-def sort_into_cells(levels: Levels, request: Request) -> tuple[IndexArray, IndexArray]:
-    """The rows by group and then by their lists of columns, and the edges of the cells.
-
-    A cell is a run of rows with the same list, or else of too few rows to be worth sorting.
-    """
-    entries, base, n_rows = levels.entries, len(levels.counts) + 1, request.n_rows
-    order, lengths = request.groups.arrange(np.arange(n_rows)), np.diff(entries.starts)
-    is_edge = np.zeros(n_rows + 1, np.bool_)
-    is_edge[request.groups.bounds] = True
-    places: slice | IndexArray = slice(n_rows)
-    depth = 0
-    while len(rows := order[places]):
-        # As many columns at a time as a float64 holds beside the number of the cell so far.
-        keys = np.cumsum(is_edge[places], dtype=np.float64)
-        count = max(1, int(np.log(2.0**52 / (keys[-1] + 1)) / np.log(base)))
-        count = min(count, int(lengths.max()) - depth)
-        append_digits(entries, rows, depth, count, base, keys)
-        ranking, depth = sorted_order(keys, request.threads), depth + count
-        order[places], keys = rows[ranking], keys[ranking]
-        is_edge[places] = np.append(True, keys[1:] != keys[:-1])
-        if depth == lengths.max():
-            break
-        edges = np.flatnonzero(is_edge)
-        is_open = np.maximum.reduceat(lengths[order], edges[:-1]) > depth
-        is_open &= np.diff(edges) > request.min_size // 2
-        places = np.flatnonzero(np.repeat(is_open, np.diff(edges)))
-    return order, np.flatnonzero(is_edge)

@@ -12,20 +12,31 @@ from fastagg._strategies.kmeans.points import aligned
 from fastagg._strategies.kmeans.tree import batches
 from fastagg._strategies.request import Request
 from fastagg._utils.threads import chunks, parallel_map
-from fastagg._utils.types import FloatArray, IndexArray, SingleArray
+from fastagg._utils.types import BoolArray, FloatArray, IndexArray, SingleArray
 
+ROUNDS = {"fast": 3, "normal": 10, "thorough": 60}
 _BLOCK_VALUES = 2**18  # Stored values in a block, short of which it takes all the bags it can.
 _TASK_VALUES = 2**17
 _SURVEYS = 4
 
 
 class Search:
-    """Bags of the rows of `points` (n, q) beside `entries` (n, width), sorted by group."""
+    """Bags of the rows of `points` (n, q) beside `entries` (n, width), sorted by group.
+
+    Rows that are `pinned` stay in their bags.
+    """
 
     def __init__(
-        self, points: SingleArray, entries: Entries, width: int, start: Snapshot, request: Request
+        self,
+        points: SingleArray,
+        entries: Entries,
+        width: int,
+        start: Snapshot,
+        pinned: BoolArray,
+        request: Request,
     ) -> None:
         self.points, self.entries, self.width, self.request = points, entries, width, request
+        self.pinned = pinned
         order, bounds = start
         sizes = np.diff(bounds)
         self.bags = Seating(np.zeros((len(sizes), 2 * request.min_size - 1), np.int64), sizes)
@@ -59,29 +70,36 @@ class Search:
         order = np.lexsort((keys[:, 1] * base + keys[:, 2], groups * base + keys[:, 0]))
         return np.sum(losses, axis=0), order
 
-    def improve(self, weights: FloatArray, order: IndexArray) -> float:
-        """Lower the weighted squares within blocks of neighbours in `order`. Return by how much."""
+    def improve(self, weights: FloatArray, order: IndexArray | None) -> None:
+        """Lower the weighted squares in blocks of neighbours, by `order` or as the bags began."""
+        order = np.arange(len(self.bags.sizes)) if order is None else order
         request, size, firsts = self.request, self._block_bags, self._firsts
         grid = np.arange(request.rng.integers(size), len(order), size)
         splits = np.diff(firsts)[np.searchsorted(firsts, grid, "right") - 1] > size
         cuts, scales = np.union1d(firsts, grid[splits]), np.sqrt(weights)
 
-        def run(task: slice) -> float:
+        def run(task: slice) -> None:
             try:
                 desk = self._desks.pop()
             except IndexError:
                 desk = self._new_desk()
             blocks = order, cuts[task.start : task.stop + 1]
-            gain = exchange.exchange_rows(
-                self.points, self.entries, scales, *blocks, request.min_size, self.bags, desk
+            exchange.exchange_rows(
+                self.points,
+                self.entries,
+                self.pinned,
+                scales,
+                *blocks,
+                request.min_size,
+                self.bags,
+                desk,
             )
             self._desks.append(desk)
-            return gain
 
         tasks = batches(cuts[1:], 1 + _TASK_VALUES // self._bag_values)
-        return sum(parallel_map(run, tasks, request.threads))
+        parallel_map(run, tasks, request.threads)
 
-    def _seated(self) -> np.typing.NDArray[np.bool_]:
+    def _seated(self) -> BoolArray:
         return np.arange(self.bags.members.shape[1]) < self.bags.sizes[:, None]
 
     def _new_desk(self) -> exchange.Desk:
@@ -92,6 +110,7 @@ class Search:
             columns=np.empty(n_values, np.int32),
             values=np.empty(n_values, np.float32),
             squares=np.empty(n_rows),
+            pinned=np.empty(n_rows, np.bool_),
             local=np.full(self.width, -1, np.int32),
             seats=np.empty((self._block_bags, self.bags.members.shape[1]), np.int64),
             sizes=np.empty(WIDE, np.int64),

@@ -9,82 +9,66 @@ from dataclasses import replace
 import numpy as np
 
 from fastagg._bags.orders import bounds_of, ids_of_runs
-from fastagg._design.blocks import Blocks
-from fastagg._design.whitening import Space
+from fastagg._design.blocks import Blocks, require_finite_features
 from fastagg._strategies.kmeans.clustering import Snapshot
-from fastagg._strategies.kmeans.points import aligned
 from fastagg._strategies.kmeans.strategies import cluster, whitened_bags
+from fastagg._strategies.mixed.cells import sort_into_cells
 from fastagg._strategies.mixed.columns import Columns
-from fastagg._strategies.mixed.levels import Levels, sort_into_cells
-from fastagg._strategies.mixed.search import Search, take_rows
+from fastagg._strategies.mixed.levels import Levels
+from fastagg._strategies.mixed.numbers import Numbers
+from fastagg._strategies.mixed.search import ROUNDS, Search, take_rows
 from fastagg._strategies.request import Groups, Request
 from fastagg._strategies.sorted.strategies import random_bags
-from fastagg._utils.threads import parallel_map, row_chunks
-from fastagg._utils.types import FloatArray, IndexArray, SingleArray
+from fastagg._utils.types import BoolArray, IndexArray
 
-_TINY_VALUES, _TINY_WIDTH = 2**23, 256
+_BULK_BAGS = 8  # A cell of fewer bags would blur its numbers.
+_LARGE_BULK = 200_000
 
 
 def mixed_bags(request: Request) -> IndexArray:
     assert isinstance(request.X, Blocks)
-    columns = Columns.of(request.X, request.threads)
-    numbers = _Numbers(columns.numbers, request.threads)
-    if columns.others is None:
-        width = columns.numbers.shape[1] + sum(int(levels.max()) for levels in columns.codes)
-        if not width:
-            return random_bags(request)
-        if not columns.codes or (width <= _TINY_WIDTH and width * request.n_rows <= _TINY_VALUES):
-            return whitened_bags(replace(request, X=columns.as_blocks()))
+    require_finite_features(request.X)
     if request.min_size == 1:
         return np.arange(request.n_rows)
+    columns = Columns.of(request.X, request.threads)
+    if columns.others is None and not columns.codes:
+        plain = whitened_bags if columns.numbers.size else random_bags
+        return plain(replace(request, X=columns.numbers))
     levels = Levels.of(columns.codes, columns.others, request)
-    del columns
-    order, edges = sort_into_cells(levels, request)
-    least = request.min_size * (8 if numbers.rank else 2)
-    sizes = np.diff(edges)
-    kept = np.where((sizes >= least) & (len(levels.entries.values) == 0), sizes, 0)
-    rest_sizes = _leave_whole_bags(edges, kept, request)
+    numbers = Numbers.of(columns, levels.prior, request)
+    cells = sort_into_cells(levels, request)
+    sizes = np.diff(cells.edges)
+    # Equal lists of columns make equal rows only if all the stored values are equal too.
+    is_bulk = sizes >= request.min_size * (_BULK_BAGS if numbers.rank else 2)
+    kept = np.where(is_bulk & (len(levels.entries.values) == 0), sizes, 0)
+    rest_sizes = _leave_whole_bags(cells.edges, kept, request)
     in_bulk = np.repeat(np.tile([True, False], len(kept)), np.c_[kept, sizes - kept].ravel())
-    bulk, rest = order[in_bulk], order[~in_bulk]
+    bulk, rest = cells.order[in_bulk], cells.order[~in_bulk]
+    runs = np.unique(cells.runs - bounds_of(kept)[np.searchsorted(cells.edges, cells.runs)])
+    pinned, middle = np.isin(rest, cells.scarce), 0.1 + 0.9 * len(rest) / request.n_rows
+    del cells
     request.progress(0.1)
 
-    parts = []
-    if len(bulk):
-        part = _part(request, kept, 0.1, 0.3)
-        parts.append((bulk, *_bag_cells(numbers, bulk, part)))
+    ids, n_bags = np.empty(request.n_rows, np.int64), 0
     if len(rest):
-        part = _part(request, rest_sizes, 0.3, 1.0)
-        parts.append((rest, *_bag_rest(numbers, levels, rest, part)))
-    order = np.concatenate([rows[order] for rows, order, _ in parts])
-    return ids_of_runs(order, bounds_of(np.concatenate([np.diff(part[2]) for part in parts])))
-
-
-class _Numbers:
-    """A table's numeric columns, whitened on demand."""
-
-    def __init__(self, values: FloatArray, threads: int) -> None:
-        self.values, self.threads = values, threads
-        self.space = Space.of(values, threads) if values.shape[1] else None
-        self.rank = self.space.rank if self.space else 0
-
-    def points(self, rows: IndexArray) -> SingleArray:
-        points, space = aligned(len(rows), self.rank), self.space
-
-        def fill(some: slice) -> None:
-            if space:
-                tile = self.values.take(rows[some], axis=0) - space.origin
-                points[some, : self.rank] = tile @ space.whitener
-
-        parallel_map(fill, row_chunks(len(rows), self.values.shape[1]), self.threads)
-        return points
+        part = _part(request, rest_sizes, 0.1, middle)
+        ids[rest] = ids_of_runs(*_bag_rest(numbers, levels, rest, runs, pinned, part))
+        n_bags = ids[rest].max() + 1
+    del levels
+    if len(bulk):
+        ids[bulk] = n_bags + _bag_bulk(numbers, bulk, _part(request, kept, middle, 1.0))
+    return ids
 
 
 def _leave_whole_bags(edges: IndexArray, kept: IndexArray, request: Request) -> IndexArray:
-    """Lower `kept`, each cell's rows in the bulk, so that no group's rest is short of a bag."""
-    firsts = np.searchsorted(edges, request.groups.bounds[:-1])
-    rest: IndexArray = np.diff(request.groups.bounds) - np.add.reduceat(kept, firsts)
+    """Lower `kept`, each cell's rows in the bulk, until each group's rest is none or a bag or more.
+
+    Returns the sizes of those rests.
+    """
+    firsts = np.searchsorted(edges, request.groups.bounds)
+    rest: IndexArray = np.diff(request.groups.bounds) - np.add.reduceat(kept, firsts[:-1])
     for group in np.flatnonzero((rest > 0) & (rest < request.min_size)):
-        cells = kept[firsts[group] : firsts[group + 1] if group + 1 < len(firsts) else None]
+        cells = kept[firsts[group] : firsts[group + 1]]
         cells[cells.argmax()] -= request.min_size - rest[group]
         rest[group] = request.min_size
     return rest
@@ -99,27 +83,44 @@ def _part(request: Request, sizes: IndexArray, start: float, stop: float) -> Req
     )
 
 
-def _bag_cells(numbers: _Numbers, rows: IndexArray, request: Request) -> Snapshot:
+def _bag_bulk(numbers: Numbers, rows: IndexArray, request: Request) -> IndexArray:
+    """k-means on the numbers, in which each cell is a group."""
     if not numbers.rank:
-        return np.arange(len(rows)), request.groups.even_bounds(request.min_size)
-    if request.effort == "normal" and len(rows) > 200_000:
+        return ids_of_runs(np.arange(len(rows)), request.groups.even_bounds(request.min_size))
+    if request.effort == "normal" and len(rows) > _LARGE_BULK:
         request = replace(request, effort="fast")
-    return cluster(numbers.points(rows), request, request.progress).snapshot()
+    points = numbers.points(rows, request.threads, in_cells=True)
+    return cluster(points, request, request.progress).ids()
 
 
-def _bag_rest(numbers: _Numbers, levels: Levels, rows: IndexArray, request: Request) -> Snapshot:
-    n_rows, width = len(numbers.values), len(levels.counts)
-    points = np.ascontiguousarray(numbers.points(rows)[:, : numbers.rank])
-    start = np.arange(len(rows)), request.groups.even_bounds(request.min_size)
-    search = Search(points, take_rows(levels.entries, rows), width, start, request)
+def _bag_rest(
+    numbers: Numbers,
+    levels: Levels,
+    rows: IndexArray,
+    runs: IndexArray,
+    pinned: BoolArray,
+    request: Request,
+) -> Snapshot:
+    """Cut the sorted rows into bags, at the edges of `runs` where it can, and then search.
+
+    A fit's variance goes as Σ 1 / (the squares that each column keeps), so a column weighs more in
+    the next round the more it has lost.
+    """
+    long = np.diff(runs) >= request.min_size
+    cuts = np.union1d(runs[1:-1][long[1:] & long[:-1]], request.groups.bounds)
+    start = np.arange(len(rows)), Groups(None, cuts).even_bounds(request.min_size)
+    points = numbers.points(rows, request.threads, in_cells=False)[:, : numbers.rank].copy()
+    entries, width = take_rows(levels.entries, rows), len(levels.counts)
+    search = Search(points, entries, width, start, pinned, request)
+
+    n_rows, prior = len(numbers.values), levels.prior
     totals = np.append(levels.counts, np.full(numbers.rank, n_rows))
-    weights = plain = n_rows * totals / (totals + levels.prior) ** 2
-    rounds = 10
+    weights = plain = n_rows * totals / (totals + prior) ** 2
+    rounds = ROUNDS[request.effort]
     for done in range(rounds):
         request.progress(done / rounds)
         losses, order = search.survey(weights)
         kept = np.maximum(totals - losses, totals / (2 * request.min_size))
-        target = plain * ((totals + levels.prior) / (kept + levels.prior))
-        weights = np.sqrt(weights * target)
-        search.improve(weights, order if done % 3 else np.arange(len(order)))
+        weights = np.sqrt(weights * plain * (totals + prior) / (kept + prior))
+        search.improve(weights, order if done % 3 else None)
     return search.snapshot()
