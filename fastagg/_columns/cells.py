@@ -4,6 +4,7 @@ Columns of a CSV file stay text, so that they are written back as they came. Tho
 numbers are marked in their field's metadata.
 """
 
+from collections.abc import Mapping
 from typing import Any
 from unicodedata import normalize
 
@@ -12,14 +13,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns.frames import Batch
-from fastagg._utils.errors import InputError, quoted
+from fastagg._columns.numerals import Notation, undecorated
+from fastagg._columns.numerals import matches as matches
+from fastagg._columns.spelling import Spelling
+from fastagg._utils.errors import InputError, quoted, warn
 from fastagg._utils.types import FloatArray
 
 MARK = b"fastagg.holds"
 INTEGERS, NUMBERS, MOSTLY_NUMBERS = b"integers", b"numbers", b"mostly numbers"
+INDEX = b"fastagg.index"
+"""Marks a first column that the header leaves unnamed, as pandas and R do an index."""
 NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
 _WORDS = ("na", "n/a", "#n/a", "#na", "n.a.", "<na>", "nan", "null", "none", "nil", "missing")
 MISSING = ("", "?", "-", "--", "–", "—", ".", "\\n", *_WORDS)
+_ALIKE = (
+    (r"^(0|-?[1-9]\d*)\.0$", r"\1"),
+    (r"^-0(\.0)?$", "0"),
+    (r"^(\d{4}-\d\d-\d\d)[ T](\d\d:\d\d:\d\d)(\.0+)?$", r"\1 \2"),
+    (r"^(\d{4}-\d\d-\d\d) 00:00:00$", r"\1"),
+)
+"""Patterns of values that a change of type respells, each with the spelling that stands for it."""
+_DIGITS_OF_A_SECOND = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
 def mark(field: pa.Field) -> bytes | None:
@@ -42,16 +56,23 @@ def is_numeric(field: pa.Field) -> bool:
 def is_readable(field: pa.Field) -> bool:
     """Whether its cells are single values, as opposed to lists, structs or bytes."""
     kind = value_type(field)
-    simple = is_text(kind) or pa.types.is_boolean(kind) or pa.types.is_temporal(kind)
+    is_moment = pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
+    simple = is_text(kind) or pa.types.is_boolean(kind) or is_moment
     return simple or is_numeric(field.with_type(kind))
+
+
+def is_saved_index(schema: pa.Schema, name: str) -> bool:
+    noted = (schema.pandas_metadata or {}).get("index_columns", ())
+    return name in noted or INDEX in (schema.field(name).metadata or {})
 
 
 def flags(mask: Any) -> np.typing.NDArray[np.bool_]:
     return pc.fill_null(mask, False).to_numpy(zero_copy_only=False)
 
 
-def matches(cells: Any, pattern: str) -> Any:
-    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
+def with_points(words: tuple[str, ...]) -> tuple[str, ...]:
+    """The words, and each whole number among them as a float is written."""
+    return (*words, *(f"{word}.0" for word in words if word.lstrip("-").isdigit()))
 
 
 def without_missing(cells: Any, spellings: tuple[str, ...] = MISSING) -> Any:
@@ -60,20 +81,94 @@ def without_missing(cells: Any, spellings: tuple[str, ...] = MISSING) -> Any:
     return pc.if_else(missing, pa.scalar(None, cells.type), cells)
 
 
+def spelt(column: Any) -> Any:
+    """Single values as text, as a CSV file has them. A duration is in ISO 8601's seconds."""
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_float16(column.type):
+        column = column.cast(pa.float32())
+    if not pa.types.is_duration(column.type):
+        return column.cast(pa.large_string())
+    ticks = column.cast(pa.int64()).cast(pa.large_string())
+    if digits := _DIGITS_OF_A_SECOND[column.type.unit]:
+        padded = pc.replace_substring_regex(ticks, r"^(-?)(\d+)$", rf"\1{'0' * digits}\2")
+        ticks = pc.replace_substring_regex(padded, rf"^(-?)0*(\d+)(\d{{{digits}}})$", r"\1\2.\3")
+        ticks = pc.utf8_rtrim(pc.utf8_rtrim(ticks, "0"), ".")
+    return pc.replace_substring_regex(ticks, "^(.+)$", r"PT\1S")
+
+
 def texts(table: pa.Table, name: str) -> pa.Array:
-    """A column as trimmed text, with "" for a gap, so that a value is one string in any format."""
+    """A column as trimmed text, with "" for a gap."""
     field, column = table.field(name), table[name]
     if not is_readable(field):
         raise InputError(
             f"column {quoted(name)} holds {field.type}, not single values. Choose another column."
         )
-    if pa.types.is_floating(field.type):
-        column = pc.if_else(pc.is_nan(column), None, column)
-    cells = column.cast(value_type(field)).cast(pa.large_string())
+    cells = spelt(column)
+    if pa.types.is_floating(value_type(field)):
+        cells = without_missing(cells, ("nan",))
     return pc.fill_null(pc.utf8_trim_whitespace(cells), "").combine_chunks()
 
 
+def keys(table: pa.Table, name: str) -> pa.Array:
+    """`categories` as plain text, for telling groups, bags and ids apart."""
+    if pa.types.is_integer(table.field(name).type):
+        return texts(table, name)
+    return categories(table, name).dictionary_decode()
+
+
 def categories(table: pa.Table, name: str) -> pa.DictionaryArray:
+    """`spellings`, with one for each value however it is typed: 7, "7" and 7.0, but not "007"."""
+    encoded, kind = spellings(table, name), value_type(table.field(name))
+    values = encoded.dictionary
+    if pa.types.is_decimal(kind):
+        values = pc.replace_substring_regex(values, r"\.0+$|(\.\d*[1-9])0+$", r"\1")
+    elif pa.types.is_floating(kind) and pc.any(pc.match_substring(values, "e+")).as_py():
+        whole = (f"{float(each):.0f}" if "e+" in each else each for each in values.to_pylist())
+        values = pc.if_else(matches(values, r"-?\d(\.\d{1,9})?e\+1\d"), list(whole), values)
+    return pa.DictionaryArray.from_arrays(encoded.indices, alike(values))
+
+
+def alike(values: pa.Array) -> pa.Array:
+    """Text with 7.0 as 7, and midnight as its date."""
+    if pc.any(pc.match_substring_regex(values, r"^-0$|\.0+$|T\d\d:| 00:00:00$")).as_py():
+        for pattern, usual in _ALIKE:
+            values = pc.replace_substring_regex(values, pattern, usual)
+    return values
+
+
+def places_among(levels: pa.Array, table: pa.Table, name: str) -> tuple[pa.DictionaryArray, Any]:
+    """A column's `spellings`, and the place of each among `levels`, or null if it is new.
+
+    A level that is spelt just so comes first, since a stored model may have both 7 and 7.0. If
+    the levels are all different numbers, then a cell may be any way to write one of them.
+    """
+    encoded = spellings(table, name)
+    places = pc.index_in(encoded.dictionary, levels)
+    if places.null_count:
+        values = categories(table, name).dictionary
+        places = pc.coalesce(places, pc.index_in(values, alike(levels)))
+        if places.null_count and (ours := _amounts(values)).null_count < len(ours):
+            theirs = _amounts(levels)
+            if pc.count_distinct(theirs).as_py() == pc.not_equal(levels, "").true_count:
+                places = pc.coalesce(places, pc.index_in(ours, theirs, skip_nulls=True))
+    return encoded, places
+
+
+def _amounts(values: pa.Array) -> pa.Array:
+    """As float64 where that loses nothing, and else null."""
+    values = _with_truth_as_digits(values)
+    exact = matches(values, r"-?(0|[1-9]\d{0,14})(\.\d+)?(e[+-]?\d+)?")
+    return pc.if_else(exact, values, None).cast(pa.float64())
+
+
+def _with_truth_as_digits(cells: Any) -> Any:
+    for word, digit in ("(?i)^true$", "1"), ("(?i)^false$", "0"):
+        cells = pc.replace_substring_regex(cells, word, digit)
+    return cells
+
+
+def spellings(table: pa.Table, name: str) -> pa.DictionaryArray:
     """`texts`, encoded, with one spelling of true, false, each accent and each space.
 
     The dictionary may repeat a value.
@@ -87,13 +182,24 @@ def categories(table: pa.Table, name: str) -> pa.DictionaryArray:
     return pa.DictionaryArray.from_arrays(encoded.indices, values)
 
 
-def numbers(batch: Batch, name: str, finite: bool = True) -> FloatArray:
+def floats(column: Any) -> FloatArray:
+    """Numbers, or plain numerals, as float64 with NaN for a gap."""
+    if pa.types.is_decimal(column.type):  # Arrow's own cast can miss the nearest float.
+        column = spelt(column)
+    column = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
+    return column.to_numpy(zero_copy_only=False)
+
+
+def numbers(
+    batch: Batch, name: str, finite: bool = True, spelling: Spelling | None = None
+) -> FloatArray:
     """A column as float64, with NaN for a gap. Text is an error, as is infinity if `finite`."""
     field, column = batch.table.field(name), batch.table[name]
     if not (is_numeric(field.remove_metadata()) or pa.types.is_boolean(field.type)):
-        column = _parsed(batch, name) if mark(field) not in (INTEGERS, NUMBERS) else column
-    column = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
-    values = column.to_numpy(zero_copy_only=False)
+        column = (
+            _parsed(batch, name, spelling) if mark(field) not in (INTEGERS, NUMBERS) else column
+        )
+    values = floats(column)
     if finite and np.isinf(values).any():
         raise InputError(
             f"column {quoted(name)} is infinite {batch.where(np.isinf(values).argmax())}. "
@@ -102,9 +208,34 @@ def numbers(batch: Batch, name: str, finite: bool = True) -> FloatArray:
     return values
 
 
-def _parsed(batch: Batch, name: str) -> Any:
+def report_numerals(name: str, example: str) -> None:
+    scale = " A percentage counts as it is written, so 12% is 12." * ("%" in example)
+    warn(
+        f"column {quoted(name)} is read as numbers, from text such as {quoted(example)}.{scale} "
+        "`categorical=` overrides this."
+    )
+
+
+def require_alike(name: str, units: Mapping[str, str], fitted: Spelling | None) -> None:
+    if "%" in units and fitted is not None and not fitted.percent:
+        raise InputError(
+            f"column {quoted(name)} has {quoted(units['%'])}, but was fitted on numbers without %, "
+            "which may be shares or percentages. Write it as it was then."
+        )
+
+
+def _parsed(batch: Batch, name: str, spelling: Spelling | None) -> Any:
     cells = without_missing(texts(batch.table, name))
-    stray = flags(pc.invert(matches(cells, NUMBER + "|(?i:[+-]?inf(inity)?)")))
+    plain = NUMBER + "|(?i:[+-]?inf(inity)?)"
+    if mark(batch.table.field(name)) is None:  # No CSV reader has made it plain.
+        decimal = (spelling and spelling.decimal) or "."
+        if decimal == "," or not pc.all(matches(cells, plain)).as_py():
+            bare, units = undecorated(cells)
+            require_alike(name, units, spelling)
+            cells = Notation(decimal).plain(bare)
+    stray = flags(pc.invert(matches(cells, plain)))
+    if stray.any() and flags(matches(cells, "(?i:true|false)"))[stray].all():
+        return _with_truth_as_digits(cells)
     if stray.any():
         row = int(stray.argmax())
         raise InputError(

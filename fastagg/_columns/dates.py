@@ -1,4 +1,4 @@
-"""Dates, typed or spelt out, as days since 1970."""
+"""Dates, typed or spelt out, as days since 1970; and durations and times of day in days."""
 
 from typing import Any
 
@@ -22,6 +22,14 @@ _PATTERN = (
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt|(?P<zone>[+-]\d\d):?(?P<zone_minutes>\d\d)?)?)?$"
 )
 _A_DAY = {"s": 86_400, "ms": 86_400e3, "us": 86_400e6, "ns": 86_400e9}
+_SECONDS = r"\d+(?:\.\d+)?"
+_SPANS = (
+    rf"^(?P<sign>-?)p(?:(?P<d>-?\d+)d)?t(?:(?P<h>-?\d+)h)?"
+    rf"(?:(?P<m>-?\d+)m)?(?:(?P<s>-?{_SECONDS})s)?$",
+    rf"^(?P<sign>)(?:(?P<d>-?\d+) days?,? \+?)?(?P<h>\d\d?):(?P<m>[0-5]\d):(?P<s>{_SECONDS})$",
+    r"^(?P<sign>)(?P<d>-?\d+) days?(?P<h>)(?P<m>)(?P<s>)$",
+)
+"""Durations and times of day, as ISO 8601, pandas and Python write them."""
 
 
 def typed_days(column: Any) -> FloatArray:
@@ -33,6 +41,21 @@ def typed_days(column: Any) -> FloatArray:
         ticks.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
         / _A_DAY[column.type.unit]
     )
+
+
+def _spans(cells: pa.Array) -> FloatArray:
+    """Durations and times of day in days, with NaN for other cells in lower case."""
+    days = np.full(len(cells), np.nan)
+    for pattern in _SPANS:
+        found = pc.extract_regex(cells, pattern)
+        sign, *parts = found.drop_null().flatten()
+        amounts = np.array(
+            [pc.if_else(pc.equal(each, ""), None, each).cast("f8") for each in parts]
+        )
+        seconds = np.array([86_400, 3600, 60, 1]) @ np.nan_to_num(amounts)
+        seconds[np.isnan(amounts).all(axis=0)] = np.nan
+        days[flags(found.is_valid())] = np.where(flags(pc.equal(sign, "-")), -1, 1) * seconds
+    return days / 86_400
 
 
 def spelt_days(cells: pa.Array) -> dict[str, FloatArray]:
@@ -88,5 +111,7 @@ def spelt_days(cells: pa.Array) -> dict[str, FloatArray]:
         return np.where(valid & (day <= end - start), start + day - 1 + time, np.nan)
 
     dmy, mdy = read("dmy"), read("mdy")
+    if len(others := np.flatnonzero(~flags(found.is_valid()))):
+        dmy[others] = mdy[others] = _spans(pc.utf8_lower(cells.take(others)))
     settled = np.where(np.abs(dmy - mdy) > 0, np.nan, np.fmax(dmy, mdy))
     return {DATE: settled, "dmy": dmy, "mdy": mdy}

@@ -1,6 +1,8 @@
 """pandas, Polars and Arrow tables in, and the same kind out."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
 from operator import methodcaller
 from typing import Any, NamedTuple, SupportsInt
 
@@ -9,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastagg._utils.errors import InputError, choose_from, printable, quoted
+from fastagg._utils.errors import InputError, choose_from, listed, printable, quoted, warn
 from fastagg._utils.threads import chunks, map_columns
 from fastagg._utils.types import IndexArray
 
 _CHUNK_BYTES = 2**29  # Well inside the 32-bit offsets of text.
 _PIECE_BYTES = 2**25
 _WITH_OFFSETS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
+_VIEWS = {kind.id for kind in _WITH_OFFSETS}
 
 
 def _row(row: int) -> str:
@@ -42,15 +45,13 @@ def to_arrow(table: Any, named_index: bool = False) -> pa.Table:
     """Any supported table as an Arrow table. A pandas index counts only if named and asked for."""
     if isinstance(table, pa.RecordBatch):
         table = pa.Table.from_batches([table])
-    if isinstance(table, pa.Table):
-        require_distinct(table.column_names)
-        return table
     try:
         if nw.dependencies.is_pandas_dataframe(table):
-            require_distinct([str(name) for name in table.columns])
             kept = named_index and any(name is not None for name in table.index.names)
-            return pa.Table.from_pandas(table.rename(columns=str), preserve_index=kept)
-        return nw.from_native(table, eager_only=True).to_arrow()
+            return pa.Table.from_pandas(_convertible(table), preserve_index=kept)
+        if not isinstance(table, pa.Table):
+            table = nw.from_native(table, eager_only=True).to_arrow()
+        return workable(table, told_apart(table.column_names))
     except (pa.ArrowException, OverflowError) as error:
         detail = printable("; ".join(map(str, error.args)))
         raise InputError(f"a column mixes types ({detail}). Give it one type.") from error
@@ -59,6 +60,58 @@ def to_arrow(table: Any, named_index: bool = False) -> pa.Table:
             f"the table is a {type(table).__name__}. Pass a pandas or Polars DataFrame or an Arrow "
             "table with named columns; collect a lazy frame first."
         ) from error
+
+
+def with_distinct_names(table: Any) -> Any:
+    """A pandas frame with its repeated names `told_apart`. Others are left to `to_arrow`."""
+    if not nw.dependencies.is_pandas_dataframe(table):
+        return table
+    names = [str(name) for name in table.columns]
+    return table if len(set(names)) == len(names) else table.set_axis(told_apart(names), axis=1)
+
+
+def _convertible(frame: Any) -> Any:
+    """With sparse columns dense, and bins and periods as their labels."""
+    frame = with_distinct_names(frame).rename(columns=str)
+    for place, kind in enumerate(frame.dtypes):
+        levels = getattr(kind, "categories", None)
+        if kind.name.startswith("Sparse"):
+            frame.isetitem(place, frame.iloc[:, place].sparse.to_dense())
+        elif levels is not None and levels.dtype.name.startswith(("interval", "period")):
+            frame.isetitem(place, frame.iloc[:, place].cat.rename_categories(str))
+    return frame
+
+
+def workable(table: pa.Table, names: list[str]) -> pa.Table:
+    """Under these names, and without the layouts whose rows Arrow cannot reorder."""
+    if names != table.column_names:
+        table = table.rename_columns(names)
+    for place, field in enumerate(table.schema):
+        if pa.types.is_run_end_encoded(field.type):
+            column = pc.run_end_decode(table[place])
+        elif field.type.id not in _VIEWS and (kind := _without_views(field.type)) != field.type:
+            column = table[place].cast(kind)
+        else:
+            continue
+        table = table.set_column(place, field.with_type(column.type), column)
+    return table
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    def child(field: pa.Field) -> pa.Field:
+        return field.with_type(_without_views(field.type))
+
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if pa.types.is_struct(kind):
+        return pa.struct(map(child, kind))
+    if pa.types.is_map(kind):
+        return pa.map_(child(kind.key_field), child(kind.item_field), kind.keys_sorted)
+    if pa.types.is_fixed_size_list(kind):
+        return pa.list_(child(kind.value_field), kind.list_size)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return (pa.list_ if pa.types.is_list(kind) else pa.large_list)(child(kind.value_field))
+    return _WITH_OFFSETS.get(kind, kind) if kind.id in _VIEWS else kind
 
 
 def every(step: int, table: Any) -> pa.Table:
@@ -104,7 +157,7 @@ def value_bytes(column: pa.ChunkedArray) -> int:
         return 8 * len(column) + value_bytes(pc.list_flatten(column))
     if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_dictionary(kind):
         return len(column) * max(1, kind.bit_width // 8)
-    if pa.types.is_nested(kind) or pa.types.is_null(kind):
+    if pa.types.is_nested(kind) or pa.types.is_null(kind) or pa.types.is_interval(kind):
         return column.nbytes
     lengths = pc.binary_length(column.cast(_WITH_OFFSETS.get(kind, kind)))
     return 8 * len(column) + (pc.sum(lengths).as_py() or 0)
@@ -124,19 +177,46 @@ def appended(table: pa.Table, added: dict[str, Any]) -> pa.Table:
     return table
 
 
-def require_distinct(names: Iterable[str]) -> None:
-    seen = set()
+def told_apart(names: list[str]) -> list[str]:
+    """With each of a repeated name numbered, so that the name alone stands for neither."""
+    if not (repeated := [name for name, times in Counter(names).items() if times > 1]):
+        return names
+    taken, numbered = set(names), []
     for name in names:
-        if name in seen:
-            raise InputError(f"two columns are called {quoted(name)}. Rename one of them.")
-        seen.add(name)
+        if name in repeated:
+            name = next(each for n in count(1) if (each := f"{name} ({n})") not in taken)
+            taken.add(name)
+        numbered.append(name)
+    renamed = [new for old, new in zip(names, numbered, strict=True) if new != old]
+    warn(f"repeated column names are told apart as {listed(renamed)}.")
+    return numbered
+
+
+def _columns_like(name: object, columns: Sequence[str]) -> list[str]:
+    if str(name) in columns:
+        return [str(name)]
+    return [each for each in columns if each.strip().casefold() == str(name).strip().casefold()]
+
+
+def columns_among(names: Iterable[str], columns: Sequence[str]) -> set[str]:
+    """Like `find_columns`, but it passes over a name that is not there."""
+    found: set[str] = set()
+    for name in names:
+        whole = _columns_like(name, columns)
+        found.update(
+            whole, *(_columns_like(each, columns) for each in name.split(",") if not whole)
+        )
+    return found
 
 
 def find_column(name: object, columns: Sequence[str], role: str) -> str:
     """The column called `name`, or else the one that differs only in case or outer spaces."""
-    if str(name) in columns:
-        return str(name)
-    alike = [each for each in columns if each.strip().casefold() == str(name).strip().casefold()]
+    alike = _columns_like(name, columns)
+    if not alike and len(twins := columns_among([f"{name} (1)", f"{name} (2)"], columns)) > 1:
+        raise InputError(
+            f"two columns are called {quoted(name)}, so it is not clear which is meant for {role}. "
+            f"Rename one of them, or choose from {listed(sorted(twins))}."
+        )
     if len(alike) != 1:
         raise InputError(
             f"there is no column {quoted(name)} for {role}. {choose_from(name, columns)}"

@@ -51,7 +51,7 @@ def cell_words(table: pa.Table, name: str, kind: str | None = None) -> WordArray
         return np.ascontiguousarray(typed_days(column)).view(np.uint64)
     if not cells.is_numeric(field) or cells.mark(field) == cells.MOSTLY_NUMBERS:
         return _text_words(table, name, kind)
-    values = np.ascontiguousarray(column.cast(pa.float64(), safe=False).to_numpy())
+    values = np.ascontiguousarray(cells.floats(column))
     if pa.types.is_floating(field.type) or not (long := np.abs(values) >= _EXACT_INTEGERS).any():
         return values.view(np.uint64)
     return np.where(long, _text_words(table, name, None), values.view(np.uint64))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from fastagg._columns.frames import require_distinct
+from fastagg._columns.frames import told_apart, workable
 from fastagg._files.csv.decoding import head_of
 from fastagg._files.source import Replay, Source
 from fastagg._utils.errors import InputError, printable
@@ -27,9 +27,10 @@ def columnar_source(name: str, room: float, read: Callable[[], Iterator[pa.Table
                 f"({printable(str(error))[:200]}). Copy or write it again."
             ) from error
 
-    schema = next(checked()).schema
-    require_distinct(schema.names)
-    return Source(schema, Replay(checked, room))
+    empty = next(checked())
+    names = told_apart(empty.column_names)
+    tables = Replay(lambda: (workable(table, names) for table in checked()), room)
+    return Source(workable(empty, names).schema, tables)
 
 
 def arrow_file(path: Path) -> Iterator[pa.Table]:

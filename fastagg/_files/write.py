@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
@@ -13,7 +13,8 @@ import pyarrow.parquet as pq
 from fastagg._columns import cells
 from fastagg._columns.published import pandas_types
 from fastagg._files.csv.write import as_text, lines
-from fastagg._utils.errors import InputError
+from fastagg._files.dictionaries import with_one_dictionary
+from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.storage import PathLike, replacing, shown, sync
 from fastagg._utils.threads import in_background
 
@@ -89,20 +90,32 @@ def write_tables(
         with xopen(draft, "wb", level, threads=0, format=suffix[1:] if level else None) as file:
             _drain(as_text(tables, escape), lambda text: file.write(lines(text, kind)), draft)
         return
-    typed_tables = map(typed, tables)
+    typed_tables: Iterator[pa.Table] = map(typed, tables)
+    if kind == "arrow":
+        typed_tables = with_one_dictionary(typed_tables)
     first = next(typed_tables)
     if kind == "arrow":
-        # Only the stream format lets each batch bring its own dictionary.
-        has_dictionary = any(pa.types.is_dictionary(field.type) for field in first.schema)
-        new_writer = pa.ipc.new_stream if has_dictionary else pa.ipc.new_file
-        writer = new_writer(str(draft), first.schema)
+        writer = pa.ipc.new_file(str(draft), first.schema)
     else:
+        _require_parquet_types(first)
         repetitive = [name for name in first.column_names if _is_repetitive(first[name])]
         writer = pq.ParquetWriter(draft, first.schema, use_dictionary=repetitive)
     with writer:
         _drain(chain([first], typed_tables), writer.write_table, draft)
         if kind == "parquet":
             writer.add_key_value_metadata(footer())
+
+
+def _require_parquet_types(table: pa.Table) -> None:
+    for field in table.schema:
+        if not cells.is_readable(field):
+            try:
+                pq.write_table(table.select([field.name])[:1], pa.BufferOutputStream())
+            except pa.ArrowException:
+                raise InputError(
+                    f"column {quoted(field.name)} holds {field.type}, which Parquet cannot. "
+                    "Write an .arrow file, or leave the column out."
+                ) from None
 
 
 def _drain(tables: Iterable[pa.Table], write: Callable[[pa.Table], object], draft: Path) -> None:

@@ -15,7 +15,7 @@ from fastagg._utils.types import FloatArray, IndexArray
 def bags_of(table: pa.Table, column: str) -> Bags:
     if pa.types.is_integer(table.field(column).type) and not table[column].null_count:
         return Bags.from_ids(table[column].to_numpy())
-    return Bags.from_ids(cells.texts(table, column).dictionary_encode().indices.to_numpy())
+    return Bags.from_ids(cells.keys(table, column).dictionary_encode().indices.to_numpy())
 
 
 def bag_labels(table: pa.Table, bag: str, label: str) -> tuple[Bags, FloatArray]:

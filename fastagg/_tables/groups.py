@@ -17,7 +17,7 @@ _BETWEEN = "\x1f"
 
 def group_keys(table: pa.Table, columns: Sequence[str]) -> pa.Array:
     """One string for each row's group. Empty cells make a group like any other."""
-    parts = [cells.texts(table, name) for name in columns]
+    parts = [cells.keys(table, name) for name in columns]
     if len(parts) == 1:
         return parts[0]
     parts = [pc.replace_substring(part, _BETWEEN, _BETWEEN + "+") for part in parts]

@@ -2,21 +2,21 @@
 
 import csv
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from fastagg._columns.frames import require_distinct
+from fastagg._columns.frames import told_apart
 from fastagg._files.csv.formulas import unescaped_name
+from fastagg._files.csv.header import NUMERAL, check_header
 from fastagg._files.options import ReadOptions
 from fastagg._utils.errors import InputError, counted, quoted, warn
 
 LONGEST_LINE = 2**22
 _DELIMITERS = "\t;|,"  # A tie goes to the first, since commas also stand in numbers and prose.
-_NUMBER = re.compile(r"[+-]?[\d.,]*\d([eE][+-]?\d+)?")
 
 
 class Record(NamedTuple):
@@ -36,9 +36,17 @@ class Dialect:
     """Lines above the first row of data."""
     padded_quotes: bool
     """Whether spaces stand before opening quotes, which PyArrow would take for text."""
+    n_named: int
+    """How many columns the header covers. Any others come of delimiters at the ends of rows."""
+    has_index: bool
+    """Whether the header begins with a gap, as it does over a saved index."""
+    backslashed: bool
+    """Whether a quote inside quotes has a backslash before it, and is not doubled."""
 
     def rows(self, strict: bool = False) -> Iterator[Record]:
-        return _records(self.path, self.name, self.delimiter, self.skipped, strict)
+        return _records(
+            self.path, self.name, self.delimiter, self.skipped, strict, self.backslashed
+        )
 
     def locate(self, row: int) -> str:
         return next((f"on line {found.line:,}" for found in islice(self.rows(), row, None)), "")
@@ -46,10 +54,10 @@ class Dialect:
     def check_rows(self) -> None:
         """Name the first line that is not a whole row. It is slow, so it awaits a suspicion."""
         for line, _, cells in self.rows(strict=not self.padded_quotes):
-            if len(cells) != len(self.columns):
+            if len(cells) < self.n_named or any(map(str.strip, cells[self.n_named :])):
                 raise InputError(
                     f"line {line:,} of {self.name} has {counted(len(cells), 'cell')}, not "
-                    f"{len(self.columns)}. The file may be cut off, or a cell that contains "
+                    f"{self.n_named}. The file may be cut off, or a cell that contains "
                     f"{quoted(self.delimiter)} may need quotes. Correct it, or set `delimiter=`."
                 )
 
@@ -60,27 +68,25 @@ def sniff(path: Path, name: str, options: ReadOptions) -> Dialect:
     declared = re.match(r'"?sep=(.)"?[,;\t]*$', head.partition("\n")[0], re.IGNORECASE)
     skipped = int(declared is not None) if options.skip_lines is None else options.skip_lines
     given = _given_delimiter(options.delimiter) or (declared and declared[1])
+    unquoted = re.sub(r'"[^"]*"', "", head.replace('\\"', "")) + head.partition('"')[0]
     samples = {
         delimiter: list(islice(_records(path, name, delimiter, skipped), 200))
-        for delimiter in given or [each for each in _DELIMITERS if each in head] or ";"
+        for delimiter in given or [each for each in _DELIMITERS if each in unquoted] or ";"
     }
     delimiter = max(samples, key=lambda each: _evenness(samples[each]))
     if not given and not _evenness(samples[delimiter]):  # One column, and no delimiter.
         delimiter = next((each for each in _DELIMITERS if each not in head), delimiter)
-        samples[delimiter] = list(islice(_records(path, name, delimiter, skipped), 200))
-    records = samples[delimiter]
+    backslashed = _is_backslashed(path, name, delimiter, skipped)
+    records = list(islice(_records(path, name, delimiter, skipped, False, backslashed), 200))
     if not records:
         raise InputError(f"{name} is empty. Give a file with a header and rows.")
 
     titles = 0 if options.skip_lines is not None else _count_titles(records)
     first = records[titles]
     has_header = options.names is None if options.header is None else options.header
-    if options.header is None and has_header and _is_data(first.cells, records[titles + 1 :]):
-        commas = " If its commas are decimal marks, pass `delimiter=;`." * (delimiter == ",")
-        raise InputError(
-            f"line {first.line} of {name} holds numbers where column names should be. Pass "
-            f"`header=False` or `names=A,B,...`, or `header=True` if those are the names.{commas}"
-        )
+    below = [record.cells for record in records[titles + 1 :]]
+    if options.header is None and has_header:
+        check_header(first.cells, below, f"line {first.line} of {name}", delimiter)
     if titles:
         warn(f"skipped {counted(titles, 'title line')} of {name}. `skip_lines=` overrides this.")
 
@@ -89,12 +95,40 @@ def sniff(path: Path, name: str, options: ReadOptions) -> Dialect:
         raise InputError(
             f"`names` has {len(names)} names for {len(first.cells)} columns. Give one each."
         )
+    n_named, width = len(names), _usual_width(records[titles + 1 :])[0]
+    # Delimiters may end just the rows, or just the header.
+    if below and width > n_named and not any("".join(row[n_named:]).strip() for row in below):
+        names = [*names, *[""] * (width - n_named)]
+    elif below and not "".join(names[width:]).strip():
+        names, n_named = names[:width], min(width, n_named)
     columns = [cell.strip() or f"column{place}" for place, cell in enumerate(names, 1)]
-    columns = [unescaped_name(column) if options.escape else column for column in columns]
-    require_distinct(columns)
+    columns = told_apart([unescaped_name(each) if options.escape else each for each in columns])
     padded = re.search(f'(^|{re.escape(delimiter)}) +"', head, re.MULTILINE) is not None
     skipped = first.last_line if has_header else first.line - 1
-    return Dialect(path, name, delimiter, columns, skipped, padded)
+    has_index = has_header and len(names) > 1 and not names[0].strip()
+    return Dialect(path, name, delimiter, columns, skipped, padded, n_named, has_index, backslashed)
+
+
+def _is_backslashed(path: Path, name: str, delimiter: str, skipped: int) -> bool:
+    """Whether the file has a backslash before a quote, and parses only if that is an escape."""
+
+    def parses(backslashed: bool) -> bool:
+        try:
+            deque(_records(path, name, delimiter, skipped, True, backslashed), 0)
+        except InputError:
+            return False
+        return True
+
+    with path.open("rb") as file:
+        blocks = iter(lambda: file.read(2**20) + file.readline(LONGEST_LINE), b"")
+        is_suspect = any(b"\\" in block and b'\\"' in block for block in blocks)
+    if not is_suspect or parses(False):
+        return False
+    if is_escape := parses(True):
+        warn(f"in {name}, a backslash before a quote or a backslash is read as an escape.")
+    else:
+        warn(f"{name} has a backslash before a quote, which is not read as an escape.")
+    return is_escape
 
 
 def _given_delimiter(given: str | None) -> str | None:
@@ -105,14 +139,22 @@ def _given_delimiter(given: str | None) -> str | None:
 
 
 def _records(
-    path: Path, name: str, delimiter: str, skipped: int, strict: bool = False
+    path: Path,
+    name: str,
+    delimiter: str,
+    skipped: int,
+    strict: bool = False,
+    backslashed: bool = False,
 ) -> Iterator[Record]:
     """The rows that are not blank, after `skipped` lines."""
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     with path.open(encoding="utf-8-sig", newline="") as file:
         lines = islice(_bounded(iter(lambda: file.readline(LONGEST_LINE), ""), name), skipped, None)
         reader = csv.reader(
-            lines, delimiter=delimiter, strict=strict, skipinitialspace=delimiter != " "
+            map(_with_doubled_quotes, lines) if backslashed else lines,
+            delimiter=delimiter,
+            strict=strict,
+            skipinitialspace=delimiter != " ",
         )
         line = skipped + 1
         try:
@@ -126,6 +168,10 @@ def _records(
                     f"the row on line {line:,} of {name} has a quote that is not closed properly. "
                     "The file may be cut off. Correct that line."
                 ) from error
+
+
+def _with_doubled_quotes(line: str) -> str:
+    return re.sub(r'\\(["\\])', lambda found: found[1].replace('"', '""'), line)
 
 
 def _bounded(lines: Iterable[str], name: str) -> Iterator[str]:
@@ -155,19 +201,6 @@ def _count_titles(records: list[Record]) -> int:
     width = _usual_width(records)[0]
     for place, (_, _, cells) in enumerate(records[:-1]):
         reach = max(column for column, cell in enumerate(cells, 1) if cell.strip())
-        if 2 * reach > width or (len(cells) == width and _NUMBER.fullmatch(cells[0].strip())):
+        if 2 * reach > width or (len(cells) == width and NUMERAL.fullmatch(cells[0].strip())):
             return place
     return 0
-
-
-def _is_data(cells: list[str], below: list[Record]) -> bool:
-    """Whether every column of numbers has a number on top too."""
-    rows = [record.cells for record in below if len(record.cells) == len(cells)]
-    numeric = [
-        top.strip()
-        for top, *column in zip(cells, *rows, strict=True)
-        if 2 * sum(_NUMBER.fullmatch(cell.strip()) is not None for cell in column) > len(column)
-    ]
-    named = [top for top in numeric if top]
-    numbered = len(named) > 2 and named == [str(place) for place in range(len(named))]
-    return bool(named) and not numbered and all(_NUMBER.fullmatch(top) for top in named)

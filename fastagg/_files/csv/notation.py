@@ -1,41 +1,20 @@
 """Which columns of a text table hold numbers, and with which decimal and thousands marks."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.frames import find_column, find_columns
+from fastagg._columns.frames import columns_among, find_column, find_columns
+from fastagg._columns.numerals import OTHER_MARK, Notation, are_whole, first_code, undecorated
+from fastagg._columns.spelling import Spelling
 from fastagg._files.options import ReadOptions
 from fastagg._utils.errors import InputError, quoted, warn
 from fastagg._utils.threads import map_columns
 
-_OTHER = {".": ",", ",": "."}
-_SPACERS = " '’\u00a0\u202f"
 _FEW_STRAYS = 3
-
-
-class Notation:
-    """Numbers as written with one decimal mark."""
-
-    def __init__(self, decimal: str, thousands: str | None) -> None:
-        self.decimal = decimal
-        marks = _OTHER[decimal] + _SPACERS if thousands is None else thousands.replace(decimal, "")
-        self.marks = "[" + "".join(f"\\x{{{ord(mark):x}}}" for mark in marks or "\0") + "]"
-        point = re.escape(decimal)
-        grouped = rf"[1-9]\d{{0,2}}({self.marks}\d{{2,3}})*{self.marks}\d{{3}}"
-        plain = rf"(\d+({point}\d*)?|{point}\d+)([eE][+-]?\d+)?"
-        self.pattern = rf"[+\-−]?({plain}|{grouped}({point}\d*)?|(?i:inf(inity)?))"
-
-    def plain(self, column: Any) -> Any:
-        """The numbers with a point and no grouping. Every digit stays, and so does other text."""
-        digits = pc.replace_substring_regex(column, self.marks, "")
-        digits = pc.replace_substring(pc.replace_substring(digits, self.decimal, "."), "−", "-")
-        return pc.if_else(cells.matches(column, self.pattern), digits, column)
 
 
 @dataclass
@@ -43,31 +22,43 @@ class _Evidence:
     """What a column's cells have shown so far."""
 
     filled: int = 0
-    misses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(_OTHER, 0))
+    misses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OTHER_MARK, 0))
     """For each decimal mark, how many cells are no number with it."""
     strays: set[str] = field(default_factory=set)
     ambiguous: tuple[str, int] | None = None
     """A number such as 1.234 that either mark would read, and its row."""
+    units: dict[str, str] = field(default_factory=dict)
+    """A cell with each currency or % that was met."""
+    code: str | None = None
+    """A whole numeral that is more likely a code, such as 007."""
+    has_words_for_gaps: bool = False
+    has_commas: bool = False
     is_plain: bool = True
     is_whole: bool = True
-    is_code: bool = False
-    """Whether some integer has a leading zero, or is too long for int64."""
 
 
 class NumberReader:
     """Sees every batch of a text table, and then rewrites its numbers plainly and marks them."""
 
     def __init__(self, columns: list[str], delimiter: str, options: ReadOptions) -> None:
-        if options.decimal not in (None, *_OTHER):
+        if options.decimal not in (None, *OTHER_MARK):
             raise InputError(f'the decimal mark is {quoted(options.decimal)}. Give "." or ",".')
         if options.thousands is not None and options.thousands == options.decimal:
             raise InputError("the decimal and the thousands mark are the same. Change one.")
-        self.given = options.decimal or _OTHER.get(options.thousands or "")
-        self.delimiter, self.text = delimiter, options.text
+        self.given = options.decimal or OTHER_MARK.get(options.thousands or "")
+        self.delimiter, self.text = delimiter, columns_among(options.text, columns)
+        self.unused = columns_among(options.unused, columns)
+        self.known = {
+            name: spelling
+            for stored, spelling in (options.numbers or {}).items()
+            for name in columns_among([stored], columns)
+        }
+        self.is_first_read = options.numbers is None
         self.own_missing = tuple(spelling.strip().lower() for spelling in options.missing)
-        self.notations = {mark: Notation(mark, options.thousands) for mark in _OTHER}
+        self.notations = {mark: Notation(mark, options.thousands) for mark in OTHER_MARK}
         self.evidence = {name: _Evidence() for name in columns}
         self.choices: dict[str, tuple[bytes, str]] = {}
+        self.spellings = dict.fromkeys(columns, Spelling(missing=self.own_missing))
         self.private_label = options.private_label and find_column(
             options.private_label, columns, "`label`"
         )
@@ -77,12 +68,16 @@ class NumberReader:
     def see(self, table: pa.Table, first: int) -> None:
         def see_column(name: str) -> None:
             column, evidence = table[name].combine_chunks(), self.evidence[name]
-            if self.own_missing:
-                column = cells.without_missing(column, self.own_missing)
-            if not self._see_plain(column.drop_null(), evidence):
-                self._see_mixed(column, evidence, first)
+            column = self._without_own_missing(column, name)
+            stored = self.known.get(name) or Spelling()
+            if stored.decimal == "," or not self._see_plain(column.drop_null(), evidence):
+                self._see_mixed(column, name, first)
 
         map_columns(see_column, list(self.evidence), len(table))
+
+    def _without_own_missing(self, column: pa.Array, name: str) -> pa.Array:
+        words = self.own_missing + (self.known.get(name) or Spelling()).missing
+        return cells.without_missing(column, cells.with_points(words)) if words else column
 
     def _see_plain(self, column: pa.Array, evidence: _Evidence) -> bool:
         """The quick way, for what Arrow itself reads as numbers, with nothing to doubt."""
@@ -93,7 +88,7 @@ class NumberReader:
         except pa.ArrowInvalid:
             return False
         pointed = pc.sum(pc.match_substring(column, ".")).as_py() or 0
-        doubtful = cells.matches(column[:200], self.notations[","].pattern)
+        doubtful = self.notations[","].fits(column[:200])
         if pointed and (self.given == "," or pc.all(doubtful).as_py()):
             return False
         evidence.filled += len(column)
@@ -101,13 +96,16 @@ class NumberReader:
         self._see_integers(column, evidence)
         return True
 
-    def _see_mixed(self, column: pa.Array, evidence: _Evidence, first: int) -> None:
-        counted = cells.without_missing(column).drop_null().value_counts()
-        values, counts = counted.field("values"), counted.field("counts").to_numpy()
-        fits = {
-            mark: cells.flags(cells.matches(values, notation.pattern))
-            for mark, notation in self.notations.items()
-        }
+    def _see_mixed(self, column: pa.Array, name: str, first: int) -> None:
+        evidence, filled = self.evidence[name], cells.without_missing(column).drop_null()
+        counted = filled.value_counts()
+        written, counts = counted.field("values"), counted.field("counts").to_numpy()
+        values = written
+        if name in self.known or (self.is_first_read and name not in self.unused):
+            values, units = undecorated(written)
+            evidence.units = units | evidence.units
+        fits = {mark: cells.flags(each.fits(values)) for mark, each in self.notations.items()}
+        evidence.has_words_for_gaps |= len(filled) < len(column) - column.null_count
         evidence.filled += int(counts.sum())
         evidence.is_plain = False
         for mark, fit in fits.items():
@@ -115,26 +113,23 @@ class NumberReader:
         if len(evidence.strays) <= _FEW_STRAYS:
             strays = values.filter(~fits["."] & ~fits[","])
             evidence.strays.update(strays[: _FEW_STRAYS + 1].to_pylist())
-        either = values.filter(fits["."] & fits[","])
-        either = either.filter(pc.match_substring_regex(either, "[.,]"))
+        numerals = values.filter(is_numeral := fits["."] | fits[","])
+        is_marked = cells.flags(pc.match_substring_regex(numerals, "[.,]"))
+        either = written.filter(is_numeral).filter(is_marked & (fits["."] & fits[","])[is_numeral])
         if len(either) and evidence.ambiguous is None:
             evidence.ambiguous = either[0].as_py(), first + pc.index(column, either[0]).as_py()
-        self._see_integers(values.filter(fits["."] | fits[","]), evidence)
+        evidence.has_commas |= bool(pc.any(pc.match_substring(numerals, ",")).as_py())
+        self._see_integers(numerals, evidence)
 
     @staticmethod
-    def _see_integers(numbers: pa.Array, evidence: _Evidence) -> None:
-        for sample in numbers[:20], numbers:
-            if evidence.is_whole:
-                evidence.is_whole = not pc.any(pc.match_substring_regex(sample, "[.,eEiI]")).as_py()
-        if evidence.is_whole and not evidence.is_code:
-            long = numbers.filter(pc.greater(pc.binary_length(numbers), 18)).to_pylist()
-            evidence.is_code = bool(pc.any(cells.matches(numbers, r"0\d+")).as_py()) or any(
-                abs(int(re.sub(r"\D", "", text)[:25])) >= 2**63 for text in long
-            )
+    def _see_integers(numerals: pa.Array, evidence: _Evidence) -> None:
+        evidence.is_whole = evidence.is_whole and are_whole(numerals)
+        if evidence.is_whole:
+            evidence.code = evidence.code or first_code(numerals)
 
     def settle(self, locate: Callable[[int], str]) -> None:
         """Choose each numeric column's mark: by its own cells, or else by the other columns'."""
-        possible = {name: self._marks(evidence) for name, evidence in self.evidence.items()}
+        possible = {name: self._marks(name) for name in self.evidence}
         shown = {
             marks[0]
             for name, marks in possible.items()
@@ -144,24 +139,46 @@ class NumberReader:
             del possible[self.private_label]
             self.label_marks = self._label_marks(shown)
         for name, marks in possible.items():
-            evidence = self.evidence[name]
-            if not marks or name in self.text or (evidence.is_whole and evidence.is_code):
+            if not marks:
                 continue
-            if len(marks) > 1 and evidence.ambiguous is not None:
-                value, row = evidence.ambiguous
-                if len(shown) == 1:
-                    marks = list(shown)
-                elif "," in value or self.delimiter == ";":
-                    raise InputError(
-                        f"column {quoted(name)} has {quoted(value)} {locate(row)}, which may have "
-                        "a decimal or a thousands mark. "
-                        "Say which with `decimal=.` or `decimal=,`."
-                    )
-            holds = cells.INTEGERS if evidence.is_whole else cells.NUMBERS
-            self.choices[name] = (
-                cells.MOSTLY_NUMBERS if evidence.misses[marks[0]] else holds,
-                marks[0],
-            )
+            evidence = self.evidence[name]
+            settled = marks if len(marks) == 1 or len(shown) != 1 else list(shown)
+            if evidence.ambiguous is not None and not self.given:
+                settled = [self._doubtful_mark(name, settled, *evidence.ambiguous, locate)]
+            mark = settled[0]
+            self._check_units(name)
+            holds = cells.INTEGERS if evidence.is_whole and not evidence.code else cells.NUMBERS
+            self.choices[name] = cells.MOSTLY_NUMBERS if evidence.misses[mark] else holds, mark
+            is_usual = mark == "." and self.delimiter != ";" and not evidence.has_commas
+            noted = (None, None) if is_usual or len(settled) > 1 else (mark, self.delimiter)
+            self.spellings[name] = Spelling(*noted, "%" in evidence.units, self.own_missing)
+
+    def _doubtful_mark(
+        self, name: str, shown: list[str], value: str, row: int, locate: Callable[[int], str]
+    ) -> str:
+        """The decimal mark of a column with a cell such as 1.234, given those that the file allows.
+
+        A model reads that cell as it would if it stood alone, or else not at all.
+        """
+        alone = "." if "," not in value and self.delimiter != ";" else None
+        if (stored := self.known.get(name)) and stored.delimiter == self.delimiter:
+            alone = stored.decimal
+        if alone in shown:
+            return alone or "."
+        if len(shown) == 1 and not (stored and alone):
+            return shown[0]
+        clash = " Other cells have another decimal mark than the model expects." if alone else ""
+        raise InputError(
+            f"column {quoted(name)} has {quoted(value)} {locate(row)}, which may have a decimal or "
+            f"a thousands mark.{clash} Say which with `decimal=.` or `decimal=,`."
+        )
+
+    def _check_units(self, name: str) -> None:
+        units = self.evidence[name].units
+        if name in self.known:
+            cells.require_alike(name, units, self.known[name])
+        elif units:
+            cells.report_numerals(name, next(iter(units.values())))
 
     def _label_marks(self, shown: set[str]) -> list[str | None]:
         """The decimal marks to try on each private label, which cannot learn from the others.
@@ -170,42 +187,51 @@ class NumberReader:
         """
         known = self.given or (next(iter(shown)) if len(shown) == 1 else None)
         if known or self.delimiter == ",":
-            return [known or ".", *([] if self.given else [_OTHER[known or "."]])]
+            return [known or ".", *([] if self.given else [OTHER_MARK[known or "."]])]
         if (ambiguous := self.evidence[self.private_label or ""].ambiguous) is not None:
             warn(
                 f"the label {quoted(ambiguous[0])} is read as having a decimal mark. If that is a "
                 "thousands mark, say so with `decimal=` or `thousands=`."
             )
-        return [None, *_OTHER]
+        return [None, *OTHER_MARK]
 
-    def _marks(self, evidence: _Evidence) -> list[str]:
+    def _marks(self, name: str) -> list[str]:
         """The decimal marks that suit a column best, or none if it is text."""
+        evidence = self.evidence[name]
         misses = {self.given: evidence.misses[self.given]} if self.given else evidence.misses
         fewest = min(misses.values())
         allowed = 0.5 if len(evidence.strays) <= _FEW_STRAYS else 0.05
-        is_numeric = fewest == 0 or fewest < allowed * evidence.filled
-        return [mark for mark in misses if misses[mark] == fewest and is_numeric]
+        is_text = (
+            (fewest > 0 and fewest >= allowed * evidence.filled)
+            or (evidence.is_whole and evidence.code)
+            or (evidence.has_words_for_gaps and not evidence.filled)  # NA may be Namibia.
+            or len(evidence.units.keys() - {""}) > 1
+        )
+        if name in self.text or (is_text and name not in self.known):
+            return []
+        return [mark for mark in misses if misses[mark] == fewest]
 
     def rewrite(self, table: pa.Table) -> pa.Table:
         columns, fields = [], []
         for name, column in zip(table.column_names, table.columns, strict=True):
-            if self.own_missing:
-                column = cells.without_missing(column, self.own_missing)
+            column, evidence = self._without_own_missing(column, name), self.evidence[name]
             holds, mark = self.choices.get(name, (None, "."))
             if name == self.private_label:
                 column = self._cell_by_cell(column)
-            elif holds and not self.evidence[name].is_plain:
-                column = self.notations[mark].plain(cells.without_missing(column))
+            elif holds and not evidence.is_plain:
+                column = cells.without_missing(column)
+                column = self.notations[mark].plain(
+                    undecorated(column)[0] if evidence.units else column
+                )
             columns.append(column)
-            fields.append(pa.field(name, column.type, metadata=holds and {cells.MARK: holds}))
+            metadata = self.spellings[name].metadata | ({cells.MARK: holds} if holds else {})
+            fields.append(pa.field(name, column.type, metadata=metadata or None))
         return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
     def _cell_by_cell(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
         """Each cell written plainly by the first of the label's marks that reads it."""
-        result = column
+        result, bare = column, undecorated(column)[0]
         for mark in reversed(self.label_marks):
             notation = Notation(",", "") if mark is None else self.notations[mark]
-            result = pc.if_else(
-                cells.matches(column, notation.pattern), notation.plain(column), result
-            )
+            result = pc.if_else(notation.fits(bare), notation.plain(bare), result)
         return result

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from fastagg._columns import cells
 from fastagg._files.csv.dialect import LONGEST_LINE, Dialect
 from fastagg._files.csv.formulas import unescaped
 from fastagg._files.csv.notation import NumberReader
@@ -37,7 +38,7 @@ def text_source(
         return raw, reader, n_rows, has_breaks
 
     found = None
-    if not dialect.padded_quotes:
+    if not (dialect.padded_quotes or dialect.backslashed):
         with suppress(_Unparsed):
             found = survey(dialect)
     # The slow parser names a ragged row, and passes over a short one that is blank.
@@ -46,7 +47,7 @@ def text_source(
     last_line = _last_line(dialect.path)
     if has_breaks or last_line.count(b'"') % 2:
         dialect.check_rows()
-    if _TOTAL.match(last_line) and not options.text:
+    if _TOTAL.match(last_line) and options.thousands != "":  # Our own files have no total.
         warn(f"the last row of {dialect.name} looks like a total, but is read as data.")
     reader.settle(dialect.locate)
 
@@ -58,9 +59,21 @@ def text_source(
         and not reader.evidence[columns[-1]].filled
     ):
         columns.pop()  # Every line ends in a delimiter.
+    if len(columns) > dialect.n_named:
+        dialect.check_rows()
+
+    def rewritten(table: pa.Table) -> pa.Table:
+        table = reader.rewrite(table.select(columns))
+        if not dialect.has_index:
+            return table
+        index = table.field(0)
+        marked = index.with_metadata((index.metadata or {}) | {cells.INDEX: b""})
+        return table.set_column(0, marked, table[0])
+
     empty = pa.schema([(name, pa.large_string()) for name in columns]).empty_table()
-    tables = Replay(lambda: (reader.rewrite(table.select(columns)) for table in raw), room)
-    return Source(reader.rewrite(empty).schema, tables, dialect.locate)
+    return Source(
+        rewritten(empty).schema, Replay(lambda: map(rewritten, raw), room), dialect.locate
+    )
 
 
 class _Unparsed(InputError):
@@ -110,8 +123,10 @@ def _tidied(unescape: bool, column: pa.Array) -> pa.Array:
 def _requoted(dialect: Dialect, copy: Path) -> Dialect:
     dialect.check_rows()
     with copy.open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file, delimiter=dialect.delimiter).writerows(row.cells for row in dialect.rows())
-    return replace(dialect, path=copy, skipped=0)
+        width = len(dialect.columns)
+        rows = ((row.cells + [""] * width)[:width] for row in dialect.rows())
+        csv.writer(file, delimiter=dialect.delimiter).writerows(rows)
+    return replace(dialect, path=copy, skipped=0, backslashed=False)
 
 
 def _has_line_break(column: pa.ChunkedArray) -> bool:

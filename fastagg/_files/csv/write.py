@@ -37,7 +37,7 @@ def _spelt(table: pa.Table, escape: bool) -> pa.Table:
                 "Write Parquet, or leave the column out."
             )
         kind = cells.value_type(field)
-        text = table[field.name].cast(kind).cast(pa.large_string())
+        text = cells.spelt(table[field.name])
         if not cells.is_text(kind) or cells.mark(field) in (cells.INTEGERS, cells.NUMBERS):
             return text
         text = escaped(text) if escape else text

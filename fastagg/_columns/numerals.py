@@ -1,0 +1,94 @@
+"""Numbers as people write them: with grouping, a decimal comma, a currency, % or brackets."""
+
+import re
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+OTHER_MARK = {".": ",", ",": "."}
+_SPACERS = " '’\u00a0\u202f"
+_GAP = "[ \u00a0\u202f]*"
+_CURRENCY = r"[A-Z]{0,2}\$|[€£¥₹₩₽₺₪]|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|CNY|kr\.?|zł|Kč"
+_AMOUNT = _GAP.join(
+    [
+        r"^(?P<sign>[-−+(]?)",
+        f"(?P<before>{_CURRENCY}|)",
+        r"(?P<inner_sign>[-−(]?)",
+        rf"(?P<digits>[.,]?\d(?:[\d.,{_SPACERS}]*\d)?)",
+        r"(?P<inner_end>\)?)",
+        f"(?P<after>{_CURRENCY}|%|)",
+        r"(?P<end>[-)]?)$",
+    ]
+)
+_DECORATED = rf"{_CURRENCY}|%|\)$|\d-$"
+_NO_MONEY = rf"^({_CURRENCY}){_GAP}-$|^-{_GAP}({_CURRENCY})$"  # An accountant's zero.
+
+
+def matches(cells: Any, pattern: str) -> Any:
+    return pc.match_substring_regex(cells, f"^(?:{pattern})$")
+
+
+class Notation:
+    """Numbers as written with one decimal mark."""
+
+    def __init__(self, decimal: str, thousands: str | None = None) -> None:
+        self.decimal = decimal
+        usual = OTHER_MARK[decimal] + _SPACERS
+        marks = usual if thousands is None else thousands.replace(decimal, "")
+        self.marks = "[" + "".join(f"\\x{{{ord(mark):x}}}" for mark in marks or "\0") + "]"
+        point = re.escape(decimal)
+        grouped = rf"[1-9]\d{{0,2}}({self.marks}\d{{2,3}})*{self.marks}\d{{3}}"
+        plain = rf"(\d+({point}\d*)?|{point}\d+)([eE][+-]?\d+)?"
+        self.pattern = rf"[+\-−]?({plain}|{grouped}({point}\d*)?|(?i:inf(inity)?))"
+
+    def fits(self, cells: Any) -> Any:
+        return matches(cells, self.pattern)
+
+    def plain(self, cells: Any) -> Any:
+        """The numbers with a point and no grouping. Every digit stays, and so does other text."""
+        digits = pc.replace_substring_regex(cells, self.marks, "")
+        digits = pc.replace_substring(pc.replace_substring(digits, self.decimal, "."), "−", "-")
+        return pc.if_else(self.fits(cells), digits, cells)
+
+
+def undecorated(cells: Any) -> tuple[Any, dict[str, str]]:
+    """Each amount as a signed numeral, so that ($1,200) is -1,200 and 12% is 12.
+
+    Also an example of each unit that was met, with "" for brackets or a last minus alone.
+    """
+    if not pc.any(pc.match_substring_regex(cells, _DECORATED)).as_py():
+        return cells, {}
+    cells = cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+    found = pc.extract_regex(pc.replace_substring_regex(cells, _NO_MONEY, r"\1\2 0"), _AMOUNT)
+    parts = dict(zip(found.type.names, found.flatten(), strict=True))
+
+    def joined(*names: str) -> Any:
+        return pc.binary_join_element_wise(*map(parts.get, names), pa.scalar("", cells.type))
+
+    signs, units = joined("sign", "inner_sign", "inner_end", "end"), joined("before", "after")
+    is_amount = pc.and_(matches(signs, r"[-−+]?|\(\)"), pc.match_substring_regex(cells, _DECORATED))
+    is_amount = pc.and_(is_amount, matches(units, f"{_CURRENCY}|%|")).fill_null(False)
+    digits = parts["digits"]
+    signed = pc.if_else(matches(signs, r"\+?"), digits, pc.utf8_replace_slice(digits, 0, 0, "-"))
+    units, amounts = units.filter(is_amount), cells.filter(is_amount)
+    examples = {
+        unit.as_py(): amounts[pc.index(units, unit).as_py()].as_py() for unit in pc.unique(units)
+    }
+    return pc.if_else(is_amount, signed, cells), examples
+
+
+def are_whole(numerals: pa.Array) -> bool:
+    """Whether none has a fraction. 12E3 has none, since it may be a code."""
+    return not any(
+        pc.any(pc.match_substring_regex(some, "[.,eiI]|E[+-]")).as_py()
+        for some in (numerals[:20], numerals)
+    )
+
+
+def first_code(whole: pa.Array) -> str | None:
+    """One of these whole numerals that a number would not preserve: 007, 12E3, or over int64."""
+    odd = whole.filter(pc.match_substring_regex(whole, r"^0\d+$|E"))
+    long = whole.filter(pc.greater(pc.binary_length(whole), 18)).to_pylist()
+    huge = (text for text in long if int(re.sub(r"\D", "", text)[:25]) >= 2**63)
+    return odd[0].as_py() if len(odd) else next(huge, None)
