@@ -40,6 +40,7 @@ def pick(
     require_separate([output, plan], [source])
     kind_of(output)
     kind_of(plan)
+    reading = reading.choosing(api.PickOptions(**api.PickOptions.among(locals())))
     with opened(source, reading) as table, progress_bar("Bagging") as progress:
         picked = api.pick(table.whole(), **api.PickOptions.among(locals() | {"progress": progress}))
     # Questions appear only once their plan is safe.
@@ -70,7 +71,7 @@ def join(
 
     require_separate([output, manifest_path(output)], [plan, answers])
     picked = Plan.load(plan)
-    with opened(answers, reading) as table:
+    with opened(answers, api.answer_options(picked, reading)) as table:
         released = api.join(picked, table.whole(), label=label, positive=positive)
     released.save(output, escape=reading.escape)
     unanswered = released.manifest["unanswered_bags"]

@@ -1,6 +1,6 @@
 """`fastagg audit`."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Annotated
 
 from typer import Argument, Option
@@ -21,7 +21,7 @@ def audit(
     """Check a release against its manifest. Exit 1 on a violation."""
     from fastagg._files.manifest import MismatchError
     from fastagg._files.read import opened
-    from fastagg._tables.audit import audit_file
+    from fastagg._tables.audit import audit_file, original_options
     from fastagg._tables.memory import Budget
     from fastagg._tables.release.result import no_manifest, opened_release
 
@@ -32,9 +32,7 @@ def audit(
             if original is None:
                 result = audit_file(released, manifest, None)
             else:
-                if manifest["privacy"]:
-                    reading = replace(reading, private_label=manifest["label"]["name"])
-                with opened(original, reading) as labelled:
+                with opened(original, original_options(released, manifest, reading)) as labelled:
                     result = audit_file(released, manifest, labelled.whole())
     except MismatchError as error:
         print(f"Violation: {error}")

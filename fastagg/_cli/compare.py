@@ -89,8 +89,9 @@ def compare(
             result = compare_synthetic(generator, rows, 32, 1.0, options)
         else:
             given["title"] = f"{Path(source).name}, label {quoted(label)}"
-            with opened(source, reading) as table:
-                result = compare_table(table.whole(), **TableCompareOptions.among(given))
+            given = TableCompareOptions.among(given)
+            with opened(source, reading.choosing(TableCompareOptions(**given))) as table:
+                result = compare_table(table.whole(), **given)
     if output is not None:
         result.save(output)
         say(f"Wrote {shown(output)}.")

@@ -56,7 +56,7 @@ def fit(
     require_separate([output], [source, manifest_path(source)])
     if scheduler is None:
         budget = Budget.of(memory_limit)
-        with opened_release(source, reading, budget.cache) as (table, manifest):
+        with opened_release(source, reading.choosing(options), budget.cache) as (table, manifest):
             model = fit_release(LocalExecutor(table, budget), manifest, options)
     else:
         with connected(scheduler, source):

@@ -26,14 +26,14 @@ def predict(
     from fastagg._files.read import opened
     from fastagg._files.write import kind_of, require_separate, save_tables
     from fastagg._models.model import Model
-    from fastagg._tables.fit.predict import with_predictions
+    from fastagg._tables.fit.predict import reading_for, with_predictions
     from fastagg._tables.memory import Budget
     from fastagg._utils.storage import shown
 
     require_separate([output], [source, model])
     kind_of(output)
     fitted, budget = Model.load(model), Budget.of(memory_limit)
-    with opened(source, reading, budget.cache) as table:
+    with opened(source, reading_for(fitted, reading), budget.cache) as table:
         save_tables(with_predictions(fitted, table, column, dates, budget), output, reading.escape)
     if output != "-":
         print(f"Wrote {shown(output)}.")

@@ -81,7 +81,7 @@ def release(
     require_separate([output, manifest_path(output)], [source])
     if scheduler is None:
         kind_of(output)
-        budget = Budget.of(memory_limit)
+        budget, reading = Budget.of(memory_limit), reading.choosing(options)
         if options.privacy is not None:
             reading = replace(reading, private_label=label, withheld=tuple(drop or ()))
         with ExitStack() as stack:

@@ -70,7 +70,7 @@ def flags(mask: Any) -> np.typing.NDArray[np.bool_]:
     return pc.fill_null(mask, False).to_numpy(zero_copy_only=False)
 
 
-def with_points(words: tuple[str, ...]) -> tuple[str, ...]:
+def with_points(words: list[str]) -> tuple[str, ...]:
     """The words, and each whole number among them as a float is written."""
     return (*words, *(f"{word}.0" for word in words if word.lstrip("-").isdigit()))
 

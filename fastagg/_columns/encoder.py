@@ -1,7 +1,7 @@
 """The one map from columns to features, which is saved with a model."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch, find_column, to_arrow
+from fastagg._columns.spelling import Spelling
 from fastagg._design.blocks import Blocks, Features
 from fastagg._design.novelty import is_far, report_novelty
 from fastagg._utils.errors import InputError, quoted
@@ -42,6 +43,7 @@ class Quantity:
     low: float = 0.0
     high: float = 0.0
     """The range in training. One of no width is not checked."""
+    spelling: Spelling | None = None
 
     @property
     def names(self) -> list[str]:
@@ -57,7 +59,11 @@ class Quantity:
         return [self.scale] * (self.scale > 0) + [1.0] * (self.missing_share > 0)
 
     def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen) -> None:
-        values = cells.numbers(batch, name) if self.kind == "number" else self._days(batch, name)
+        batch = _with_gaps(batch, name, self.spelling)
+        if self.kind == "number":
+            values = cells.numbers(batch, name, spelling=self.spelling)
+        else:
+            values = self._days(batch, name)
         gaps = np.isnan(values)
         if self.scale > 0:
             features[0] = np.where(gaps, self.mean, values) if gaps.any() else values
@@ -77,6 +83,12 @@ class Quantity:
         stray = np.isnan(days) & cells.flags(text.is_valid())
         if stray.any():
             row = int(stray.argmax())
+            if cells.matches(text[row], r"\d{4,5}([.,]\d+)?").as_py():
+                raise InputError(
+                    f"column {quoted(name)} holds dates, but {quoted(text[row].as_py())} "
+                    f"{batch.where(row)} is a number, perhaps a spreadsheet's serial date. Format "
+                    "the column as dates, YYYY-MM-DD, and save it again."
+                )
             raise InputError(
                 f"column {quoted(name)} holds dates, but {quoted(text[row].as_py())} "
                 f"{batch.where(row)} is not one, or may have its day and month in another order. "
@@ -93,6 +105,7 @@ class Category:
     levels: list[str]
     shares: list[float]
     kind: str = "category"
+    spelling: Spelling | None = None
 
     @property
     def names(self) -> list[str]:
@@ -125,8 +138,8 @@ class Category:
 
     def codes(self, batch: Batch, name: str, unseen: Unseen) -> CodeArray:
         """Each row's place among the levels, or -1."""
-        encoded = cells.categories(batch.table, name)
-        places = pc.index_in(encoded.dictionary, self._level_array)
+        table = _with_gaps(batch, name, self.spelling).table
+        encoded, places = cells.places_among(self._level_array, table, name)
         new = encoded.dictionary.filter(places.is_null())[:3].to_pylist()
         if new or encoded.dictionary[:2].to_pylist() != [""]:
             unseen.setdefault(self.column, set()).update(new)
@@ -178,6 +191,19 @@ class Encoder:
     @property
     def kinds(self) -> dict[str, str]:
         return {column.column: column.kind for column in self.columns}
+
+    @property
+    def spellings(self) -> dict[str, Spelling | None]:
+        return {column.column: column.spelling for column in self.columns}
+
+    def spelt_as(self, spellings: Mapping[str, Spelling]) -> "Encoder":
+        """For rows that are written as the input of a release was."""
+        return Encoder(
+            tuple(
+                replace(each, spelling=spellings.get(each.column, each.spelling))
+                for each in self.columns
+            )
+        )
 
     def required(self) -> "Encoder":
         if not self.columns:
@@ -297,6 +323,23 @@ class Encoder:
     @classmethod
     def from_json(cls, columns: list[Any]) -> "Encoder":
         return cls(tuple(map(_column_from_json, msgspec.convert(columns, list[dict[str, Any]]))))
+
+
+def _with_gaps(batch: Batch, name: str, spelling: Spelling | None) -> Batch:
+    """With the owner's own words for a gap made null, unless a CSV reader has seen to that."""
+    field = batch.table.field(name)
+    if spelling is None or spelling.missing in ([], Spelling.of(field).missing):
+        return batch
+    text = cells.without_missing(
+        cells.texts(batch.table, name), cells.with_points(spelling.missing)
+    )
+    column = (
+        batch.table[name] if cells.is_numeric(field) or pa.types.is_temporal(field.type) else text
+    )
+    column = pc.if_else(text.is_null(), None, column)
+    return batch._replace(
+        table=pa.table([column], schema=pa.schema([field.with_type(column.type)]))
+    )
 
 
 def _rounded(column: Quantity | Category) -> Quantity | Category:

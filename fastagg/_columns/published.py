@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.frames import appended, take, to_arrow
+from fastagg._columns.frames import appended, take, to_arrow, with_distinct_names
 from fastagg._utils.errors import listed, quoted, warn
 from fastagg._utils.types import IndexArray
 
@@ -29,7 +29,7 @@ def rebuilt(
 ) -> Any:
     """These rows and columns of `table`, and the `added` ones, in its own kind and types."""
     if nw.dependencies.is_pandas_dataframe(table):
-        return _rebuilt_pandas(table, rows, columns, shuffled).assign(**added)
+        return _rebuilt_pandas(with_distinct_names(table), rows, columns, shuffled).assign(**added)
     kept = to_arrow(table).select(columns)
     result = appended(published(take(kept, rows)), added) if columns else pa.table(added)
     if isinstance(table, pa.Table | pa.RecordBatch):

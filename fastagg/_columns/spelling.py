@@ -1,6 +1,6 @@
 """What was settled about how a column is written, which later reads obey."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 import pyarrow as pa
@@ -16,12 +16,12 @@ class Spelling:
     delimiter: str | None = None
     """Of the file that had that decimal mark. One with another may come from another locale."""
     percent: bool = False
-    missing: tuple[str, ...] = ()
+    missing: list[str] = field(default_factory=list)
     """The owner's own words for a gap, in lower case."""
 
     @classmethod
-    def of(cls, field: pa.Field) -> "Spelling":
-        noted = (field.metadata or {}).get(_KEY)
+    def of(cls, column: pa.Field) -> "Spelling":
+        noted = (column.metadata or {}).get(_KEY)
         return cls() if noted is None else msgspec.json.decode(noted, type=cls)
 
     def __post_init__(self) -> None:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 from unicodedata import normalize
@@ -17,6 +17,8 @@ from fastagg._columns.dates import DATE, ORDERS, spelt_days, typed_days
 from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import cell_words, combined, text_hashes
+from fastagg._columns.spelling import Spelling
+from fastagg._columns.textual import Numerals
 from fastagg._design.blocks import MOST_DENSE_FEATURES, MOST_FEATURES
 from fastagg._design.rounding import is_constant
 from fastagg._utils.errors import InputError, listed, quoted, warn
@@ -27,7 +29,10 @@ MOST_LEVELS = 1_000_000
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|row)|^__index_level_\d+__)$|[a-z]I[dD]$"
+    r"|^(?i:id)[\W_]|^(id|Id)[A-Z]|^ID[a-z]"
 )
+_INDEX_NAME = re.compile(r"Unnamed: 0(\.\d+)?|__index_level_\d+__|__null_dask_index__|\.\.\.1")
+"""What pandas, Dask and R call an index that was saved and read again."""
 _CODE_NAME = re.compile(r"(?i:[\W_](id|key))$|[a-z]I[dD]$")
 """Whole numbers under such a name stand for things, and have no size."""
 _SKETCH_SIZE = 2**12
@@ -136,29 +141,39 @@ class Tally:
     """A date that reads differently in each order, and where it is."""
     strays: dict[str, str] = field(default_factory=dict)
     """For each order, the first cell that is no date in it, and where that is."""
+    spelling: Spelling = field(default_factory=Spelling)
+    is_index: bool = False
+    numerals: Numerals | None = None
+    """For text whose kind is not settled."""
+    as_numbers: "Tally | None" = None
+    """Of the same text, while it can be read as numbers."""
 
     @classmethod
     def of(cls, batch: Batch, name: str, kind: str | None) -> "Tally":
         """`kind` is "number", "category" or a date's if that is settled, and else None."""
         table, column = batch.table, batch.table.field(name)
-        tally = cls(len(table))
+        is_index = cells.is_saved_index(table.schema, name) or bool(_INDEX_NAME.fullmatch(name))
+        tally = cls(len(table), spelling=Spelling.of(column), is_index=is_index)
         if not cells.is_readable(column):
             return tally
         if kind != "category" and pa.types.is_temporal(column.type):
             tally.moments[DATE] = Moments.of(typed_days(table[name]))
         elif kind == "number" or (kind is None and cells.is_numeric(column)):
-            values = cells.numbers(batch, name)
-            tally.moments["number"] = Moments.of(values)
-            if not any((np.floor(some) < some).any() for some in (values[:200], values)):
-                words = cell_words(table, name)[~np.isnan(values)]
-                tally.distinct = Sketch(combined(len(words), words))
-                if kind is None and _CODE_NAME.search(name):
-                    tally._count_levels(cells.categories(table, name))
+            tally._count_numbers(batch, name, kind, cells.numbers(batch, name))
         else:
             tally._count_text(batch, name, kind)
             return tally
         tally.n_filled = sum(moments.count for moments in tally.moments.values())
         return tally
+
+    def _count_numbers(self, batch: Batch, name: str, kind: str | None, values: FloatArray) -> None:
+        self.moments["number"] = Moments.of(values)
+        self.n_filled = self.moments["number"].count
+        if not any((np.floor(some) < some).any() for some in (values[:200], values)):
+            words = cell_words(batch.table, name)[~np.isnan(values)]
+            self.distinct = Sketch(combined(len(words), words))
+            if kind is None and _CODE_NAME.search(name):
+                self._count_levels(cells.categories(batch.table, name))
 
     def _count_levels(self, encoded: pa.DictionaryArray) -> IndexArray:
         counts = np.bincount(encoded.indices.to_numpy(), minlength=len(encoded.dictionary))
@@ -172,6 +187,13 @@ class Tally:
         filled = cells.flags(cells.without_missing(values).is_valid())
         self.n_filled = int(counts[filled].sum())
         self.distinct = Sketch(text_hashes(values)[filled])
+        if kind is None and cells.is_text(batch.table.field(name).type):
+            self.numerals = Numerals.of(values.filter(filled), counts[filled])
+            if self.numerals.stray is None:
+                numbers = cells.numbers(batch, name, finite=False)
+                if not np.isinf(numbers).any():
+                    self.as_numbers = Tally(self.n_rows, is_index=self.is_index)
+                    self.as_numbers._count_numbers(batch, name, kind, numbers)
         if kind == "category" or np.isnan(list(spelt_days(values[:50]).values())).all():
             return
         days = spelt_days(values)
@@ -202,6 +224,37 @@ class Tally:
             self.distinct = None
         self.ambiguity = self.ambiguity or other.ambiguity
         self.strays = other.strays | self.strays
+        if self.numerals and other.numerals:
+            self.numerals.add(other.numerals)
+        if self.as_numbers and other.as_numbers:
+            self.as_numbers.add(other.as_numbers)
+        else:
+            self.as_numbers = None
+
+    def settled(self, name: str) -> "Tally":
+        """That of its numbers if it is text that holds them, and else itself, with the reason."""
+        found = self.numerals
+        if found is None or found.example is None or 2 * found.n_alike <= self.n_filled:
+            return self
+        if found.obstacle is None and self.as_numbers is not None:
+            if not (self.is_index or self.as_numbers.is_id_like(name)):
+                cells.report_numerals(name, found.example)
+            spelling = replace(self.spelling, percent="%" in found.units)
+            return replace(self.as_numbers, spelling=spelling)
+        is_plainly_code = found.are_codes and "E" not in (found.code or "")
+        if found.obstacle and not (is_plainly_code or self._date_orders()):
+            warn(
+                f"column {quoted(name)} is read as text, not as numbers, since {found.obstacle}. "
+                "Write plain numbers, or confirm it with `categorical=` or `ignore=`."
+            )
+        return self
+
+    def may_be_id(self, name: str) -> bool:
+        """Whether it holds whole numbers that all differ, or that have an id's name."""
+        if "number" not in self.moments or self.distinct is None or self.n_filled < 20:
+            return False
+        is_exactly = self.distinct.count >= (1 if self.distinct.is_exact else 0.95) * self.n_filled
+        return is_exactly or _ID_NAME.search(name) is not None
 
     @property
     def all_distinct(self) -> bool:
@@ -307,16 +360,30 @@ class Survey:
             is_key = name in groups or _ID_NAME.search(name) is not None
             return tally.is_id_like(name) or (is_key and tally.ranked is None)
 
-        ids = [
-            name
-            for name in self.tallies
-            if name not in insisted and is_id(name, self.tallies[name])
-        ]
-        if len(ids) == len(self.tallies):  # A lone counter is more likely a feature than an id.
-            ids = [name for name in ids if _ID_NAME.search(name) or self.tallies[name].levels]
+        free = [name for name in self.tallies if name not in insisted]
+        if indexes := [name for name in free if self.tallies[name].is_index]:
+            warn(
+                f"carried but not used, as a saved index: {listed(indexes)}. "
+                "`features=` overrides this."
+            )
+        tallies = {
+            name: tally.settled(name) for name, tally in self.tallies.items() if name not in indexes
+        }
+        ids = [name for name in free if name in tallies and is_id(name, tallies[name])]
+        if len(ids) == len(tallies):  # A lone counter is more likely a feature than an id.
+            ids = [name for name in ids if _ID_NAME.search(name) or tallies[name].levels]
         columns = [
-            tally.column(name, dates) for name, tally in self.tallies.items() if name not in ids
+            replace(tally.column(name, dates), spelling=tally.spelling)
+            for name, tally in tallies.items()
+            if name not in ids
         ]
+        numbers = [each.column for each in columns if each.kind == "number" and each.width > 0]
+        doubtful = [name for name in numbers if name in free and tallies[name].may_be_id(name)]
+        if doubtful:
+            warn(
+                f"used as numbers, though they may be ids: {listed(doubtful)}. Leave an id out "
+                "with `ignore=`, or confirm a number with `features=`."
+            )
         if ids:
             warn(f"carried but not used, as id-like: {listed(ids)}. `features=` overrides this.")
         if unused := [column.column for column in columns if column.width < 1]:

@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
@@ -42,7 +42,8 @@ def read_options(options: InputOptions, table: Any) -> ReadOptions:
         raise InputError(
             f"`{min(given)}=` is for reading a CSV file, but the table is no path. Leave it out."
         )
-    return replace(ReadOptions(), **given)
+    reading = replace(ReadOptions(), **given)
+    return reading.choosing(options) if hasattr(options, "categorical") else reading
 
 
 @contextmanager
@@ -65,9 +66,11 @@ def batches_of(table: Any, options: InputOptions, rows: int) -> Iterator[Batch]:
         yield from source.batches(rows)
 
 
-def in_memory(table: Any, options: InputOptions, private_label: str | None = None) -> Any:
+def in_memory(
+    table: Any, options: InputOptions, adjust: Callable[[ReadOptions], ReadOptions] = replace
+) -> Any:
     """All of a lazy table as a batch, and any other table as it is."""
-    reading = replace(read_options(options, table), private_label=private_label)
+    reading = adjust(read_options(options, table))
     if not is_lazy(table):
         return table
     with opened_lazy(table, reading, float("inf") if is_path(table) else 0) as source:

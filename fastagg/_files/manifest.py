@@ -9,13 +9,14 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import pyarrow as pa
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fastagg._columns.dates import DATE_KINDS
+from fastagg._columns.spelling import Spelling
 from fastagg._files.write import kind_of, write_tables
 from fastagg._labels import Label
 from fastagg._privacy.guarantee import Privacy
@@ -80,6 +81,7 @@ class ManifestRecord(Record, tag="fastagg release", kw_only=True):
     sha256: str | None = None
     delimiter: str | None = None
     escaped: bool = True
+    spellings: dict[str, Spelling] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_kinds(self.features, self.feature_kinds)
@@ -97,6 +99,11 @@ def check_kinds(features: list[str], kinds: dict[str, str]) -> None:
         raise ValueError("its features are badly described")
 
 
+def unusual(spellings: Mapping[str, Spelling | None]) -> dict[str, Spelling]:
+    """Those that are worth storing."""
+    return {name: each for name, each in spellings.items() if each and each != Spelling()}
+
+
 class MismatchError(InputError):
     """A manifest describes some other file."""
 
@@ -107,6 +114,7 @@ def new_manifest(
     left_out: dict[str, int],
     kinds: dict[str, str],
     label: Label,
+    spellings: Mapping[str, Spelling | None] | None = None,
     release_id: str | None = None,
     bags_from: str | None = None,
     privacy: Privacy | None = None,
@@ -126,6 +134,7 @@ def new_manifest(
         left_out={reason: count for reason, count in left_out.items() if count},
         features=list(kinds),
         feature_kinds=kinds,
+        spellings=unusual(spellings or {}),
         label=LabelRecord(
             label.name,
             "binary" if label.values else "number",

@@ -1,7 +1,7 @@
 """What a user can say about a text file, where fastagg would otherwise guess."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Self
 
 if TYPE_CHECKING:
@@ -24,19 +24,23 @@ class ReadOptions:
     private_label: str | None = None
     withheld: tuple[str, ...] = ()
     """With a private label, the other columns that must have no say in how the rest are read."""
-    unused: tuple[str, ...] = ()
-    """Columns that are only carried, so that their currencies and the like stay."""
-    numbers: "Mapping[str, Spelling | None] | None" = None
+    unused: tuple[str, ...] | None = ()
+    """Columns whose currencies and the like stay as written. None is all but `numbers`."""
+    numbers: "Mapping[str, Spelling | None]" = field(default_factory=dict)
     """Once kinds are settled, the columns of numbers and their spellings, if those were stored."""
 
     def choosing(self, options: Any) -> Self:
         """For the first read of a table, by a workflow with these `ColumnOptions`."""
-        chosen = vars(options)
-        codes = (*options.categorical, *filter(None, [chosen.get("id")]))
-        return replace(self, text=codes, unused=(*options.ignore, *options.drop))
+        codes = filter(None, (getattr(options, name, None) for name in ("id", "bag")))
+        unused = *options.ignore, *options.drop
+        return replace(
+            self,
+            text=tuple(map(str, (*options.categorical, *codes))),
+            unused=tuple(map(str, unused)),
+        )
 
     def obeying(self, kinds: Mapping[str, str], spellings: "Mapping[str, Spelling | None]") -> Self:
         """For a later read, of columns whose kinds a release or a fit has settled."""
         numbers = {name: spellings.get(name) for name in kinds if kinds[name] == "number"}
         text = (*self.text, *(name for name in kinds if name not in numbers))
-        return replace(self, text=text, numbers=numbers)
+        return replace(self, text=text, numbers=numbers, unused=None)

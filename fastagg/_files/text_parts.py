@@ -45,17 +45,20 @@ def text_parts(
         return f"{dialects[part].locate(row - starts[part])} of {dialects[part].name}"
 
     codes = [key for key in added if any(isinstance(row.get(key), str) for row in keys)]
-    whole = Dialect(joined, name, model.delimiter, [*model.columns, *added], 0, False)
+    columns = [*model.columns[: model.n_named], *added]
+    whole = Dialect(
+        joined, name, model.delimiter, columns, 0, False, len(columns), model.has_index, False
+    )
     object.__setattr__(whole, "locate", locate)
     return text_source(whole, replace(options, text=(*options.text, *codes)), room, scratch)
 
 
 def _order(part: Dialect, model: Dialect) -> list[int]:
     """Where each of the model's columns is in the part."""
-    if differing := set(part.columns) ^ set(model.columns):
+    if differing := set(part.columns[: part.n_named]) ^ set(model.columns[: model.n_named]):
         raise InputError(
             f"the columns of {part.name} and {model.name} differ in {listed(sorted(differing))}. "
             "Name only the table's own files, with a glob. If they have no header, pass "
             "`header=False` or `names=A,B,...`."
         )
-    return [part.columns.index(column) for column in model.columns]
+    return [part.columns.index(column) for column in model.columns[: model.n_named]]

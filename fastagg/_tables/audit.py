@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,9 @@ import pyarrow as pa
 
 from fastagg._bags import Bags
 from fastagg._columns import cells
+from fastagg._columns.dates import DATE_KINDS
 from fastagg._columns.frames import Batch, as_batch, find_column, to_arrow
+from fastagg._columns.hashing import cell_words
 from fastagg._columns.survey import Survey
 from fastagg._evaluation.disclosure import Audit, audit_bags
 from fastagg._files.inputs import in_memory, is_path
@@ -28,6 +31,8 @@ from fastagg._utils.errors import InputError, counted, listed, quoted, warn
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import InputOptions, takes
 from fastagg._utils.types import FloatArray, IndexArray
+
+_SHORT_FLOATS = pa.float16(), pa.float32()
 
 
 @dataclass(frozen=True)
@@ -89,8 +94,8 @@ def audit_table(released: Any, original: Any = None, options: Any = None) -> Tab
         raise InputError("an audit needs the manifest. Pass a TableRelease, or a release's path.")
 
     def audited(source: Source, stored: Manifest) -> TableAudit:
-        manifest = ManifestRecord.of(stored, "the manifest")
-        labelled = in_memory(original, options, manifest.label.name if manifest.privacy else None)
+        ManifestRecord.of(stored, "the manifest")
+        labelled = in_memory(original, options, partial(original_options, source, stored))
         return audit_file(source, stored, None if original is None else as_batch(labelled))
 
     if not is_unread(released):
@@ -100,6 +105,27 @@ def audit_table(released: Any, original: Any = None, options: Any = None) -> Tab
         if stored is None:
             raise no_manifest(released)
         return audited(source, stored)
+
+
+def original_options(released: Source, stored: Manifest, reading: ReadOptions) -> ReadOptions:
+    """For reading the input of a release as it was read then."""
+    manifest = ManifestRecord.of(stored)
+    label, kinds = manifest.label.name, manifest.feature_kinds
+    # A column that was published as text has to be matched as text.
+    texts = [
+        field.name
+        for field in released.schema
+        if not cells.is_numeric(field) and kinds.get(field.name) != "number"
+    ]
+    numbers = {name: manifest.spellings.get(name) for name in kinds if kinds[name] == "number"}
+    missing = {word for each in manifest.spellings.values() for word in each.missing}
+    return replace(
+        reading,
+        text=tuple(texts),
+        numbers=numbers,
+        missing=(*reading.missing, *sorted(missing)),
+        private_label=label if manifest.privacy else None,
+    )
 
 
 def audit_file(released: Source, stored: Manifest, original: Batch | None) -> TableAudit:
@@ -181,15 +207,19 @@ def _disclosure(table: pa.Table, manifest: ManifestRecord, original: Batch) -> A
     reader = LabelReader.of(label.name, columns, label.positive, missing)
     truth = replace(reader, is_private=manifest.privacy is not None).read_whole(original)[1]
     bags, labels = bag_labels(table, BAG, BAG_LABEL)
-    y = truth[_original_rows(table, labels[bags.ids], original.table, truth)]
     kinds = manifest.feature_kinds
+    y = truth[_original_rows(table, labels[bags.ids], original.table, truth, kinds)]
     X = Survey.of(Batch(table), kinds).encoder(list(kinds), None).standardised(table)
     audit = audit_bags(X, y, Release(bags, labels, manifest.mode, manifest.guarantee))
     return replace(audit, revealing_columns=disguises(table, y))
 
 
 def _original_rows(
-    table: pa.Table, released: FloatArray, original: pa.Table, truth: FloatArray
+    table: pa.Table,
+    released: FloatArray,
+    original: pa.Table,
+    truth: FloatArray,
+    kinds: dict[str, str],
 ) -> IndexArray:
     """The original row of each released one, by the values of their shared columns.
 
@@ -201,19 +231,25 @@ def _original_rows(
         pair = (table, name), (original, find_column(name, original.column_names, "the release"))
         if not cells.is_readable(table.field(name)):
             continue
-        if all(
+        if kinds.get(name) == "number":
+            parts = [cells.numbers(Batch(each), column) for each, column in pair]
+        elif kinds.get(name) in DATE_KINDS:
+            parts = [cell_words(each, column, kinds[name]).view(float) for each, column in pair]
+            parts = [(part * 86_400e3).round() for part in parts]
+        elif all(
             cells.is_numeric(each.field(column))
             and cells.mark(each.field(column)) != cells.MOSTLY_NUMBERS
             for each, column in pair
         ):
-            parts = [
-                each[column].cast(pa.float64(), safe=False).fill_null(np.nan).to_numpy()
-                for each, column in pair
-            ]
-            codes = np.unique(np.concatenate(parts), return_inverse=True)[1]
+            parts = [cells.floats(each[column]) for each, column in pair]
         else:
-            text = pa.concat_arrays([cells.texts(each, column) for each, column in pair])
-            codes = text.dictionary_encode().indices.to_numpy()
+            text = pa.concat_arrays([cells.keys(each, column) for each, column in pair])
+            parts = [text.dictionary_encode().indices.to_numpy().astype(float)]
+        if len(parts) > 1 and any(
+            each.field(column).type in _SHORT_FLOATS for each, column in pair
+        ):
+            parts = [part.astype(np.float32) for part in parts]  # CSV has only their digits.
+        codes = np.unique(np.concatenate(parts), return_inverse=True)[1]
         classes = np.unique(classes * (int(codes.max()) + 1) + codes, return_inverse=True)[1]
 
     ours, theirs = classes[: len(table)], classes[len(table) :]

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, find_column
+from fastagg._columns.numerals import undecorated
 from fastagg._labels import Label
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
 from fastagg._utils.types import FloatArray
@@ -138,14 +139,16 @@ class LabelReader(Label):
             table = batch.table.select([self.name]).cast(pa.schema([field.with_type(kind)]))
             values = cells.numbers(batch._replace(table=table), self.name, not self.is_private)
             return pa.array(values, mask=np.isnan(values))
-        text = cells.categories(batch.table, self.name).dictionary_decode()
+        text = cells.spellings(batch.table, self.name).dictionary_decode()
         if self.is_private and self.positive is None:
             return self._as_numbers(cells.without_missing(text), batch)
+        if self.positive is None and (values := _all_numbers(text)) is not None:
+            return values
         # "none" can be a class of its own.
         return cells.without_missing(text, tuple(set(cells.MISSING) - {"none", "nil", "-"}))
 
     def _as_numbers(self, text: pa.Array, batch: Batch) -> pa.Array:
-        values = _numbers_in(text)
+        values = _numbers_in(undecorated(text)[0])
         if (stray := cells.flags(pc.and_(values.is_null(), text.is_valid()))).any():
             raise InputError(
                 f"label column {quoted(self.name)} holds text: {quoted(text[stray.argmax()])} "
@@ -156,8 +159,9 @@ class LabelReader(Label):
 
     def _is_positive(self, column: pa.Array) -> pa.Array:
         positive = self.positive or ""
+        bare = undecorated(pa.array([positive]))[0]  # A CSV reader takes $5 for 5.
         positive = positive.lower() if positive.lower() in ("true", "false") else positive
-        number = _numbers_in(pa.array([positive]))[0]
+        number = _numbers_in(pc.utf8_lower(bare))[0]
         if not cells.is_text(column.type):
             return pc.equal(column, number if number.is_valid else np.nan)
         is_equal = pc.equal(column, positive)
@@ -174,6 +178,20 @@ def _numbers_in(text: pa.Array) -> pa.Array:
     for word, digit in ("^true$", "1"), ("^false$", "0"):
         text = pc.replace_substring_regex(text, word, digit)
     return pc.if_else(cells.matches(text, _NUMBER), text, None).cast(pa.float64())
+
+
+def _all_numbers(text: pa.Array) -> pa.Array | None:
+    """Labels that are numbers stored as text, as numbers; None if some are other text or codes."""
+    filled = cells.without_missing(text)
+    if filled.null_count > cells.without_missing(text, ("", "na", "nan", "n/a", "null")).null_count:
+        return None
+    bare, units = undecorated(filled)
+    is_number = pc.and_not(cells.matches(bare, cells.NUMBER), cells.matches(bare, r"0\d+|\d+E\d+"))
+    return (
+        bare.cast(pa.float64())
+        if pc.all(is_number).as_py() and len(units.keys() - {""}) < 2
+        else None
+    )
 
 
 def with_text_label(table: Any, label: str) -> Any:

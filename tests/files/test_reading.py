@@ -80,6 +80,8 @@ VARIANTS = {
     "spaces": CLEAN.replace(",", " , "),
     "spaces before quotes": CLEAN.replace(",", ", ").replace("2500.75", '"2,500.75"'),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "delimiter after rows": CLEAN.replace("\n", ",\n").replace("y,", "y"),
+    "delimiter after header": CLEAN.replace("y\n", "y,\n"),
     "decimal comma": "name;x;y\nZoë;1,5;2\nAl;2.500,75;3\nBo;-4;5\n",
     "spaced thousands": "name;x;y\nZoë;1,5;2\nAl;2\u00a0500,75;3\nBo;−4;5\n",
     "parquet": columnar(pq.write_table),
@@ -145,6 +147,39 @@ def test_a_total_row_is_pointed_out(read):
         read(CLEAN + "Total,2498.25,10\n")
 
 
+@pytest.mark.parametrize("above", [0, 20_000])
+def test_backslashed_quotes(read, above):
+    with pytest.warns(fa.FastaggWarning, match="read as an escape"):
+        found = read("a,b\n" + "pipe,1\n" * above + '"5\\" \\\\, long",2\n')
+    assert found["a"][-1] == '5" \\, long'
+    assert read('a,b\n"C:\\",1\n"D:\\x",2\n')["a"] == ["C:\\", "D:\\x"]
+
+
+@pytest.mark.parametrize("text", ["red,Al\nblue,Bo\nred,Cy\n", "J1,Al\nJ2,Bo\nJ3,Cy\n"])
+def test_a_first_row_of_text_like_the_rest_is_doubted(read, text):
+    with pytest.warns(fa.FastaggWarning, match="taken for a header"):
+        read(text)
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("$1,234.50", 1234.5),
+        ("($1,234)", -1234),
+        ("$ (7.25)", -7.25),
+        ("-£3", -3),
+        ("1.234,5 €", 1234.5),
+        ("12.5 %", 12.5),
+        ("(4)", -4),
+        ("4.5-", -4.5),
+        ("$ -", 0),
+    ],
+)
+def test_amounts(read, written, value):
+    with pytest.warns(fa.FastaggWarning, match='"x" is read as numbers'):
+        assert read(f"a;x\np;{written}\nq;2\n", "x") == [value, 2]
+
+
 def test_options_override_guesses(read):
     assert read("y\n1,5\n2,5\n", delimiter=";") == {"y": [1.5, 2.5]}
     assert read("a;b\n1.234;1\n", decimal=",")["a"] == [1234]
@@ -171,7 +206,10 @@ def test_options_override_guesses(read):
         ('a,x\n1,"2\n3,4\n5,6\n', "line 2 .* quote"),
         ('T\na,x\n"two\nlines",1\n\nb,2\nc,3\nd,oops\n', '"oops" on line 8'),
         ("a,x\n1,2\n3,inf\n", "infinite on line 3"),
-        ("x,x\n1,2\n", "two columns"),
+        ("a,x\n1,2,\n3,4,\n" + "5,6,\n" * 300 + "7,8,9\n", "line 304 .* 3 cells, not 2"),
+        ('"a","x","b"\n' + '"J","l:7;f:9;"\n' * 9, "line 2 .* 2 cells, not 3"),
+        ("Al,2024-01-31,NA\nBo,2024-02-01,4\nCy,2024-02-02,5\n", "header=False"),
+        ("Al,$5\nBo,$6\n", "header=False"),
         ("1,2\n3,4\n", "header=False"),
         pytest.param("a,x\n" + "b" * 2**22 + ",1\n", "line 2 .* longer than the limit", id="long"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut off"),

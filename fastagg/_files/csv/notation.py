@@ -25,8 +25,8 @@ class _Evidence:
     misses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OTHER_MARK, 0))
     """For each decimal mark, how many cells are no number with it."""
     strays: set[str] = field(default_factory=set)
-    ambiguous: tuple[str, int] | None = None
-    """A number such as 1.234 that either mark would read, and its row."""
+    ambiguous: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """For each mark in it, a number such as 1.234 that reads either way, and its row."""
     units: dict[str, str] = field(default_factory=dict)
     """A cell with each currency or % that was met."""
     code: str | None = None
@@ -47,14 +47,15 @@ class NumberReader:
             raise InputError("the decimal and the thousands mark are the same. Change one.")
         self.given = options.decimal or OTHER_MARK.get(options.thousands or "")
         self.delimiter, self.text = delimiter, columns_among(options.text, columns)
-        self.unused = columns_among(options.unused, columns)
+        self.unused = (
+            set(columns) if options.unused is None else columns_among(options.unused, columns)
+        )
         self.known = {
             name: spelling
-            for stored, spelling in (options.numbers or {}).items()
+            for stored, spelling in options.numbers.items()
             for name in columns_among([stored], columns)
         }
-        self.is_first_read = options.numbers is None
-        self.own_missing = tuple(spelling.strip().lower() for spelling in options.missing)
+        self.own_missing = [spelling.strip().lower() for spelling in options.missing]
         self.notations = {mark: Notation(mark, options.thousands) for mark in OTHER_MARK}
         self.evidence = {name: _Evidence() for name in columns}
         self.choices: dict[str, tuple[bytes, str]] = {}
@@ -101,7 +102,7 @@ class NumberReader:
         counted = filled.value_counts()
         written, counts = counted.field("values"), counted.field("counts").to_numpy()
         values = written
-        if name in self.known or (self.is_first_read and name not in self.unused):
+        if name in self.known or name not in self.unused:
             values, units = undecorated(written)
             evidence.units = units | evidence.units
         fits = {mark: cells.flags(each.fits(values)) for mark, each in self.notations.items()}
@@ -113,11 +114,11 @@ class NumberReader:
         if len(evidence.strays) <= _FEW_STRAYS:
             strays = values.filter(~fits["."] & ~fits[","])
             evidence.strays.update(strays[: _FEW_STRAYS + 1].to_pylist())
-        numerals = values.filter(is_numeral := fits["."] | fits[","])
-        is_marked = cells.flags(pc.match_substring_regex(numerals, "[.,]"))
-        either = written.filter(is_numeral).filter(is_marked & (fits["."] & fits[","])[is_numeral])
-        if len(either) and evidence.ambiguous is None:
-            evidence.ambiguous = either[0].as_py(), first + pc.index(column, either[0]).as_py()
+        numerals, either = values.filter(fits["."] | fits[","]), fits["."] & fits[","]
+        for mark in OTHER_MARK.keys() - evidence.ambiguous.keys() if either.any() else ():
+            if (doubtful := either & cells.flags(pc.match_substring(values, mark))).any():
+                cell = written[doubtful.argmax()]
+                evidence.ambiguous[mark] = cell.as_py(), first + pc.index(column, cell).as_py()
         evidence.has_commas |= bool(pc.any(pc.match_substring(numerals, ",")).as_py())
         self._see_integers(numerals, evidence)
 
@@ -143,8 +144,8 @@ class NumberReader:
                 continue
             evidence = self.evidence[name]
             settled = marks if len(marks) == 1 or len(shown) != 1 else list(shown)
-            if evidence.ambiguous is not None and not self.given:
-                settled = [self._doubtful_mark(name, settled, *evidence.ambiguous, locate)]
+            for _, cell in () if self.given else sorted(evidence.ambiguous.items()):
+                settled = [self._doubtful_mark(name, settled, *cell, locate)]
             mark = settled[0]
             self._check_units(name)
             holds = cells.INTEGERS if evidence.is_whole and not evidence.code else cells.NUMBERS
@@ -161,6 +162,8 @@ class NumberReader:
         A model reads that cell as it would if it stood alone, or else not at all.
         """
         alone = "." if "," not in value and self.delimiter != ";" else None
+        if "$" in self.evidence[name].units and len(shown) > 1:
+            alone = "."
         if (stored := self.known.get(name)) and stored.delimiter == self.delimiter:
             alone = stored.decimal
         if alone in shown:
@@ -188,7 +191,7 @@ class NumberReader:
         known = self.given or (next(iter(shown)) if len(shown) == 1 else None)
         if known or self.delimiter == ",":
             return [known or ".", *([] if self.given else [OTHER_MARK[known or "."]])]
-        if (ambiguous := self.evidence[self.private_label or ""].ambiguous) is not None:
+        if ambiguous := min(self.evidence[self.private_label or ""].ambiguous.values(), default=()):
             warn(
                 f"the label {quoted(ambiguous[0])} is read as having a decimal mark. If that is a "
                 "thousands mark, say so with `decimal=` or `thousands=`."
@@ -201,6 +204,7 @@ class NumberReader:
         misses = {self.given: evidence.misses[self.given]} if self.given else evidence.misses
         fewest = min(misses.values())
         allowed = 0.5 if len(evidence.strays) <= _FEW_STRAYS else 0.05
+        allowed = 0.0 if name in self.unused else allowed
         is_text = (
             (fewest > 0 and fewest >= allowed * evidence.filled)
             or (evidence.is_whole and evidence.code)

@@ -1,6 +1,7 @@
 """The annotation workflow: ask for one label a bag, then make an MIR release of the answers."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,8 @@ from fastagg._columns.hashing import row_hashes
 from fastagg._columns.published import rebuilt, without_levels
 from fastagg._columns.survey import Survey
 from fastagg._files.inputs import in_memory, is_lazy, is_path
-from fastagg._files.manifest import new_manifest
+from fastagg._files.manifest import new_manifest, unusual
+from fastagg._files.options import ReadOptions
 from fastagg._files.write import typed
 from fastagg._labels import BAG, BAG_LABEL
 from fastagg._privacy.labels import secret_draw
@@ -104,6 +106,7 @@ def pick(table: Any, options: PickOptions) -> Plan:
         features=list(encoder.kinds),
         feature_kinds=encoder.kinds,
         within=groups,
+        spellings=unusual(encoder.spellings),
     ).to_dict()
     planned = rebuilt(table, rows, carried, added, True)
     return Plan(_with_numbers(planned, details["id"]) if was_lazy else planned, details)
@@ -135,7 +138,7 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
     plan = Plan.load(plan) if is_path(plan) else plan
     if not isinstance(plan, Plan):
         raise InputError("plan must come from pick or Plan.load.")
-    batch = as_batch(in_memory(answers, options))
+    batch = as_batch(in_memory(answers, options, partial(answer_options, plan)))
     table, details = to_arrow(plan.table), plan.details
     reader = LabelReader.of(options.label, batch.table.column_names, options.positive, "drop")
     (reader, values), name = reader.read_whole(batch), reader.name
@@ -162,11 +165,20 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
         left_out={"unanswered bag": len(table) - len(rows)},
         columns=[*carried, *added],
         kinds=kinds,
+        spellings={
+            name: each for name, each in PlanRecord.of(details).spellings.items() if name in kinds
+        },
         label=reader,
         within=details["within"],
     )
     manifest["unanswered_bags"] = bags.n_bags - n_bags
     return TableRelease(rebuilt(plan.table, rows, carried, added, True), manifest)
+
+
+def answer_options(plan: Plan, reading: ReadOptions) -> ReadOptions:
+    """For a file of answers, in which only the ids and the labels need any reading."""
+    ids = () if plan.details["id"] == ROW_ID else (plan.details["id"],)
+    return replace(reading, text=ids, unused=tuple(plan.details["features"]))
 
 
 def _with_numbers(table: pa.Table, ids: str) -> pa.Table:
@@ -175,7 +187,7 @@ def _with_numbers(table: pa.Table, ids: str) -> pa.Table:
 
 
 def _require_ids(batch: Batch, name: str) -> None:
-    ids = cells.texts(batch.table, name)
+    ids = cells.keys(batch.table, name)
     codes = ids.dictionary_encode().indices.to_numpy()
     faulty = cells.flags(pc.equal(ids, "")) | (codes != np.arange(len(codes)))
     if faulty.any():
@@ -190,11 +202,9 @@ def _answers_by_bag(
     batch: Batch, values: FloatArray, table: pa.Table, ids: IndexArray, column: str
 ) -> FloatArray:
     """Each bag's answer, or NaN."""
-    given = cells.texts(
-        batch.table, find_column(column, batch.table.column_names, "the plan's ids")
-    )
+    given = cells.keys(batch.table, find_column(column, batch.table.column_names, "the plan's ids"))
     asked = np.flatnonzero(cells.flags(table[ASKED]))
-    places = pc.index_in(given, cells.texts(table, column).take(asked)).fill_null(-1).to_numpy()
+    places = pc.index_in(given, cells.keys(table, column).take(asked)).fill_null(-1).to_numpy()
     if (places < 0).any():
         row = int(places.argmin())
         raise InputError(

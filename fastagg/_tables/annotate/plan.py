@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import field
 
 from fastagg._columns import cells
 from fastagg._columns.frames import to_arrow
 from fastagg._columns.published import rebuilt
+from fastagg._columns.spelling import Spelling
 from fastagg._files.manifest import check_kinds
 from fastagg._files.read import opened
 from fastagg._files.write import kind_of, save_tables, with_metadata
@@ -33,6 +35,7 @@ class PlanRecord(Record, tag="fastagg plan", kw_only=True):
     features: list[str]
     feature_kinds: dict[str, str]
     within: list[str]
+    spellings: dict[str, Spelling] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_kinds(self.features, self.feature_kinds)

@@ -8,12 +8,20 @@ import pyarrow as pa
 from fastagg._columns.dates import ORDERS
 from fastagg._columns.encoder import Encoder, Quantity
 from fastagg._columns.frames import appended, find_columns
+from fastagg._files.options import ReadOptions
 from fastagg._files.source import Source
 from fastagg._models.model import Model
 from fastagg._tables.memory import Budget
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.pairing import are_numbered
 from fastagg._utils.validation import as_choice
+
+
+def reading_for(model: Model, reading: ReadOptions) -> ReadOptions:
+    """For a text file of rows to predict."""
+    if model._encoder is None:
+        return reading
+    return reading.obeying(model._encoder.kinds, model._encoder.spellings)
 
 
 def with_predictions(

@@ -207,6 +207,7 @@ class Job:
             left_out=self.left_out,
             columns=[*self.roles.carried, BAG, BAG_LABEL],
             kinds=self.encoder.kinds,
+            spellings=self.encoder.spellings,
             label=self.reader,
             within=[] if is_given else self.roles.groups,
             bags_from=self.roles.groups[0] if is_given else None,

@@ -165,7 +165,7 @@ def opened_release(
     except OSError as error:
         raise unreadable(path, error) from error
     if beside is not None and beside.get("sha256"):
-        kinds = beside["feature_kinds"]
+        kinds, asked = beside["feature_kinds"], options or ReadOptions()
         options = ReadOptions(
             delimiter=beside.get("delimiter"),
             decimal=".",
@@ -173,7 +173,8 @@ def opened_release(
             header=True,
             skip_lines=0,
             escape=beside.get("escaped", True),
-            text=tuple(name for name in kinds if kinds[name] != "number"),
+            text=(*asked.text, *(name for name in kinds if kinds[name] != "number")),
+            unused=None,  # Currencies and the like are read from the text, as they were before.
         )
     with opened(path, options, room) as source:
         stamp.check()
