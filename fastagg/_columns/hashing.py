@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
+from fastagg._columns.frames import Batch
 from fastagg._kernels.hashing import absorb, hash_texts
 from fastagg._utils.threads import available_cores, chunks, parallel_map
 from fastagg._utils.types import FloatArray, WordArray
@@ -31,7 +32,7 @@ def as_fractions(hashes: WordArray) -> FloatArray:
 def row_hashes(
     table: pa.Table, columns: Sequence[str], kinds: Mapping[str, str], salt: int = 0
 ) -> WordArray:
-    """A hash of each row's single values in `columns`. `kinds` says which text holds dates."""
+    """A hash of each row's single values in `columns`. `kinds` says what text holds."""
     readable = [name for name in columns if cells.is_readable(table.field(name))]
     hashes = combined(len(table), salt)
 
@@ -49,6 +50,8 @@ def cell_words(table: pa.Table, name: str, kind: str | None = None) -> WordArray
     field, column = table.field(name), table[name]
     if pa.types.is_temporal(field.type):
         return np.ascontiguousarray(typed_days(column)).view(np.uint64)
+    if kind == "number" and not cells.is_numeric(field):
+        return np.ascontiguousarray(cells.numbers(Batch(table), name)).view(np.uint64)
     if not cells.is_numeric(field) or cells.mark(field) == cells.MOSTLY_NUMBERS:
         return _text_words(table, name, kind)
     values = np.ascontiguousarray(cells.floats(column))

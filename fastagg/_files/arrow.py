@@ -8,7 +8,7 @@ import pyarrow as pa
 from fastagg._columns.frames import told_apart, workable
 from fastagg._files.csv.decoding import head_of
 from fastagg._files.source import Replay, Source
-from fastagg._utils.errors import InputError, printable
+from fastagg._utils.errors import InputError, printable, quoted
 
 
 def columnar_source(name: str, room: float, read: Callable[[], Iterator[pa.Table]]) -> Source:
@@ -40,5 +40,10 @@ def arrow_file(path: Path) -> Iterator[pa.Table]:
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             batches = reader = pa.ipc.open_stream(file)
+        for field in reader.schema:
+            if pa.types.is_union(field.type):
+                raise InputError(
+                    f"column {quoted(field.name)} holds a union of types. Give it one type."
+                )
         yield reader.schema.empty_table()
         yield from (pa.Table.from_batches([batch]) for batch in batches)

@@ -204,7 +204,7 @@ def test_every_type_survives_a_release_or_is_refused_by_name(cli, frame, name, s
     with pa.ipc.new_file("in.arrow", table.schema) as writer:
         writer.write_table(table)
     line = f"release in.arrow {RELEASE} -o out.{suffix}"
-    if name in {"csv": COMPOSITE, "parquet": ["interval", "union"], "arrow": []}[suffix]:
+    if name in {"csv": COMPOSITE, "parquet": ["interval", "union"], "arrow": ["union"]}[suffix]:
         assert 'column "odd"' in cli(line, code=2).stderr
         return
     cli(line)
