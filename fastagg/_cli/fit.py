@@ -49,6 +49,7 @@ def fit(
     from fastagg._files.write import require_separate
     from fastagg._tables.executor import LocalExecutor
     from fastagg._tables.fit.pipeline import FitOptions, fit_release
+    from fastagg._tables.fit.predict import spelt_as_released
     from fastagg._tables.memory import Budget
     from fastagg._tables.release.result import opened_release
 
@@ -58,6 +59,7 @@ def fit(
         budget = Budget.of(memory_limit)
         with opened_release(source, reading.choosing(options), budget.cache) as (table, manifest):
             model = fit_release(LocalExecutor(table, budget), manifest, options)
+        model = spelt_as_released(model, manifest)
     else:
         with connected(scheduler, source):
             from fastagg import dask

@@ -177,6 +177,12 @@ def appended(table: pa.Table, added: dict[str, Any]) -> pa.Table:
     return table
 
 
+def require_distinct(names: Iterable[str]) -> None:
+    for name, times in Counter(names).items():
+        if times > 1:
+            raise InputError(f"two columns are called {quoted(name)}. Rename one of them.")
+
+
 def told_apart(names: list[str]) -> list[str]:
     """With each of a repeated name numbered, so that the name alone stands for neither."""
     if not (repeated := [name for name, times in Counter(names).items() if times > 1]):

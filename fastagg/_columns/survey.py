@@ -160,6 +160,9 @@ class Tally:
             tally.moments[DATE] = Moments.of(typed_days(table[name]))
         elif kind == "number" or (kind is None and cells.is_numeric(column)):
             tally._count_numbers(batch, name, kind, cells.numbers(batch, name))
+            if not cells.is_numeric(column) and cells.is_text(cells.value_type(column)):
+                has_percent = pc.any(pc.ends_with(cells.texts(table, name), "%")).as_py()
+                tally.spelling = replace(tally.spelling, percent=bool(has_percent))
         else:
             tally._count_text(batch, name, kind)
             return tally
@@ -224,6 +227,7 @@ class Tally:
             self.distinct = None
         self.ambiguity = self.ambiguity or other.ambiguity
         self.strays = other.strays | self.strays
+        self.spelling = other.spelling if other.spelling.percent else self.spelling
         if self.numerals and other.numerals:
             self.numerals.add(other.numerals)
         if self.as_numbers and other.as_numbers:

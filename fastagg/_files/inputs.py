@@ -60,9 +60,14 @@ def opened_lazy(table: Any, reading: ReadOptions, room: float) -> Iterator[Sourc
             yield source
 
 
-def batches_of(table: Any, options: InputOptions, rows: int) -> Iterator[Batch]:
+def batches_of(
+    table: Any,
+    options: InputOptions,
+    rows: int,
+    adjust: Callable[[ReadOptions], ReadOptions] = replace,
+) -> Iterator[Batch]:
     """A lazy table in one pass, about `rows` at a time."""
-    with opened_lazy(table, read_options(options, table), 0) as source:
+    with opened_lazy(table, adjust(read_options(options, table)), 0) as source:
         yield from source.batches(rows)
 
 

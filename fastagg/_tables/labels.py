@@ -142,8 +142,8 @@ class LabelReader(Label):
         text = cells.spellings(batch.table, self.name).dictionary_decode()
         if self.is_private and self.positive is None:
             return self._as_numbers(cells.without_missing(text), batch)
-        if self.positive is None and (values := _all_numbers(text)) is not None:
-            return values
+        if self.positive is None and (numbers := _all_numbers(text)) is not None:
+            return numbers
         # "none" can be a class of its own.
         return cells.without_missing(text, tuple(set(cells.MISSING) - {"none", "nil", "-"}))
 

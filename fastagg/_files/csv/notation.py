@@ -1,7 +1,7 @@
 """Which columns of a text table hold numbers, and with which decimal and thousands marks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -151,8 +151,10 @@ class NumberReader:
             holds = cells.INTEGERS if evidence.is_whole and not evidence.code else cells.NUMBERS
             self.choices[name] = cells.MOSTLY_NUMBERS if evidence.misses[mark] else holds, mark
             is_usual = mark == "." and self.delimiter != ";" and not evidence.has_commas
-            noted = (None, None) if is_usual or len(settled) > 1 else (mark, self.delimiter)
-            self.spellings[name] = Spelling(*noted, "%" in evidence.units, self.own_missing)
+            spelling = Spelling(percent="%" in evidence.units, missing=self.own_missing)
+            if len(settled) == 1 and not is_usual:
+                spelling = replace(spelling, decimal=mark, delimiter=self.delimiter)
+            self.spellings[name] = spelling
 
     def _doubtful_mark(
         self, name: str, shown: list[str], value: str, row: int, locate: Callable[[int], str]

@@ -1,6 +1,7 @@
 """Predicting a file a batch at a time."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +9,7 @@ import pyarrow as pa
 from fastagg._columns.dates import ORDERS
 from fastagg._columns.encoder import Encoder, Quantity
 from fastagg._columns.frames import appended, find_columns
+from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._files.options import ReadOptions
 from fastagg._files.source import Source
 from fastagg._models.model import Model
@@ -15,6 +17,13 @@ from fastagg._tables.memory import Budget
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.pairing import are_numbered
 from fastagg._utils.validation import as_choice
+
+
+def spelt_as_released(model: Model, stored: Manifest | None) -> Model:
+    """The model, for rows that are written as the input of its release was."""
+    if stored is None or model._encoder is None:
+        return model
+    return replace(model, _encoder=model._encoder.spelt_as(ManifestRecord.of(stored).spellings))
 
 
 def reading_for(model: Model, reading: ReadOptions) -> ReadOptions:
