@@ -4,7 +4,6 @@ import resource
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import dask.dataframe as dd
 import numpy as np
@@ -345,23 +344,3 @@ def test_arrow_batches_repeat_in_any_order(frame):
     )
     assert first.equals(second)
     assert_whole(first.to_pandas(), frame, private=True)
-
-
-@pytest.mark.skipif(
-    "FASTAGG_SPARK" not in os.environ, reason="set FASTAGG_SPARK=1; needs PySpark and Java"
-)
-def test_the_spark_recipe(frame, tmp_path, monkeypatch):
-    from pyspark.sql import SparkSession
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYSPARK_PYTHON", sys.executable)
-    monkeypatch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-    frame.rename(columns={"y": "spend"}).to_parquet("events")
-    page = (Path(__file__).parents[2] / "docs" / "scale.md").read_text()
-    with (
-        SparkSession.builder.master("local[2]")
-        .config("spark.ui.enabled", "false")
-        .getOrCreate() as spark
-    ):
-        exec(page.split("```python spark\n")[1].split("```")[0], {"spark": spark})
-    assert_whole(pd.read_parquet("released"), frame)

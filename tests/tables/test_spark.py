@@ -1,6 +1,7 @@
 """Releases on a real local Spark."""
 
 import os
+import re
 import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -141,3 +142,15 @@ def test_types_and_odd_names_survive(cli, spark, quiet):
     released.save("out")
     for table in released.table, spark.read.parquet(os.path.abspath("out")):
         assert sorted(table.drop("bag", "bag_label").collect()) == sorted(frame.drop("y").collect())
+
+
+def test_the_examples_in_the_docs(cli, spark, rows, quiet):
+    rows.rename(columns={"y": "spend"}).to_parquet("events")
+    page = (Path(__file__).parents[2] / "docs" / "scale.md").read_text()
+    code = "".join(re.findall(r"```python spark\n(.*?)```", page, re.DOTALL))
+    # The JVM keeps the folder that it started in.
+    code = re.sub('"(events|bagged)"', lambda name: repr(os.path.abspath(name[1])), code)
+    exec(code, {"spark": spark})
+    for table in by_id("released"), by_id("bagged"):
+        means = rows.y.groupby(table.bag).transform("mean")
+        assert table.bag_label.to_numpy() == pytest.approx(means)
