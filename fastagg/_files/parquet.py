@@ -15,6 +15,8 @@ from fastagg._utils.threads import chunks
 _BATCH_BYTES = 2**24
 _COLUMN_BYTES = 3e6  # Arrow's reader holds a packed page, a plain one and a dictionary for each.
 _READER_BYTES = 100e6  # It may always take this much.
+_CAN_BUFFER = int(pa.__version__.split(".")[0]) >= 22
+"""An older buffered reader can fail on sound files. Unbuffered, it holds whole column chunks."""
 
 
 def parquet_file(
@@ -57,7 +59,7 @@ def _opened(path: Place) -> Iterator[pq.ParquetFile]:
         yield pq.ParquetFile(
             file,
             pre_buffer=False,
-            buffer_size=2**20 if is_remote else 2**16,
+            buffer_size=(2**20 if is_remote else 2**16) if _CAN_BUFFER else 0,
             coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap round after the year 2262.
             page_checksum_verification=True,
         )

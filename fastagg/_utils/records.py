@@ -50,7 +50,7 @@ class Record(_Versioned, tag_field="format", omit_defaults=True):
         """Report any `ValueError` in the block as damage to the file."""
         try:
             yield
-        except (ValueError, RecursionError) as error:
+        except (ValueError, RecursionError, msgspec.MsgspecError) as error:
             # In a message, msgspec's backticks would be taken for options.
             detail = printable(str(error))[:150].rstrip(".").replace("`", '"')
             raise InputError(
