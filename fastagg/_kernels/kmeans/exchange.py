@@ -41,6 +41,7 @@ class Desk(NamedTuple):
     columns: CodeArray
     values: SingleArray
     squares: FloatArray  # Each member's squared length.
+    costs: FloatArray  # What each member adds to the squares within its bag.
     pinned: BoolArray
     local: CodeArray  # Each of the table's columns in the block's numbering, or -1.
     seats: IndexArray  # Each bag's members.
@@ -145,6 +146,7 @@ def _rate(desk: Desk, bag: int, turn: int, n_turns: int) -> None:
         distances = distances + desk.squares[member]
         store(desk.changes, member, 0, distances)
         leaving = desk.changes[member, bag] * size / (size - 1)
+        desk.costs[member] = leaving
         changes = distances * wide(lanes, _FACTORS, 0) - leaving
         store(desk.changes, member, 0, changes)
         better = below(changes, edges)
@@ -154,12 +156,13 @@ def _rate(desk: Desk, bag: int, turn: int, n_turns: int) -> None:
 
 
 @inlined
-def _offer(desk: Desk, bag: int, seat: int, to: int, k: int) -> bool:
+def _offer(desk: Desk, bag: int, seat: int, to: int, k: int, heat: float) -> bool:
     """Move a member to `to`, or else swap it for the keenest one there, if either pays."""
     seats, sizes = desk.seats, desk.sizes
     member, other_seat = seats[bag, seat], signed(desk.movers[to, bag])
     partner = seats[to, other_seat]
     least = _LEAST_GAIN * (desk.squares[member] + desk.squares[partner])
+    least -= heat * min(desk.costs[member], desk.costs[partner])
     gain = _move(desk, member, bag, to)
     if gain > least and sizes[bag] >= k and sizes[to] < 2 * k:
         seats[to, sizes[to] - 1], seats[bag, seat] = member, seats[bag, sizes[bag]]
@@ -174,7 +177,7 @@ def _offer(desk: Desk, bag: int, seat: int, to: int, k: int) -> bool:
 
 
 @subkernel
-def _improve(desk: Desk, n_bags: int, turn: int, n_turns: int, k: int) -> None:
+def _improve(desk: Desk, n_bags: int, turn: int, n_turns: int, k: int, heat: float) -> None:
     """Offer each member of one slice to the bags that promise most."""
     lanes = desk.lanes
     for bag in range(n_bags):
@@ -192,10 +195,10 @@ def _improve(desk: Desk, n_bags: int, turn: int, n_turns: int, k: int) -> None:
             hopes = wide(desk.changes, member, 0) + wide(lanes, _INBOUND, 0)
             for _ in range(_TRIES):
                 best = smallest(hopes)
-                if not best < -_LEAST_GAIN * desk.squares[member]:
+                if not best < heat * desk.costs[member] - _LEAST_GAIN * desk.squares[member]:
                     break
                 to = first_lane(at_most(hopes, wide_of(best)))
-                if _offer(desk, bag, seat, to, k):
+                if _offer(desk, bag, seat, to, k, heat):
                     _describe(desk, bag)
                     _describe(desk, to)
                     _rate(desk, bag, turn, n_turns)
@@ -215,12 +218,14 @@ def exchange_rows(
     order: IndexArray,
     cuts: IndexArray,
     k: int,
+    heat: float,
     bags: Out[Seating],
     desk: Out[Desk],
 ) -> None:
     """Improve each block `order[cuts[b] : cuts[b + 1]]` of fewer than WIDE bags.
 
-    `scales` (width + q) multiply the columns of `entries`, then those of `points` (n, q).
+    `scales` (width + q) multiply the columns of `entries`, then those of `points` (n, q). A change
+    may raise the squares by `heat` times its rows' own cost, which gets out of shallow minima.
     """
     n_turns = -(-k // SLICE)
     for index in range(len(cuts) - 1):
@@ -231,7 +236,7 @@ def exchange_rows(
         for bag in range(len(block)):
             _describe(desk, bag)
         for turn in range(n_turns):
-            _improve(desk, len(block), turn, n_turns, k)
+            _improve(desk, len(block), turn, n_turns, k, heat)
         for bag in range(len(block)):
             bags.sizes[block[bag]] = desk.sizes[bag]
             for seat in range(desk.sizes[bag]):

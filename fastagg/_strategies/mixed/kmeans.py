@@ -9,7 +9,7 @@ from fastagg._strategies.kmeans.points import aligned
 from fastagg._strategies.kmeans.strategies import cluster, kmeans_bags
 from fastagg._strategies.mixed.columns import split_numbers
 from fastagg._strategies.mixed.levels import entries_of
-from fastagg._strategies.mixed.search import ROUNDS, Search
+from fastagg._strategies.mixed.search import Search, schedule
 from fastagg._strategies.request import Request
 from fastagg._utils.threads import row_chunks
 from fastagg._utils.types import IndexArray
@@ -51,8 +51,8 @@ def sparse_kmeans_bags(request: Request) -> IndexArray:
 
     pinned = np.zeros(len(X), np.bool_)
     search = Search(numbers, entries_of(sparse), width, start, pinned, request)
-    weights, rounds = np.ones(width + n_numbers), ROUNDS[request.effort]
-    for done in range(rounds):
-        request.progress((1 + done / rounds) / 2)
-        search.improve(weights, search.survey(weights)[1] if done % 3 else None)
+    weights, heats = np.ones(width + n_numbers), schedule(request.effort, numbers.size + sparse.nnz)
+    for done, heat in enumerate(heats):
+        request.progress((1 + done / len(heats)) / 2)
+        search.improve(weights, search.survey(weights)[1] if done % 3 else None, heat)
     return ids_of_runs(*search.snapshot())

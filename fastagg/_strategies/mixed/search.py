@@ -14,10 +14,17 @@ from fastagg._strategies.request import Request
 from fastagg._utils.threads import chunks, parallel_map
 from fastagg._utils.types import BoolArray, FloatArray, IndexArray, SingleArray
 
-ROUNDS = {"fast": 3, "normal": 10, "thorough": 60}
+_ROUNDS = {"fast": (3, 3), "normal": (10, 30), "thorough": (60, 150)}
+_VISITS = 20_000_000  # Of values. Small inputs get more rounds, because theirs cost little.
 _BLOCK_VALUES = 2**18  # Stored values in a block, short of which it takes all the bags it can.
 _TASK_VALUES = 2**17
 _SURVEYS = 4
+
+
+def schedule(effort: str, n_values: int) -> FloatArray:
+    """Each round's heat. Only a long search has time to cool, and every search ends cold."""
+    rounds = int(np.clip(_VISITS // max(1, n_values), *_ROUNDS[effort]))
+    return np.interp(rounds, [10, 30], [0.0, 0.3]) * np.linspace(1, -0.25, rounds).clip(0)
 
 
 class Search:
@@ -70,7 +77,7 @@ class Search:
         order = np.lexsort((keys[:, 1] * base + keys[:, 2], groups * base + keys[:, 0]))
         return np.sum(losses, axis=0), order
 
-    def improve(self, weights: FloatArray, order: IndexArray | None) -> None:
+    def improve(self, weights: FloatArray, order: IndexArray | None, heat: float) -> None:
         """Lower the weighted squares in blocks of neighbours, by `order` or as the bags began."""
         order = np.arange(len(self.bags.sizes)) if order is None else order
         request, size, firsts = self.request, self._block_bags, self._firsts
@@ -91,6 +98,7 @@ class Search:
                 scales,
                 *blocks,
                 request.min_size,
+                heat,
                 self.bags,
                 desk,
             )
@@ -110,6 +118,7 @@ class Search:
             columns=np.empty(n_values, np.int32),
             values=np.empty(n_values, np.float32),
             squares=np.empty(n_rows),
+            costs=np.zeros(n_rows),
             pinned=np.empty(n_rows, np.bool_),
             local=np.full(self.width, -1, np.int32),
             seats=np.empty((self._block_bags, self.bags.members.shape[1]), np.int64),

@@ -16,7 +16,7 @@ from fastagg._strategies.mixed.cells import sort_into_cells
 from fastagg._strategies.mixed.columns import Columns
 from fastagg._strategies.mixed.levels import Levels
 from fastagg._strategies.mixed.numbers import Numbers
-from fastagg._strategies.mixed.search import ROUNDS, Search, take_rows
+from fastagg._strategies.mixed.search import Search, schedule, take_rows
 from fastagg._strategies.request import Groups, Request
 from fastagg._strategies.sorted.strategies import random_bags
 from fastagg._utils.types import BoolArray, IndexArray
@@ -116,11 +116,11 @@ def _bag_rest(
     n_rows, prior = len(numbers.values), levels.prior
     totals = np.append(levels.counts, np.full(numbers.rank, n_rows))
     weights = plain = n_rows * totals / (totals + prior) ** 2
-    rounds = ROUNDS[request.effort]
-    for done in range(rounds):
-        request.progress(done / rounds)
+    heats = schedule(request.effort, int(totals.sum()))
+    for done, heat in enumerate(heats):
+        request.progress(done / len(heats))
         losses, order = search.survey(weights)
         kept = np.maximum(totals - losses, totals / (2 * request.min_size))
         weights = np.sqrt(weights * plain * (totals + prior) / (kept + prior))
-        search.improve(weights, order if done % 3 else None)
+        search.improve(weights, order if done % 3 else None, heat)
     return search.snapshot()
