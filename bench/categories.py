@@ -1,9 +1,20 @@
 """How much the default bags keep of tables with categories."""
 
+import time
+from typing import Any
+
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import expit, logit
 
-from fastagg._utils.types import IndexArray
+import fastagg as fa
+from bench.common import data_file, markdown, standardised
+from fastagg._utils.types import FloatArray, IndexArray
+
+SIZES = 10, 50
+PENALTY = 3.0  # About 1 / the variance of the simulated effects.
 
 
 def _ranked(rng: np.random.Generator, n_levels: int, n_rows: int, power: float = 1.0) -> IndexArray:
@@ -69,3 +80,100 @@ def access_log(n_rows: int, seed: int = 0) -> pd.DataFrame:
     logits = 2.5 + sum(rng.normal(0, 0.6, codes.max() + 1)[codes] for codes in columns.values())
     frame = pd.DataFrame({name: _text(name, codes) for name, codes in columns.items()})
     return frame.assign(granted=(rng.logistic(size=n_rows) < logits).astype(np.int64))
+
+
+def one_hot(frame: pd.DataFrame) -> Any:
+    """A CSR array of the standardised numbers, and a flag for each level of the other columns."""
+    numbers = frame.select_dtypes("number")
+    parts, starts = [sparse.csr_array(standardised(numbers))], np.arange(len(frame) + 1)
+    for name in frame.columns.drop(numbers.columns):
+        parts.append(sparse.csr_array((np.ones(len(frame)), frame[name].factorize()[0], starts)))
+    return sparse.hstack(parts, "csr")
+
+
+def prediction_variance(X: Any, ids: IndexArray) -> float:
+    """tr(G H⁻¹) / d, on the span of X. It is infinite if the centroids do not span X."""
+    sums = sparse.csr_array((np.bincount(ids)[ids] ** -0.5, (ids, np.arange(len(ids))))) @ X
+    centre = np.outer(X.mean(axis=0), X.mean(axis=0))
+    G, H = ((part.T @ part).toarray() / len(ids) - centre for part in (X, sums))
+    values, vectors = np.linalg.eigh(G)
+    whitener = vectors[:, values > 1e-10] / np.sqrt(values[values > 1e-10])
+    kept = np.linalg.eigvalsh(whitener.T @ H @ whitener)
+    return float(np.mean(1 / kept)) if kept[0] > 1e-9 else np.inf
+
+
+def explained(X: Any, y: FloatArray, ids: IndexArray) -> float:
+    """Fit the bags of the first rows by the bag loss. Return the log loss gained on the others."""
+    n_rows, sizes = len(ids), np.bincount(ids)
+    train, rate = X[:n_rows], y[:n_rows].mean()
+    labels = np.bincount(ids, y[:n_rows]) / sizes
+    scales = (np.append(train.sum(axis=0), n_rows) * rate * (1 - rate) + PENALTY) ** -0.5
+
+    def scores(rows: Any, theta: FloatArray) -> FloatArray:
+        return rows @ theta[:-1] + theta[-1] + logit(rate)
+
+    def loss(scaled: FloatArray) -> tuple[float, FloatArray]:
+        theta = scaled * scales
+        p = expit(scores(train, theta))
+        means = np.bincount(ids, p) / sizes
+        slopes = ((means - labels) / (means * (1 - means)))[ids] * p * (1 - p)
+        value = -sizes @ (labels * np.log(means) + (1 - labels) * np.log1p(-means))
+        gradient = np.append(slopes @ train + PENALTY * theta[:-1], slopes.sum())
+        return value + PENALTY / 2 * theta[:-1] @ theta[:-1], gradient * scales
+
+    start = np.zeros(len(scales))
+    fitted = minimize(loss, start, jac=True, method="L-BFGS-B").x * scales
+    null, model = (scores(X[n_rows:], theta) for theta in (start, fitted))
+    held_out = y[n_rows:]
+    return float(
+        np.mean(np.logaddexp(0, null) - np.logaddexp(0, model) - held_out * (null - model))
+    )
+
+
+def variances() -> str:
+    claims = pd.read_parquet(data_file("freMTPL2freq.parquet"))
+    tables = {
+        "Adult": pd.read_csv(data_file("adult.data.gz"), header=None).iloc[:, :-1],
+        "freMTPL2": claims.drop(columns=["IDpol", "ClaimNb"]),
+        "5 numbers, 3 categories": mixed_table(3_000_000).drop(columns="label"),
+    }
+    rows = []
+    for name, frame in tables.items():
+        X, cells = one_hot(frame), []
+        for form in [X, X.toarray()] if len(frame) < 10**6 else [X]:
+            bags = (fa.make_bags(form, min_size=k, rng=0) for k in SIZES)
+            cells.append(" / ".join(f"{prediction_variance(X, each.ids):.2f}" for each in bags))
+        rows.append([name, f"{len(frame):,}", *cells, "not run"][:4])
+    return markdown(["Table", "Rows", "k = 10 / 50", "As a dense matrix"], rows)
+
+
+def shares() -> str:
+    rows = []
+    for name, frame in ("Ad log", ad_log(600_000)), ("Access log", access_log(60_000)):
+        X, y, n_rows = (
+            one_hot(frame.iloc[:, :-1]),
+            frame.iloc[:, -1].to_numpy(),
+            len(frame) * 3 // 4,
+        )
+        full, cells = explained(X, y, np.arange(n_rows)), []
+        for strategy in "whitened", "random":
+            bags = (fa.make_bags(X[:n_rows], min_size=k, strategy=strategy, rng=0) for k in SIZES)
+            cells.append(" / ".join(f"{explained(X, y, each.ids) / full:.2f}" for each in bags))
+        rows.append([name, f"{n_rows:,}", f"{X.shape[1]:,}", *cells])
+    return markdown(["Table", "Rows bagged", "Levels", "k = 10 / 50", "Random bags"], rows)
+
+
+def growth() -> str:
+    rows = []
+    for n_rows, n_publishers in (300_000, 20_000), (300_000, 200_000), (3_000_000, 20_000):
+        X = one_hot(ad_log(n_rows, n_publishers=n_publishers).drop(columns="click"))
+        fa.make_bags(X[:10_000], min_size=10)
+        start = time.perf_counter()
+        fa.make_bags(X, min_size=10, rng=0)
+        rows.append([f"{n_rows:,}", f"{n_publishers:,}", f"{time.perf_counter() - start:.2f}"])
+    return markdown(["Rows of the ad log", "Publishers", "Seconds"], rows)
+
+
+if __name__ == "__main__":
+    for table in variances, shares, growth:
+        print(table(), flush=True)
