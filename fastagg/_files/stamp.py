@@ -52,9 +52,9 @@ def _state(path: PathLike) -> dict[Place, tuple[int, ...]] | None:
 
 def _version(file: Place) -> tuple[int, ...]:
     if isinstance(file, Remote):
-        # A store's clock may count whole seconds, so the content's tag is needed too.
-        with file.open() as opened:
-            tags = opened.metadata()
-        return file.info().size, hash((tags.get("ETag"), tags.get("generation")))
+        if file.store != "s3":
+            return (info := file.info()).size, info.mtime_ns
+        with file.open() as opened:  # S3's clock counts whole seconds, so ask for the content's tag.
+            return opened.size(), hash(opened.metadata().get("ETag"))
     found = file.stat()
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
