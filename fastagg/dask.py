@@ -4,7 +4,6 @@ The input's partitions must hold the same rows in the same order each time that 
 computed, as those read from files do. `persist` anything that comes out of a shuffle.
 """
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -14,14 +13,17 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._evaluation.disclosure import Audit
+from fastagg._files.inputs import is_path
 from fastagg._files.manifest import (
     Manifest,
 )
+from fastagg._files.read import opened, parquet_parts
+from fastagg._files.source import Source
 from fastagg._files.stamp import Stamp
 from fastagg._labels import BAG, BAG_LABEL
 from fastagg._models.model import Model
 from fastagg._tables.cluster import Outcome, delivered
-from fastagg._tables.dask_executor import DaskExecutor, DaskPartitions, as_frame
+from fastagg._tables.dask_executor import DaskExecutor, DaskPartitions, as_frame, in_pandas
 from fastagg._tables.fit.pipeline import FitOptions, fit_release
 from fastagg._tables.memory import Budget
 from fastagg._tables.release.pipeline import partitioned, surveyed
@@ -76,17 +78,26 @@ def release(frame: Any, options: ClusterOptions) -> DaskRelease:
 
     Parameters
     ----------
-    frame : dask.dataframe.DataFrame
-        The labelled rows.
+    frame : dask.dataframe.DataFrame or path-like
+        The labelled rows, or a file, folder, glob or Delta table of Parquet that holds them.
 
     Returns
     -------
     DaskRelease
         The release, kept on the cluster.
     """
+    if not is_path(frame):
+        return _release(frame, options)
+    stamp = Stamp(frame)
+    released = _release(read_parquet(frame), options)
+    stamp.check()
+    return released
+
+
+def _release(frame: Any, options: ClusterOptions) -> DaskRelease:
     executor = DaskExecutor(frame, Budget.of(options.memory_limit), options.threads)
     job = surveyed(executor, options)
-    meta = executor.frame._meta[job.roles.carried].assign(**{BAG: np.int64(0), BAG_LABEL: 0.0})
+    meta = executor.meta[job.roles.carried].assign(**{BAG: np.int64(0), BAG_LABEL: 0.0})
     capacity = options.partition_rows or executor.budget.rows(job.row_bytes, job.encoder.row_width)
     with partitioned(job, executor, job.roles.carried, capacity) as partitions:
         task = partial(_in_pandas, bagging(job, partitions.sizes), meta, options.threads)
@@ -115,18 +126,20 @@ def fit(released: Any, options: FitOptions) -> Model:
     on_cluster = partial(DaskExecutor, budget=Budget.of("1GB"), threads=options.threads)
     if isinstance(released, DaskRelease):
         return fit_release(on_cluster(released.table, is_shuffled=True), released.manifest, options)
-    if not isinstance(released, str | os.PathLike):
+    if not is_path(released):
         return fit_release(on_cluster(released), None, options)
     stamp = Stamp(released)
-    with opened_release(released) as (_, manifest):
-        model = fit_release(on_cluster(read_parquet(released)), manifest, options)
+    with opened_release(released, room=0) as (source, manifest):
+        model = fit_release(on_cluster(source), manifest, options)
     stamp.check()
     return model
 
 
-def read_parquet(path: PathLike) -> Any:
-    """A Parquet file or folder as a Dask data frame, with Arrow's types kept."""
-    return dd.read_parquet(os.path.abspath(path), dtype_backend="pyarrow", index=False)
+def read_parquet(path: PathLike) -> Source:
+    """The parts and the schema that one machine would read, for `release`."""
+    with opened(path, room=0) as source:
+        parquet_parts(source)
+        return source
 
 
 def _in_pandas(
@@ -138,4 +151,8 @@ def _in_pandas(
         raise outcome.error
     table, report = outcome.result
     types = {name: kind for name, kind in meta.dtypes.items() if kind.name != "category"}
-    return table.to_pandas().astype(types), outcome._replace(result=report)
+    is_arrow = all(
+        hasattr(types[name], "pyarrow_dtype") for name in types.keys() - {BAG, BAG_LABEL}
+    )
+    frame = in_pandas(table) if is_arrow else table.to_pandas()
+    return frame.astype(types), outcome._replace(result=report)

@@ -2,19 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from fastagg._utils.errors import InputError, needs_extra, quoted
 
 
 @contextmanager
 def connected(address: str, source: str) -> Iterator[None]:
-    from fastagg._files.csv.decoding import head_of
-    from fastagg._files.read import opened
+    from fastagg._files.read import opened, parquet_parts
 
-    with opened(source):  # Bad input is named before any connection is tried.
-        if not Path(source).is_dir() and (source == "-" or head_of(Path(source), 4) != b"PAR1"):
-            raise InputError("--scheduler reads Parquet. Convert the input, or use --memory-limit.")
+    with opened(source, room=0) as table:  # Bad input is named before any connection is tried.
+        parquet_parts(table)
     with needs_extra("dask", "--scheduler"):
         from distributed import Client, KilledWorker
 

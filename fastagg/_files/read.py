@@ -133,6 +133,16 @@ def _parquet(name: str, room: float, schema: pa.Schema, parts: list[Part]) -> So
     return replace(columnar_source(name, room, tables), parts=absolute)
 
 
+def parquet_parts(source: Source) -> tuple[Part, ...]:
+    """The files for a cluster to read."""
+    if source.parts is None:
+        raise InputError(
+            "a cluster reads Parquet. Convert the input, or stream it on one machine under "
+            "`memory_limit=`."
+        )
+    return source.parts
+
+
 def checked_part(part: Part, schema: pa.Schema, room: float) -> Iterable[pa.Table]:
     """A part's rows. If it is damaged, the error names it."""
     return columnar_source(shown(part.file), 0, partial(part.tables, schema, room)).tables

@@ -48,6 +48,10 @@ class Source:
     parts: "tuple[Part, ...] | None" = None
     """The files, if it is Parquet that other processes can read too."""
 
+    @property
+    def columns(self) -> list[str]:
+        return self.schema.names
+
     def batches(self, rows: int = 1) -> Iterator[Batch]:
         """All rows as they are read, or `rows` to twice as many at a time; fewer of long rows."""
         first, count, size, waiting = 0, 0, 0, []

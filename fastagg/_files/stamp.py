@@ -54,7 +54,9 @@ def _version(file: Place) -> tuple[int, ...]:
     if isinstance(file, Remote):
         if file.store != "s3":
             return (info := file.info()).size, info.mtime_ns
-        with file.open() as opened:  # S3's clock counts whole seconds, so ask for the content's tag.
+        with (
+            file.open() as opened
+        ):  # S3's clock counts whole seconds, so ask for the content's tag.
             return opened.size(), hash(opened.metadata().get("ETag"))
     found = file.stat()
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -10,6 +10,10 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._columns.frames import Batch, to_arrow
+from fastagg._files.parquet import row_group_runs
+from fastagg._files.parts import Part
+from fastagg._files.read import checked_part, parquet_parts
+from fastagg._files.source import Source
 from fastagg._tables.cluster import (
     ROW_BITS,
     Outcome,
@@ -33,6 +37,7 @@ with needs_extra("dask", "fastagg.dask"):
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
+_PART_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -63,23 +68,28 @@ class DaskPartitions:
 
 
 class DaskExecutor:
-    """If the frame `is_shuffled` already, its partitions are taken as they are."""
+    """Of a frame or of Parquet parts. If it `is_shuffled` already, partitions stay as they are."""
 
     def __init__(
         self, frame: Any, budget: Budget, threads: int | None, is_shuffled: bool = False
     ) -> None:
-        if not isinstance(frame, dd.DataFrame) or {*map(type, frame.columns)} - {str}:
+        if isinstance(frame, Source):
+            self._head, tables = frame.head(), _delayed_parts(frame, budget)
+            self.meta = in_pandas(frame.schema.empty_table())
+        elif isinstance(frame, dd.DataFrame) and {*map(type, frame.columns)} <= {str}:
+            name = frame.index.name
+            frame = frame if name is None else frame.reset_index(drop=name in frame.columns)
+            self._head, tables, self.meta = to_arrow(frame._meta), frame.to_delayed(), frame._meta
+        else:
             raise InputError(
-                "pass a Dask DataFrame with string column names, or use release_table."
+                "pass a path or a Dask DataFrame with string column names, or use release_table."
             )
-        name = frame.index.name
-        self.frame = frame if name is None else frame.reset_index(drop=name in frame.columns)
         self.budget, self.is_shuffled = budget, is_shuffled
-        self._input = DaskPartitions(self.frame.to_delayed(), [], threads)
+        self._input = DaskPartitions(tables, [], threads)
         self._digests: tuple[bytes, ...] = ()
 
     def head(self) -> pa.Table:
-        return to_arrow(self.frame._meta)
+        return self._head
 
     def map(self, task: Callable[[Batch], _Result], capacity: int = 0) -> tuple[_Result, ...]:
         if self._digests or self.is_shuffled:
@@ -103,6 +113,30 @@ class DaskExecutor:
         arrived = pieces.set_index("home", divisions=[*range(len(sizes)), len(sizes) - 1])
         tables = [dask.delayed(_joined)(part) for part in arrived.to_delayed()]
         yield DaskPartitions(tables, sizes, self._input.threads)
+
+
+def in_pandas(table: pa.Table) -> Any:
+    """With Arrow's own types, which lose nothing, and with no column made an index."""
+
+    def mapped(kind: pa.DataType) -> Any:
+        return None if pa.types.is_dictionary(kind) else pd.ArrowDtype(kind)
+
+    return table.to_pandas(types_mapper=mapped, ignore_metadata=True)
+
+
+def _delayed_parts(source: Source, budget: Budget) -> list[Any]:
+    """The very rows and columns that one machine reads, in tables that fit a task."""
+    read = partial(_read, source.schema, budget.cache)
+    runs = [
+        dask.delayed(partial(read, replace(part, groups=groups)), pure=False)()
+        for part in parquet_parts(source)
+        for groups in row_group_runs(part.file, min(budget.cache, _PART_BYTES))
+    ]
+    return runs or [dask.delayed(partial(pa.Schema.empty_table, source.schema), pure=False)()]
+
+
+def _read(schema: pa.Schema, room: float, part: Part) -> pa.Table:
+    return pa.concat_tables(checked_part(part, schema, room))
 
 
 def as_frame(partitions: list[Any], meta: Any) -> Any:

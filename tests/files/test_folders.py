@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from fastagg import FastaggWarning, InputError
+import fastagg.dask
+from fastagg import FastaggWarning, InputError, release_table
 from fastagg._files.read import opened
 from fastagg._files.write import typed
 
@@ -200,3 +201,24 @@ def test_a_part_that_fails_its_checksum_is_named():
     Path("in/b").write_bytes(Path("in/a").read_bytes().replace(b"sound", b"round"))
     with pytest.raises(InputError, match="in/b, which may be damaged"):
         read("in")
+
+
+def test_a_cluster_reads_the_table_that_one_machine_reads(monkeypatch, quiet):
+    monkeypatch.setattr("fastagg._tables.dask_executor._PART_BYTES", 1)
+    large = [2**60 + 1, None] * 12
+    table = ROWS.append_column("y", ROWS["x"]).append_column("large", pa.array(large))
+    frame = pl.from_arrow(table).with_columns(kind=pl.col("code").cast(pl.Categorical), tags=[1])
+    frame.write_parquet("in", partition_by="year", row_group_size=5)
+    later = pd.DataFrame({"id": [30, 31, 32], "y": 1.0, "new": "late"}, index=[9, 4, 7])
+    later.to_parquet("in/year=2024/later")
+    put("in/_temporary/0/part", id=[-1])
+    options = {"label": "y", "min_size": 3, "strategy": "random", "features": "x"}
+    fastagg.dask.release(os.path.abspath("in"), **options).save("cluster")
+    release_table("in", **options).save("local.parquet")
+    here, there = (
+        read(path).drop_columns(["bag", "bag_label"]) for path in ("local.parquet", "cluster")
+    )
+    assert there.column_names == ["id", "x", "code", "year", "large", "kind", "tags", "new"]
+    assert rows(there) == rows(here)
+    assert [row["large"] for row in rows(there)] == [*large, None, None, None]
+    assert len(pq.read_table("cluster")) == len(pd.read_parquet("cluster")) == 27

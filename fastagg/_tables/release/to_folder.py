@@ -1,11 +1,10 @@
 """A release that a cluster makes and writes, one Parquet file for each partition."""
 
-import os
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,15 +13,18 @@ import pyarrow.parquet as pq
 
 from fastagg._bags.orders import bounds_of
 from fastagg._columns.frames import appended, take, to_arrow
-from fastagg._columns.published import published
+from fastagg._columns.published import pandas_types, published
 from fastagg._evaluation.disclosure import Audit
+from fastagg._files.listing import UNFINISHED
 from fastagg._files.manifest import MANIFEST_KEY, Manifest, encoded, publish_with_manifest
+from fastagg._files.store_folder import save_in_store
 from fastagg._files.write import save_tables, with_metadata
 from fastagg._tables.release.digest import audit_sample, audit_samples
 from fastagg._tables.release.job import Job
 from fastagg._tables.release.options import ReleaseOptions
 from fastagg._utils.errors import InputError, steered_by_labels
 from fastagg._utils.storage import PathLike, drafting, shown
+from fastagg._utils.stores import Place, Remote, place, resolved
 from fastagg._utils.validation import as_count
 
 
@@ -81,7 +83,12 @@ def save_folder(
 ) -> None:
     """Write the parts, each where it lies, and the manifest: whole or not at all."""
     _require_replaceable(path)
-    target = Path(os.path.realpath(path))
+    target = resolved(path)
+    if isinstance(target, Remote):
+        save_in_store(
+            lambda to: for_each_part(partial(_write_part, to, manifest)), manifest, target
+        )
+        return
     with drafting(path) as draft, drafting(path) as old:
         draft.mkdir()
         for_each_part(partial(_write_part, draft, manifest))
@@ -100,7 +107,7 @@ def save_folder(
         publish_with_manifest(put, manifest, path)
 
 
-def _write_part(folder: Path, manifest: Manifest, part: Any, index: int) -> None:
+def _write_part(folder: Place, manifest: Manifest, part: Any, index: int) -> None:
     path = folder / f"part-{index:05}.parquet"
     table = published(to_arrow(part))
     # pandas narrows its codes to each part's own categories, but readers want one schema.
@@ -110,23 +117,24 @@ def _write_part(folder: Path, manifest: Manifest, part: Any, index: int) -> None
         else field
         for field in table.schema
     ]
-    table = table.cast(pa.schema(fields, table.schema.metadata))
+    # pandas cannot read back its own notes on a nested Arrow type.
+    flat = [field for field in fields if not pa.types.is_nested(field.type)]
+    table = table.cast(pa.schema(fields, pandas_types(pa.schema(flat, table.schema.metadata))))
     save_tables([with_metadata(table, {MANIFEST_KEY: encoded(manifest)})], path)
 
 
 def _require_replaceable(path: PathLike) -> None:
     """An earlier release is known by its parts, since a kill can leave it with no manifest."""
 
-    def is_ours(part: Path) -> bool:
-        if part.match(".part-*.partial"):
+    def is_ours(part: Any) -> bool:
+        if part.name == UNFINISHED or fnmatchcase(part.name, ".*.partial"):
             return True
-        with suppress(OSError, ValueError):
-            return part.match("part-*.parquet") and MANIFEST_KEY in (
-                pq.read_schema(part).metadata or {}
-            )
+        with suppress(OSError, ValueError), part.open("rb") as file:
+            is_marked = MANIFEST_KEY in (pq.read_schema(file).metadata or {})
+            return is_marked and fnmatchcase(part.name, "part-*.parquet")
         return False
 
-    target = Path(path)
+    target = place(path)
     if target.exists() and not (target.is_dir() and all(map(is_ours, target.iterdir()))):
         raise InputError(
             f"{shown(path)} exists and is not a folder that fastagg released. Choose another name."
