@@ -20,6 +20,7 @@ from fastagg._utils.types import IndexArray
 
 _MOST_ORDERED_LEVELS = 100
 """Up to here ordered categories are a scale, such as low to high. More may list the rows."""
+_NAMELESS_INDEX = "__index_level_", "__null_dask_index__"
 _POLARS_ENUM = b"_PL_ENUM"
 _TYPE_KEYS = cells.MARK, b"ARROW:extension:", b"_PL_"
 
@@ -75,12 +76,12 @@ def telltale_index_columns(sample: pa.Table, withheld: Sequence[str], shuffled: 
     names = {each.get("field_name"): each["name"] for each in noted}
 
     def is_telltale(field: pa.Field) -> bool:
-        name = names.get(field.name)
+        name = None if field.name == "__null_dask_index__" else names.get(field.name)
         if name in withheld or (name is None and shuffled and cells.is_numeric(field)):
             return True
         return any(sample[field.name].equals(sample[other]) for other in withheld)
 
-    saved = [field for field in sample.schema if field.name.startswith("__index_level_")]
+    saved = [field for field in sample.schema if field.name.startswith(_NAMELESS_INDEX)]
     return [field.name for field in saved if field.name not in withheld and is_telltale(field)]
 
 
