@@ -14,8 +14,10 @@ from fastagg._columns import cells
 from fastagg._columns.published import pandas_types
 from fastagg._files.csv.write import as_text, lines
 from fastagg._files.dictionaries import with_one_dictionary
+from fastagg._files.listing import could_list
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.storage import PathLike, replacing, shown, sync
+from fastagg._utils.stores import Place, Remote, resolved
 from fastagg._utils.threads import in_background
 
 _SYNC_BYTES = 2**26
@@ -48,19 +50,28 @@ def kind_of(path: PathLike) -> str:
 
 def require_separate(outputs: Iterable[PathLike], inputs: Iterable[PathLike] = ()) -> None:
     """Fail before any work if an output has no folder, or would replace an input or another."""
-    taken = [Path(os.path.realpath(path)) for path in inputs if path != "-"]
+    sources = [path for path in inputs if path != "-"]
+    taken = [resolved(path) for path in sources]
     for output in (path for path in outputs if path != "-"):
-        target = Path(os.path.realpath(output))
-        for other in taken:
-            same = target.exists() and other.exists() and target.samefile(other)
-            if same or target.is_relative_to(other) or other.is_relative_to(target):
-                raise InputError(
-                    f"writing {shown(output)} would replace or change an input, or another output. "
-                    "Choose another name."
-                )
-        if not target.parent.is_dir():
+        target = resolved(output)
+        if any(_overlap(target, other) for other in taken) or any(
+            could_list(source, output) for source in sources
+        ):
+            raise InputError(
+                f"writing {shown(output)} would replace or change an input, or another output. "
+                "Choose another name."
+            )
+        # A store has no folders to create, but for its buckets.
+        homes = target.parents[-1:] if isinstance(target, Remote) else target.parents[:1]
+        if not all(home.is_dir() for home in homes):
             raise InputError(f"the folder of {shown(output)} does not exist. Create it first.")
         taken.append(target)
+
+
+def _overlap(one: Place, other: Place) -> bool:
+    if isinstance(one, Path) and isinstance(other, Path) and one.exists() and other.exists():
+        return one.samefile(other) or one in other.parents or other in one.parents
+    return one in (other, *other.parents) or other in one.parents
 
 
 def save_tables(tables: Iterable[pa.Table], path: PathLike, escape: bool = True) -> None:
@@ -99,7 +110,9 @@ def write_tables(
     else:
         _require_parquet_types(first)
         repetitive = [name for name in first.column_names if _is_repetitive(first[name])]
-        writer = pq.ParquetWriter(draft, first.schema, use_dictionary=repetitive)
+        writer = pq.ParquetWriter(
+            draft, first.schema, use_dictionary=repetitive, write_page_checksum=True
+        )
     with writer:
         _drain(chain([first], typed_tables), writer.write_table, draft)
         if kind == "parquet":

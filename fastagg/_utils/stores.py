@@ -58,9 +58,6 @@ class Remote:
     def with_name(self, name: str) -> "Remote":
         return self.parents[0] / name
 
-    def is_relative_to(self, other: object) -> bool:
-        return other == self or other in self.parents
-
     def info(self) -> Any:
         return self.listed or self.system.get_file_info(self.key)
 

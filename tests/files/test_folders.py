@@ -222,3 +222,13 @@ def test_a_cluster_reads_the_table_that_one_machine_reads(monkeypatch, quiet):
     assert rows(there) == rows(here)
     assert [row["large"] for row in rows(there)] == [*large, None, None, None]
     assert len(pq.read_table("cluster")) == len(pd.read_parquet("cluster")) == 27
+
+
+def test_a_release_has_checksums_and_no_row_numbers_from_dask(quiet):
+    dd.from_pandas(ROWS.to_pandas(), 2).to_parquet("in")
+    release_table("in", label="x", min_size=3, strategy="random").save("out.parquet")
+    assert read("out.parquet").column_names == ["id", "code", "year", "bag", "bag_label"]
+    stored = Path("out.parquet").read_bytes()
+    Path("out.parquet").write_bytes(stored.replace(b"12E3", b"12E4", 1))
+    with pytest.raises(InputError, match="checksum"):
+        read("out.parquet")
