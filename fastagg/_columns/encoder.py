@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch, find_column, to_arrow
+from fastagg._columns.numerals import Notation
 from fastagg._columns.spelling import Spelling
 from fastagg._design.blocks import Blocks, Features
 from fastagg._design.novelty import is_far, report_novelty
@@ -136,10 +137,19 @@ class Category:
         features[codes[flagged] - 1, flagged] = 1.0
         features[:, codes < 0] = np.array(self.shares)[1:, None]
 
+    def _places_as_numbers(self, values: pa.Array) -> pa.Array:
+        """A model with no spelling learnt a CSV column of numbers plainly, with "" for NA."""
+        levels, values = self._level_array, cells.without_missing(values).fill_null("")
+        if not pc.all(cells.matches(levels, cells.NUMBER + "|")).as_py():
+            return pa.nulls(len(values), pa.int32())
+        return pc.coalesce(*(pc.index_in(Notation(mark).plain(values), levels) for mark in ".,"))
+
     def codes(self, batch: Batch, name: str, unseen: Unseen) -> CodeArray:
         """Each row's place among the levels, or -1."""
         table = _with_gaps(batch, name, self.spelling).table
         encoded, places = cells.places_among(self._level_array, table, name)
+        if places.null_count and self.spelling is None:
+            places = pc.coalesce(places, self._places_as_numbers(encoded.dictionary))
         new = encoded.dictionary.filter(places.is_null())[:3].to_pylist()
         if new or encoded.dictionary[:2].to_pylist() != [""]:
             unseen.setdefault(self.column, set()).update(new)

@@ -105,6 +105,17 @@ def test_groups_join_spellings_of_a_value_but_not_codes():
     assert released.table["bag_label"].to_pylist() == [0.5, 0.5, 2.5, 2.5, 4.5, 4.5]
 
 
+def test_a_model_without_spellings_finds_its_levels_in_plain_numbers(cli, frame):
+    frame.assign(size=[1.5, 2.5, np.nan] * 20).to_parquet("in.parquet")
+    model = fitted(cli, "in.parquet", "--categorical size")
+    stored = json.loads(Path("model.json").read_text())
+    for column in stored["encoder"]:
+        del column["spelling"]
+    Path("model.json").write_text(json.dumps(stored))
+    expected = model.predict(pd.DataFrame({"x": 0.0, "size": [1.5, np.nan]}))
+    assert predicted(cli, "x;size\n0;1,5\n0;NA\n") == pytest.approx(expected)
+
+
 def test_a_stored_model_keeps_levels_that_now_count_as_one():
     table = pa.table({"c": ["7.0", "7", "8.0", "07"]})
     encoded, places = cells.places_among(pa.array(["7", "7.0", "8"], "large_string"), table, "c")
