@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from typer.testing import CliRunner
 
@@ -50,6 +51,12 @@ def test_a_frame(rows):
     released = fa.release_table(rows.astype({"city": "category"}), label="y", min_size=10, rng=0)
     assert released.table.bag_label.sum() == pytest.approx(rows.y.sum())
     assert error_of(fa.fit_table(released).predict(rows), rows) < 0.2
+
+
+def test_text_as_polars_hands_it_over(rows):
+    table = pa.table({"city": pa.array(list(rows.city), pa.string_view()), "y": rows.y})
+    fa.release_table(table, label="y", min_size=10).save("out.parquet")
+    assert sorted(pd.read_parquet("out.parquet").city) == sorted(rows.city)
 
 
 @pytest.mark.skipif("FASTAGG_DATA" not in os.environ, reason="FASTAGG_DATA is not set")

@@ -84,6 +84,7 @@ def release(
         budget, reading = Budget.of(memory_limit), reading.choosing(options)
         if options.privacy is not None:
             reading = replace(reading, private_label=label, withheld=tuple(drop or ()))
+            reading = replace(reading, published=tuple(publish) if publish else None)
         with ExitStack() as stack:
             with steered_by_labels():  # How a text file is read is guessed from all of its cells.
                 table = stack.enter_context(opened(source, reading, budget.cache))
@@ -93,10 +94,12 @@ def release(
                 return _rehearsed(job.rehearse(), table.schema.names, output)
             manifest, audit = job.save(output, reading.escape)
     else:
-        with connected(scheduler, source):
-            from fastagg import dask
+        with ExitStack() as stack:
+            with steered_by_labels():  # The parts' types of the label may differ.
+                stack.enter_context(connected(scheduler, source))
+                from fastagg import dask
 
-            stamp, frame = Stamp(source), dask.read_parquet(source)
+                stamp, frame = Stamp(source), dask.read_parquet(source)
             released = dask.release(frame, memory_limit=memory_limit or "2GB", **vars(options))
             stamp.check()
             if dry_run:

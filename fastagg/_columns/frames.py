@@ -19,6 +19,8 @@ _CHUNK_BYTES = 2**29  # Well inside the 32-bit offsets of text.
 _PIECE_BYTES = 2**25
 _WITH_OFFSETS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _VIEWS = {kind.id for kind in _WITH_OFFSETS}
+_KEPT = _VIEWS if int(pa.__version__.split(".")[0]) >= 22 else set()
+"""A whole column may stay a view, unless Arrow is too old to measure or to write one."""
 
 
 def _row(row: int) -> str:
@@ -89,7 +91,7 @@ def workable(table: pa.Table, names: list[str]) -> pa.Table:
     for place, field in enumerate(table.schema):
         if pa.types.is_run_end_encoded(field.type):
             column = pc.run_end_decode(table[place])
-        elif field.type.id not in _VIEWS and (kind := _without_views(field.type)) != field.type:
+        elif field.type.id not in _KEPT and (kind := _without_views(field.type)) != field.type:
             column = table[place].cast(kind)
         else:
             continue

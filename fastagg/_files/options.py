@@ -24,6 +24,8 @@ class ReadOptions:
     private_label: str | None = None
     withheld: tuple[str, ...] = ()
     """With a private label, the other columns that must have no say in how the rest are read."""
+    published: tuple[str, ...] | None = None
+    """If given, all other columns count as withheld too."""
     unused: tuple[str, ...] | None = ()
     """Columns whose currencies and the like stay as written. None is all but `numbers`."""
     numbers: "Mapping[str, Spelling | None]" = field(default_factory=dict)

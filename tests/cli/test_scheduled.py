@@ -106,3 +106,11 @@ def test_publish_covers_a_pandas_index(people, publish, index):
     frame = people.set_index(["id", "city"])
     table = fa.release_table(frame, label="spend", min_size=5, publish=publish).table
     assert (list(table), table.index.names) == (["income", "bag", "bag_label"], [index])
+
+
+def test_an_unpublished_column_has_no_say_in_a_private_release(cli):
+    """It may follow from the label, so its decimal mark must not settle another column's."""
+    for refund in "1,5", "1.5":
+        rows = "".join(f"{n % 7 + 1},234;{refund};{n % 2}\n" for n in range(30))
+        Path("in.csv").write_text(f"x;refund;spend\n{rows}")
+        assert "--decimal" in cli(f"{RELEASE} {PRIVATE} --publish x", code=2).stderr

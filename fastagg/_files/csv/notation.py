@@ -64,6 +64,8 @@ class NumberReader:
             options.private_label, columns, "`label`"
         )
         self.withheld = [self.private_label, *find_columns(options.withheld, columns, "`drop`")]
+        if options.published is not None:
+            self.withheld += set(columns) - {*find_columns(options.published, columns, "`publish`")}
         self.label_marks: list[str | None] = []
 
     def see(self, table: pa.Table, first: int) -> None:
