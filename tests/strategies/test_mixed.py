@@ -10,6 +10,7 @@ from scipy.linalg import orth
 import fastagg as fa
 from fastagg._design.blocks import Blocks
 from fastagg._utils.choices import STRATEGIES
+from fastagg._utils.threads import serial_blas
 from tests.oracles import assert_sizes
 
 
@@ -85,6 +86,7 @@ def test_a_wide_table_is_refused_where_all_pairs_are_needed(strategy, rng):
         fa.make_bags(words(rng, 50, 10**6, 3), np.ones(50), min_size=5, strategy=strategy)
 
 
+@serial_blas()
 def prediction_variance(X, ids):
     """tr(G H⁻¹) / d, from an orthonormal basis of the dense matrix."""
     basis = orth(X - X.mean(axis=0))
