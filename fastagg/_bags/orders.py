@@ -34,6 +34,12 @@ def bounds_of(sizes: IndexArray) -> IndexArray:
     return bounds
 
 
+def merged(*bounds: IndexArray) -> IndexArray:
+    """The distinct values of some sorted arrays. `np.unique` hashes, which is far slower here."""
+    edges = np.sort(np.concatenate(bounds), kind="stable")
+    return edges[np.append(True, edges[1:] != edges[:-1])]
+
+
 def order_by(ids: IndexArray, bounds: IndexArray) -> IndexArray:
     """The rows sorted by id, stably, where id j is to fill `bounds[j] : bounds[j + 1]`."""
     order, cursors = np.empty(len(ids), np.int64), bounds[:-1].copy()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastagg._bags.orders import bounds_of
+from fastagg._bags.orders import bounds_of, merged
 from fastagg._bags.sorting import sorted_order
 from fastagg._kernels.kmeans.entries import append_digits
 from fastagg._strategies.mixed.levels import Levels
@@ -27,7 +27,7 @@ class Cells(NamedTuple):
 def sort_into_cells(levels: Levels, request: Request) -> Cells:
     order, edges = _sort(levels, request)
     changes = np.flatnonzero(np.diff(levels.heaviest(order[edges[:-1]]))) + 1
-    runs = np.union1d(edges[changes], request.groups.bounds)
+    runs = merged(edges[changes], request.groups.bounds)
     return _fill_up(Cells(order, edges, runs, np.empty(0, np.int64)), levels, request)
 
 
@@ -79,7 +79,7 @@ def _fill_up(cells: Cells, levels: Levels, request: Request) -> Cells:
 
     def moved(cuts: IndexArray) -> IndexArray:
         added = np.searchsorted(places, cuts, "right")
-        return np.unique(cuts + added - np.searchsorted(fillers, cuts))
+        return merged(cuts + added - np.searchsorted(fillers, cuts))
 
     targets = places - np.searchsorted(fillers, places)
     filled = np.insert(np.delete(order, fillers), targets, order[fillers])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastagg._bags.orders import bounds_of
+from fastagg._bags.orders import bounds_of, merged
 from fastagg._kernels.kmeans import exchange
 from fastagg._kernels.kmeans.block import MOST_BAGS
 from fastagg._kernels.kmeans.entries import KEYS, Entries, Seating, survey_bags
@@ -83,7 +83,7 @@ class Search:
         request, size, firsts = self.request, self._block_bags, self._firsts
         grid = np.arange(request.rng.integers(size), len(order), size)
         splits = np.diff(firsts)[np.searchsorted(firsts, grid, "right") - 1] > size
-        cuts, scales = np.union1d(firsts, grid[splits]), np.sqrt(weights)
+        cuts, scales = merged(firsts, grid[splits]), np.sqrt(weights)
 
         def run(task: slice) -> None:
             try:

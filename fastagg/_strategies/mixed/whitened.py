@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fastagg._bags.orders import bounds_of, ids_of_runs
+from fastagg._bags.orders import bounds_of, ids_of_runs, merged
 from fastagg._design.blocks import Blocks, require_finite_features
 from fastagg._strategies.kmeans.clustering import Snapshot
 from fastagg._strategies.kmeans.strategies import cluster, whitened_bags
@@ -44,7 +44,7 @@ def mixed_bags(request: Request) -> IndexArray:
     rest_sizes = _leave_whole_bags(cells.edges, kept, request)
     in_bulk = np.repeat(np.tile([True, False], len(kept)), np.c_[kept, sizes - kept].ravel())
     bulk, rest = cells.order[in_bulk], cells.order[~in_bulk]
-    runs = np.unique(cells.runs - bounds_of(kept)[np.searchsorted(cells.edges, cells.runs)])
+    runs = merged(cells.runs - bounds_of(kept)[np.searchsorted(cells.edges, cells.runs)])
     pinned, middle = np.isin(rest, cells.scarce), 0.1 + 0.9 * len(rest) / request.n_rows
     del cells
     request.progress(0.1)
@@ -107,7 +107,7 @@ def _bag_rest(
     the next round the more it has lost.
     """
     long = np.diff(runs) >= request.min_size
-    cuts = np.union1d(runs[1:-1][long[1:] & long[:-1]], request.groups.bounds)
+    cuts = merged(runs[1:-1][long[1:] & long[:-1]], request.groups.bounds)
     start = np.arange(len(rows)), Groups(None, cuts).even_bounds(request.min_size)
     points = numbers.points(rows, request.threads, in_cells=False)[:, : numbers.rank].copy()
     entries, width = take_rows(levels.entries, rows), len(levels.counts)
