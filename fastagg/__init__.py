@@ -12,6 +12,9 @@ __version__ = "0.1.0"
 with resources.as_file(resources.files(__name__) / "__init__.pyi") as _stub:  # Also from a zip.
     __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, str(_stub))
 
+# `Model` lies below the table layer, and is handed the module that opens tables for it.
+_TABLE_METHODS = "fastagg._tables.fit.apply"
+
 # Pickles name the modules that their classes had when they were made. All those classes are here.
 _FORMER_MODULES = (
     "_errors",

@@ -10,11 +10,13 @@ from ._evaluation.describe import BagReport as BagReport
 from ._evaluation.describe import describe_bags as describe_bags
 from ._evaluation.disclosure import Audit as Audit
 from ._evaluation.disclosure import audit as audit
+from ._models.bag_loss import BagLoss as BagLoss
 from ._models.expected_error import error_bound as error_bound
 from ._models.expected_error import expected_error as expected_error
 from ._models.expected_error import random_bags_error as random_bags_error
 from ._models.fit import fit as fit
 from ._models.model import Model as Model
+from ._models.score import Score as Score
 from ._priorboost import priorboost as priorboost
 from ._privacy.guarantee import Privacy as Privacy
 from ._privacy.labels import PrivateLabels as PrivateLabels
@@ -36,3 +38,4 @@ from ._utils.errors import FastaggWarning as FastaggWarning
 from ._utils.errors import InputError as InputError
 
 __version__: str
+_TABLE_METHODS: str

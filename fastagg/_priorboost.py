@@ -10,7 +10,7 @@ from fastagg._bags import Bags
 from fastagg._bags.orders import bounds_of, order_by
 from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
 from fastagg._models.block_passes import new_part
-from fastagg._models.fit import coefficients
+from fastagg._models.linear import coefficients
 from fastagg._models.problem import Problem, Settings
 from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.guarantee import Privacy

@@ -45,6 +45,7 @@ class Release(Displayed):
     labels: FloatArray
     mode: str
     privacy: Privacy | None
+    _noises_rows = False
 
     def __init__(
         self,
@@ -65,6 +66,11 @@ class Release(Displayed):
             mode=as_choice(mode, "mode", MODES),
             privacy=None if privacy is None else as_privacy(privacy),
         )
+
+    def _noised(self, by_row: bool) -> "Release":
+        """Note whether its noise was added row by row."""
+        self.__dict__["_noises_rows"] = by_row
+        return self
 
     def __repr__(self) -> str:
         return f"Release({self.bags!r}, mode={self.mode!r}, privacy={self.privacy!r})"
@@ -145,11 +151,11 @@ def release_with(
         noisy = noisy_bag_labels(labels, bags, mode, privacy, entropy.bound_to(labels, bags.ids))
         return Release(bags, noisy, mode, privacy)
     if mode == "llp":
-        return Release(bags, bag_means(labels, bags), mode, carried)
+        return Release(bags, bag_means(labels, bags), mode, carried)._noised(carried is not None)
     if carried is None:  # A seed can be guessed, but replaying this draw takes every label too.
         entropy = Entropy.keyed(rng.bytes(32), b"")
     drawn = secret_draw(bags, entropy.bound_to(labels, bags.ids))
-    return Release(bags, labels[drawn], mode, carried)
+    return Release(bags, labels[drawn], mode, carried)._noised(carried is not None)
 
 
 def bag_means(values: FloatArray, bags: Bags) -> FloatArray:

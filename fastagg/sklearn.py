@@ -1,44 +1,52 @@
 """scikit-learn estimators that learn from bag labels and predict single rows.
 
 `y` holds each row's bag label, and `bags` each row's bag. To tune them, turn on metadata routing
-and split with `GroupKFold` on the same ids: a bag that is split across folds biases the fit.
+and use `BagKFold` and `bag_scorer`. A bag that is split across folds biases the fit, and a scorer
+such as "r2" compares single rows with bag labels, which favours ruinous models.
 
 >>> import numpy as np, sklearn
->>> from sklearn.model_selection import GridSearchCV, GroupKFold
+>>> from sklearn.model_selection import GridSearchCV
 >>> X, bags = np.random.default_rng(0).normal(size=(200, 2)), np.arange(200) // 4
 >>> y = (np.bincount(bags, X[:, 0]) / 4)[bags]
->>> search = GridSearchCV(AggregateRegressor(), {"alpha": [0.001, 10]}, cv=GroupKFold())
+>>> grid = {"alpha": [0.001, 10]}
+>>> search = GridSearchCV(AggregateRegressor(), grid, cv=BagKFold(), scoring=bag_scorer)
 >>> with sklearn.config_context(enable_metadata_routing=True):
-...     search.fit(X, y, bags=bags, groups=bags).best_params_
+...     search.fit(X, y, bags=bags).best_params_
 {'alpha': 0.001}
 """
 
+from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastagg._bags import Bags
+from fastagg._design.blocks import as_features
+from fastagg._models.bag_loss import BagLoss
 from fastagg._models.fit import fit
 from fastagg._release import Release, bag_means, one_label_a_bag
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, needs_extra
 from fastagg._utils.pairing import shared_index
-from fastagg._utils.types import FloatArray
+from fastagg._utils.types import FloatArray, Seed
 from fastagg._utils.validation import as_vector, require_rows
 
 with needs_extra("sklearn", "fastagg.sklearn"):
-    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
     from sklearn.metrics import accuracy_score, r2_score
+    from sklearn.model_selection import BaseCrossValidator
+    from sklearn.utils.metadata_routing import MetadataRequest
     from sklearn.utils.multiclass import check_classification_targets, type_of_target
     from sklearn.utils.validation import check_is_fitted, validate_data
 
-__all__ = ["AggregateClassifier", "AggregateRegressor"]
-
-_ARRAYS = {"dtype": [np.float64, np.float32], "accept_sparse": "csr"}
+__all__ = ["AggregateClassifier", "AggregateRegressor", "BagKFold", "BagScorer", "bag_scorer"]
 
 
 class _AggregateEstimator(BaseEstimator):
+    learner: str = "linear"  # These three are defaults for pickles that lack them.
+    params: dict[str, Any] | None = None
+    random_state: Seed = None
     __metadata_request__fit: ClassVar = {"bags": True}
     __metadata_request__score: ClassVar = {"bags": True}
 
@@ -46,13 +54,17 @@ class _AggregateEstimator(BaseEstimator):
         self,
         *,
         loss: str = "auto",
-        alpha: float = 0.0,
+        alpha: float | str = 0.0,
         fit_intercept: bool = True,
         weights: str = "equal",
         mode: str = "llp",
+        learner: str = "linear",
+        params: dict[str, Any] | None = None,
+        random_state: Seed = None,
     ) -> None:
         self.loss, self.alpha, self.fit_intercept = loss, alpha, fit_intercept
         self.weights, self.mode = weights, mode
+        self.learner, self.params, self.random_state = learner, params, random_state
 
     def _fit(
         self, X: NDArray[Any], y: ArrayLike, bags: ArrayLike | Bags | None, family: str
@@ -65,17 +77,29 @@ class _AggregateEstimator(BaseEstimator):
             alpha=self.alpha,
             intercept=self.fit_intercept,
             weights=self.weights,
+            learner=self.learner,
+            params=self.params,
+            rng=self.random_state,
         )
         self.fitted_with_bags_ = bags is not None
 
+    @property
+    def _arrays(self) -> dict[str, Any]:
+        finite = "allow-nan" if self.learner == "trees" else True
+        return {
+            "dtype": [np.float64, np.float32],
+            "accept_sparse": "csr",
+            "ensure_all_finite": finite,
+        }
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse, tags.input_tags.allow_nan = True, self.learner == "trees"
         return tags
 
     def _features(self, X: ArrayLike) -> NDArray[Any]:
         check_is_fitted(self)
-        return validate_data(self, X, reset=False, **_ARRAYS)
+        return validate_data(self, X, reset=False, **self._arrays)
 
     def _mean(self, X: ArrayLike) -> FloatArray:
         features = self._features(X)
@@ -104,12 +128,14 @@ class _AggregateEstimator(BaseEstimator):
 
 @documented
 class AggregateRegressor(RegressorMixin, _AggregateEstimator):
-    """Linear or Poisson regression from bag labels.
+    """Linear, Poisson or boosted regression from bag labels.
 
     Parameters
     ----------
     fit_intercept : bool
         Whether to fit an intercept.
+    random_state : int, optional
+        Repeats a fit of trees.
 
     Attributes
     ----------
@@ -126,15 +152,19 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         *,
         loss: str = "auto",
         family: str = "gaussian",
-        alpha: float = 0.0,
+        alpha: float | str = 0.0,
         fit_intercept: bool = True,
         weights: str = "equal",
         mode: str = "llp",
+        learner: str = "linear",
+        params: dict[str, Any] | None = None,
+        random_state: Seed = None,
     ) -> None:
         super().__init__(
             loss=loss, alpha=alpha, fit_intercept=fit_intercept, weights=weights, mode=mode
         )
         self.family = family
+        self.learner, self.params, self.random_state = learner, params, random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike, bags: ArrayLike | Bags | None = None) -> Self:
         """Fit to `y`, which holds each row's bag label.
@@ -150,7 +180,7 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
             The estimator.
         """
         shared_index(X=X, y=y, bags=bags)
-        features, labels = validate_data(self, X, y, y_numeric=True, **_ARRAYS)
+        features, labels = validate_data(self, X, y, y_numeric=True, **self._arrays)
         self._fit(features, labels, bags, self.family)
         self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         return self
@@ -185,7 +215,7 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
 
 
 class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
-    """Binary logistic regression from bag labels.
+    """Binary classification, logistic or boosted, from bag labels.
 
     With `bags`, a numeric `y` is the share of class 1 in each row's bag.
 
@@ -208,7 +238,7 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
             The estimator.
         """
         shared_index(X=X, y=y, bags=bags)
-        features, labels = validate_data(self, X, y, **_ARRAYS)
+        features, labels = validate_data(self, X, y, **self._arrays)
         if bags is not None and labels.dtype.kind in "iuf" and _are_shares(labels):
             self.classes_ = np.array([0, 1])
         else:
@@ -237,7 +267,8 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
         ndarray of shape (n_rows,)
             The log odds of `classes_[1]`.
         """
-        return self._features(X) @ self.coef_[0] + self.intercept_[0]
+        features = as_features(self._features(X))
+        return self.model_._raw_scores(features)
 
     @documented
     def predict_proba(self, X: ArrayLike) -> FloatArray:
@@ -289,13 +320,107 @@ for _estimator in AggregateRegressor, AggregateClassifier:
     documented(_estimator.score, AggregateRegressor.fit, AggregateRegressor.score)
 
 
+class BagKFold(BaseCrossValidator):
+    """A splitter that keeps each bag in one fold. It asks for `bags` by metadata routing.
+
+    Parameters
+    ----------
+    n_splits : int
+        How many folds.
+    random_state : int
+        Which bags go to which fold.
+    """
+
+    __metadata_request__split: ClassVar = {"bags": True, "groups": False}
+
+    def __init__(self, n_splits: int = 5, random_state: Seed = 0) -> None:
+        self.n_splits, self.random_state = n_splits, random_state
+
+    def split(self, X: Any, y: Any = None, groups: Any = None, bags: Any = None) -> Iterator[Any]:
+        """Split the rows.
+
+        Parameters
+        ----------
+        X : array_like
+            Unused.
+        y : array_like, optional
+            Unused.
+        groups : array_like of shape (n_rows,), optional
+            Stands in for `bags`.
+        bags : array_like of shape (n_rows,) or Bags
+            Each row's bag.
+
+        Returns
+        -------
+        iterator of (ndarray, ndarray)
+            For each fold, the rows to train on and the rows held out.
+        """
+        given = _as_bags(groups if bags is None else bags)
+        return iter(
+            BagLoss(Release(given, np.zeros(given.n_bags))).folds(self.n_splits, self.random_state)
+        )
+
+    def get_n_splits(
+        self, X: Any = None, y: Any = None, groups: Any = None, bags: Any = None
+    ) -> int:
+        """Count the folds.
+
+        Returns
+        -------
+        int
+            The same as `n_splits`.
+        """
+        return self.n_splits
+
+
+class BagScorer:
+    """R² of the bags' mean predictions against their labels, for any estimator or pipeline.
+
+    It asks for `bags` by metadata routing. Use the instance `bag_scorer`.
+    """
+
+    def __call__(self, estimator: Any, X: Any, y: Any, bags: Any = None) -> float:
+        if is_classifier(estimator):
+            classes, predictions = estimator.classes_, estimator.predict_proba(X)[:, 1]
+            y = y if classes.tolist() == [0, 1] else np.asarray(y) == classes[1]
+        else:
+            predictions = estimator.predict(X)
+        released = _release(y, _as_bags(bags), "llp")
+        return float(r2_score(released.labels, bag_means(predictions, released.bags)))
+
+    def get_metadata_routing(self) -> Any:
+        """Ask for `bags`.
+
+        Returns
+        -------
+        MetadataRequest
+            For scikit-learn's routing.
+        """
+        request = MetadataRequest(owner="bag_scorer")
+        request.score.add_request(param="bags", alias=True)
+        return request
+
+
+bag_scorer = BagScorer()
+documented(BagKFold.get_n_splits, BagKFold.split)
+
+
+def _as_bags(ids: Any) -> Bags:
+    if ids is None:
+        raise InputError(
+            "the bags did not arrive. Call sklearn.set_config(enable_metadata_routing=True), and "
+            "pass bags= to the search's fit."
+        )
+    return ids if isinstance(ids, Bags) else Bags.from_ids(ids)
+
+
 def _are_shares(labels: NDArray[Any]) -> bool:
     """Whether numbers are fractions, perhaps noisy, and not the names of two classes."""
     return bool((labels % 1).any() or np.isin(labels, (0, 1)).all())
 
 
 def _release(y: ArrayLike, ids: ArrayLike | Bags, mode: str) -> Release:
-    bags, labels = ids if isinstance(ids, Bags) else Bags.from_ids(ids), as_vector(y, "y")
+    bags, labels = _as_bags(ids), as_vector(y, "y")
     require_rows("bags", len(bags.ids), "y", len(labels))
     one, differing = one_label_a_bag(labels, bags)
     if len(differing):

@@ -33,6 +33,13 @@ def test_models():
     assert fa.Model.load(FORMATS / "model-1-table.json").predict(ROWS) == pytest.approx([7, 16])
 
 
+def test_a_model_of_trees():
+    rows = pa.table({"x": [2.0, 7.0], "kind": ["a", "b"]})
+    assert fa.Model.load(FORMATS / "model-2-trees.json").predict(rows) == pytest.approx(
+        [0, 15], abs=0.5
+    )
+
+
 def test_a_plan():
     plan = fa.Plan.load(FORMATS / "plan-1.parquet")
     answers = plan.ask.append_column("y", pa.array(range(12)))

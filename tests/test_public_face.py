@@ -20,7 +20,8 @@ MARKUP = "<script>alert(1)</script>"
 def public_objects():
     for module in fa, fastagg.dask, fastagg.sklearn, fastagg.spark:
         for name in module.__all__:
-            yield f"{module.__name__}.{name}", getattr(module, name)
+            if name != "bag_scorer":  # An instance, which its class documents.
+                yield f"{module.__name__}.{name}", getattr(module, name)
 
 
 def public_names():

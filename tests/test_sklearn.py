@@ -8,7 +8,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import fastagg as fa
-from fastagg.sklearn import AggregateClassifier, AggregateRegressor
+from fastagg.sklearn import AggregateClassifier, AggregateRegressor, BagKFold, bag_scorer
 
 both = pytest.mark.parametrize(
     ("kind", "family"), [(AggregateRegressor, "gaussian"), (AggregateClassifier, "binomial")]
@@ -65,3 +65,26 @@ def test_the_classifier_notices_rows_far_outside_its_range(method, rng):
     classifier = AggregateClassifier().fit(X, rng.integers(0, 2, 200))
     with pytest.warns(fa.FastaggWarning, match="x0"):
         getattr(classifier, method)(X * [1000, 1])
+
+
+def test_a_search_scores_and_splits_by_bag(rng):
+    X = rng.normal(size=(3000, 3))
+    y, bags = rng.normal(X.sum(axis=1)), np.arange(3000) // 10
+    pipeline = make_pipeline(StandardScaler(), AggregateRegressor())
+    grid = {"aggregateregressor__alpha": [1e-4, 0.9]}  # Scoring rows by "r2" picks the second.
+    search = GridSearchCV(pipeline, grid, cv=BagKFold(3), scoring=bag_scorer, error_score="raise")
+    labels = (np.bincount(bags, y) / 10)[bags]
+    with sklearn.config_context(enable_metadata_routing=True):
+        assert search.fit(X, labels, bags=bags).best_index_ == 0
+    with pytest.raises(fa.InputError, match="metadata_routing"):
+        search.fit(X, labels)
+
+
+def test_the_estimators_take_trees(rng):
+    X = rng.normal(size=(2000, 2))
+    y, bags = np.abs(X[:, 0]) > 0.7, fa.make_bags(X, min_size=5, rng=0)
+    X[::40, 1] = np.nan
+    estimator = AggregateClassifier(learner="trees", params={"n_estimators": 30}, random_state=0)
+    estimator.fit(X, fa.release(y, bags).labels[bags.ids], bags)
+    assert np.mean(estimator.predict(X) == y) > 0.95
+    assert np.array_equal(estimator.decision_function(X) > 0, estimator.predict(X))

@@ -1,6 +1,6 @@
 """Which rows share a bag."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -96,6 +96,11 @@ class Bags(Displayed):
     @property
     def _depend_on_labels(self) -> bool:
         return self.saw_labels or self._noise_id is not None
+
+    def _of_rows(self, rows: NDArray[Any]) -> tuple["Bags", IndexArray]:
+        """The bags of some rows, with their keys, and which of these bags they are."""
+        kept, ids = as_codes(self.ids[rows], "rows")
+        return replace(self, ids=ids, _keys=self.keys[kept]), kept
 
     def _folds(self, n_folds: int) -> IndexArray:
         """An even share of the bags for each fold. It goes by whole-number keys, if there are any,

@@ -16,6 +16,7 @@ from fastagg._cli.fit import fit
 from fastagg._cli.predict import predict
 from fastagg._cli.release import release
 from fastagg._cli.scheduled import Command, reporting
+from fastagg._cli.score import score
 
 # Markup is off, because users' names and cells turn up in messages.
 app = typer.Typer(
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in demo, release, fit, predict, audit, compare, pick, join, compile:
+for command in demo, release, fit, predict, score, audit, compare, pick, join, compile:
     app.command(cls=Command)(reporting(command))
 
 

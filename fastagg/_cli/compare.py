@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from fastagg._cli import options as shared
 from fastagg._cli.console import Result, progress_bar, say
-from fastagg._cli.options import choices, reads_text
+from fastagg._cli.options import choices, reads_text, typed_value
 from fastagg._files.options import ReadOptions
 from fastagg._utils.choices import GENERATORS
 from fastagg._utils.errors import InputError, quoted
@@ -41,7 +41,10 @@ def compare(
     ] = None,
     bounds: shared.Bounds = None,
     family: shared.Family = None,
-    alpha: shared.Alpha = 0.0,
+    alpha: shared.Alpha = "0",
+    learners: Annotated[
+        str | None, Option(metavar="linear,trees", help="Naming them also tunes alpha.")
+    ] = None,
     repeats: Annotated[int, Option(metavar="N", help="Random splits to average over.")] = 5,
     effort: shared.Effort = "normal",
     seed: shared.Seed = None,
@@ -77,6 +80,8 @@ def compare(
     grid = {
         "min_sizes": _split(min_sizes, int, "-k"),
         "strategies": strategies and _split(strategies, str, "--strategies"),
+        "learners": learners and _split(learners, str, "--learners"),
+        "alpha": typed_value(alpha),
         "modes": _split(modes, str, "--modes"),
         "losses": losses and _split(losses, str, "--losses"),
         "epsilons": epsilons

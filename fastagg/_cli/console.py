@@ -13,7 +13,7 @@ from fastagg._utils.errors import FastaggWarning, Message, printable
 Result: TypeAlias = dict[str, Any]
 """What a command returns, for `--json`."""
 
-_FLAGS = {"rng": "seed", "privacy": "epsilon"}
+_FLAGS = {"rng": "seed", "privacy": "epsilon", "params": "param"}
 """Where a flag is not its keyword."""
 
 

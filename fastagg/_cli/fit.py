@@ -7,10 +7,10 @@ from typer import Argument, Option
 
 from fastagg._cli import options as shared
 from fastagg._cli.cluster import connected
-from fastagg._cli.console import Result
-from fastagg._cli.options import choices, reads_text
+from fastagg._cli.console import Result, progress_bar
+from fastagg._cli.options import choices, reads_text, typed_value
 from fastagg._files.options import ReadOptions
-from fastagg._utils.choices import LOSSES, MODES, WEIGHTS
+from fastagg._utils.choices import LEARNERS, LOSSES, MODES, WEIGHTS
 
 
 @reads_text
@@ -26,7 +26,14 @@ def fit(
         str, Option(metavar=choices(LOSSES), help="By default the one that suits the bags.")
     ] = "auto",
     family: shared.Family = None,
-    alpha: shared.Alpha = 0.0,
+    alpha: shared.Alpha = "0",
+    learner: Annotated[
+        str, Option(metavar=choices(LEARNERS), help="A linear model, or boosted trees.")
+    ] = "linear",
+    param: Annotated[
+        list[str] | None, Option(metavar="NAME=VALUE", help="For trees: one of LightGBM's own.")
+    ] = None,
+    seed: shared.Seed = None,
     intercept: Annotated[bool, Option(help="Fit an intercept.")] = True,
     weights: Annotated[
         str, Option(metavar=choices(WEIGHTS), help="How much each bag counts.")
@@ -49,17 +56,21 @@ def fit(
     from fastagg._files.write import require_separate
     from fastagg._tables.executor import LocalExecutor
     from fastagg._tables.fit.pipeline import FitOptions, fit_release
-    from fastagg._tables.fit.predict import spelt_as_released
     from fastagg._tables.memory import Budget
     from fastagg._tables.release.result import opened_release
 
-    options = FitOptions(**FitOptions.among(locals()))
+    pairs = [each.partition("=") for each in param or ()]
+    params = {name: typed_value(value) for name, _, value in pairs} or None
+    options = FitOptions(**FitOptions.among(locals() | {"alpha": typed_value(alpha)}))
     require_separate([output], [source, manifest_path(source)])
     if scheduler is None:
         budget = Budget.of(memory_limit)
-        with opened_release(source, reading.choosing(options), budget.cache) as (table, manifest):
+        with (
+            opened_release(source, reading.choosing(options), budget.cache) as (table, manifest),
+            progress_bar("Fitting") as progress,
+        ):
+            options = replace(options, progress=progress)
             model = fit_release(LocalExecutor(table, budget), manifest, options)
-        model = spelt_as_released(model, manifest)
     else:
         with connected(scheduler, source):
             from fastagg import dask
@@ -67,5 +78,5 @@ def fit(
             model = dask.fit(source, **vars(options))
     model.save(output)
     print(replace(model, cautions=()).summary())  # The cautions have been given as notices.
-    told = "family", "loss", "mode", "alpha", "n_rows", "n_bags", "converged"
+    told = "learner", "family", "loss", "mode", "alpha", "n_rows", "n_bags", "converged"
     return {"output": output} | {name: getattr(model, name) for name in told}

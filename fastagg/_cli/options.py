@@ -1,7 +1,9 @@
 """Options that several commands share."""
 
 import inspect
+import json
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import wraps
 from typing import Annotated, Any
 
@@ -13,6 +15,14 @@ from fastagg._utils.choices import EFFORTS, FAMILIES
 
 def choices(names: Iterable[str]) -> str:
     return "|".join(names)
+
+
+def typed_value(text: str) -> Any:
+    """A number, a list or a mapping if the text is JSON for one, and else the text."""
+    for parse in json.loads, float:
+        with suppress(ValueError):
+            return parse(text)
+    return text
 
 
 def _columns(flag: str, text: str) -> Any:
@@ -76,7 +86,8 @@ Family = Annotated[
     ),
 ]
 Alpha = Annotated[
-    float, Option("--alpha", metavar="A", help="The ridge penalty, on standardised numbers.")
+    str,
+    Option("--alpha", metavar="A|auto", help="The ridge penalty, on standardised numbers."),
 ]
 MemoryLimit = Annotated[
     str | None,

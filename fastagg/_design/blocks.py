@@ -48,9 +48,6 @@ class Blocks:
     def __len__(self) -> int:
         return len(self.numbers)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> FloatArray:
-        return self.toarray()
-
     def __getitem__(self, rows: slice | IndexArray) -> "Blocks":
         sparse = None if self.sparse is None else self.sparse[rows]
         return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], sparse=sparse)

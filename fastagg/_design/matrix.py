@@ -33,6 +33,10 @@ class Design(Protocol):
     """
 
     @property
+    def X(self) -> Features:
+        """As it is stored."""
+
+    @property
     def shape(self) -> tuple[int, ...]: ...
 
     @property

@@ -12,8 +12,8 @@ from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space
 from fastagg._evaluation.disguise import disguise_notice, revealing_columns, sample_step
 from fastagg._models.block_passes import new_part
-from fastagg._models.fit import Provenance, fit_parts
-from fastagg._models.problem import Settings
+from fastagg._models.linear import fit_parts
+from fastagg._models.problem import Provenance, Settings
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release, bag_means, one_label_a_bag
 from fastagg._utils.docstrings import documented
@@ -56,6 +56,8 @@ class Audit(Displayed):
         The published columns that each all but give the label away.
     features_suffice : bool
         Whether a linear model of the features does, with no release at all.
+    tree_guess_error_ratio : float or None
+        `guess_error_ratio` for an outsider who has boosted trees, if one was tried.
     """
 
     n_rows: int
@@ -72,12 +74,14 @@ class Audit(Displayed):
     clipped_share: float
     revealing_columns: tuple[str, ...] = ()
     features_suffice: bool = False
+    tree_guess_error_ratio: float | None = None
 
     @property
     def reveals_labels(self) -> bool:
         """Whether guesses improve greatly, or most labels can be read off their bags exactly."""
         exact = self.privacy is None and self.homogeneous_share > 0.5
-        return exact or self.guess_error_ratio < _REVEALING_RATIO
+        ratios = self.guess_error_ratio, self.tree_guess_error_ratio
+        return exact or any(ratio is not None and ratio < _REVEALING_RATIO for ratio in ratios)
 
     def digest(self) -> str:
         """Sum the audit up.
@@ -105,6 +109,8 @@ class Audit(Displayed):
             f"  among rows labelled {value:g}: {share:.1%}"
             for value, share in self.homogeneous_by_class.items()
         ]
+        if self.tree_guess_error_ratio is not None:
+            lines.append(f"An outsider with boosted trees: {self.tree_guess_error_ratio:.2f}.")
         if self.guess_accuracy is not None:
             lines.append(
                 f"Labels guessed right: {self.guess_accuracy:.1%} with the release, "

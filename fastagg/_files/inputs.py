@@ -11,7 +11,6 @@ from typing import Any
 import narwhals as nw
 import pyarrow as pa
 
-from fastagg._columns.frames import Batch
 from fastagg._files.options import ReadOptions
 from fastagg._files.read import opened
 from fastagg._files.source import Source
@@ -58,17 +57,6 @@ def opened_lazy(table: Any, reading: ReadOptions, room: float) -> Iterator[Sourc
         spool(_tables(table), copy)
         with opened(copy, reading, room) as source:
             yield source
-
-
-def batches_of(
-    table: Any,
-    options: InputOptions,
-    rows: int,
-    adjust: Callable[[ReadOptions], ReadOptions] = replace,
-) -> Iterator[Batch]:
-    """A lazy table in one pass, about `rows` at a time."""
-    with opened_lazy(table, adjust(read_options(options, table)), 0) as source:
-        yield from source.batches(rows)
 
 
 def in_memory(

@@ -1,13 +1,14 @@
 """The passes of `Part` over category and sparse blocks, which never form a dense row."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from fastagg._bags import GIVEN, Bags
+from fastagg._bags import Bags
 from fastagg._design.block_design import BlockDesign, Squares, scores_of
 from fastagg._design.blocks import Blocks, Features
 from fastagg._kernels.blocks import Rows, add_rows
@@ -51,10 +52,8 @@ class BlockPart(Part):
     def __init__(self, X: Blocks, bags: Bags, labels: FloatArray, threads: int) -> None:
         self.is_held_out = bags._folds(5) == 0
         if (bags.ids[1:] < bags.ids[:-1]).any():
-            X, bags = (
-                X[bags._order],
-                Bags(np.repeat(np.arange(bags.n_bags), bags.sizes), GIVEN, False),
-            )
+            ids = np.repeat(np.arange(bags.n_bags), bags.sizes)
+            X, bags = X[bags._order], replace(bags, ids=ids)
         super().__init__(BlockDesign(X, threads), bags, labels, threads)
 
     def gram(self, objective: Objective, theta: FloatArray, basis: FloatArray | None) -> FloatArray:

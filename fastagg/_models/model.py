@@ -1,37 +1,44 @@
 """A fitted model: prediction, summary and its file."""
 
 import math
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import fastagg
 from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
-from fastagg._design.dense import sample_rows, times
+from fastagg._design.dense import float_rows, sample_rows, times
 from fastagg._design.novelty import SAMPLED_ROWS, is_far, report_novelty
+from fastagg._models import summary as summaries
 from fastagg._models.families import FAMILY
+from fastagg._models.passes import fingerprint
+from fastagg._models.problem import Provenance
+from fastagg._models.score import Score, explained
+from fastagg._models.trees.ensemble import Ensemble
+from fastagg._release import Release, as_release, bag_means
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import InputError, printable
+from fastagg._utils.errors import InputError, warn
 from fastagg._utils.html import elements, html_table
-from fastagg._utils.pairing import select_columns
+from fastagg._utils.pairing import select_columns, shared_index
 from fastagg._utils.records import Record
 from fastagg._utils.storage import PathLike, read_bytes, replacing
-from fastagg._utils.types import FloatArray
-from fastagg._utils.validation import read_only
+from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._utils.validation import read_only, require_rows
 
 if TYPE_CHECKING:
     from fastagg._columns.encoder import Encoder
     from fastagg._columns.frames import Batch
 
-_MOST_LISTED, _LARGEST_LISTED = 200, 30
-
 
 class ModelRecord(Record, tag="fastagg model", kw_only=True):
     """A field with the name of one of `Model`'s is saved from it and loaded into it."""
 
-    NEWEST = 1
+    NEWEST = 2
     REMEDY = "Fit and save the model again."
 
     family: str
@@ -50,16 +57,21 @@ class ModelRecord(Record, tag="fastagg model", kw_only=True):
     doubt: str | None
     encoder: list[Any] | None
     ranges: list[float] | None = None
+    epsilon: float | None = None
+    release_id: str | None = None
+    trees: Ensemble | None = None
+    """From version 2, which only a model of trees has."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
-    """A linear or generalised linear model of single rows, from `fit`, `fit_table` or `load`.
+    """A model of single rows, linear or of trees, from `fit`, `fit_table` or `load`.
 
     Parameters
     ----------
     coef, intercept : ndarray, float
-        In the features' own units.
+        In the features' own units. Trees have no `coef`, and their raw score is `intercept` plus
+        the mean of their `boosters`' raw scores.
     stderr, intercept_stderr : ndarray, float
         Sandwich estimates over bags, so they include any privacy noise. They measure spread and
         not bias; `summary` says when that makes them misleading. For the instance loss they come
@@ -74,8 +86,10 @@ class Model:
         A name for each of `coef`, if the features had names.
     cautions : tuple of str
         The warnings that the fit gave.
-    _doubt, _encoder, _ranges : optional
-        Private: why standard errors would mislead, and what is known of the features.
+    epsilon, release_id : float or None, str or None
+        The privacy budget of that release, and a hash of its published bags and labels.
+    _doubt, _encoder, _ranges, _trees : optional
+        Private: why standard errors would mislead, what is known of the features, and any trees.
     """
 
     coef: FloatArray
@@ -91,21 +105,39 @@ class Model:
     converged: bool
     feature_names: tuple[str, ...] | None
     cautions: tuple[str, ...]
+    epsilon: float | None = None
+    release_id: str | None = None
     _doubt: str | None
     _encoder: "Encoder | None" = field(default=None)
     _ranges: FloatArray | None = None
     """The least and the greatest of each column, (2, d), in a sample of the array fitted on."""
+    _trees: Ensemble | None = None
 
     def __post_init__(self) -> None:
         read_only(self.coef)
         read_only(self.stderr)
+
+    @property
+    def learner(self) -> str:
+        """Either "linear" or "trees"."""
+        return "linear" if self._trees is None else "trees"
+
+    @property
+    def boosters(self) -> list[Any]:
+        """LightGBM's boosters. They take a column for each of `feature_names`."""
+        return [] if self._trees is None else self._trees.new_boosters()
+
+    @property
+    def importances(self) -> FloatArray | None:
+        """For trees, each feature's share of the gain of all splits."""
+        return None if self._trees is None else np.array(self._trees.importances)
 
     def predict(self, X: Any) -> FloatArray:
         """Predict single rows.
 
         Parameters
         ----------
-        X : array_like or DataFrame
+        X : array_like, sparse matrix, DataFrame or path-like
             Named columns are found by name. A model from `fit_table` takes a table of raw rows.
 
         Returns
@@ -118,26 +150,71 @@ class Model:
         FastaggWarning
             Once, on new categories, empty columns and values far outside the fitted range.
         """
-        if self._encoder is not None:
-            pairs = self._predict_batches(self._encoder.batches(X), self._encoder)
-            return np.concatenate([np.empty(0), *(predictions for _, predictions in pairs)])
+        is_lazy = hasattr(X, "explain") or hasattr(X, "read_next_batch")  # A query or a stream.
+        if self._encoder is not None or is_lazy or isinstance(X, str | os.PathLike):
+            return import_module(fastagg._TABLE_METHODS).predict_table(self, X)
         features = as_features(select_columns(X, self.feature_names))
         predictions = self._respond(features)
         report_novelty(self._far_columns(features))
         return predictions
 
+    def score(self, X: Any, release: Release | None = None) -> Score:
+        """Measure how much of a release's bag labels the model explains.
+
+        Parameters
+        ----------
+        X : array_like, TableRelease or path-like
+            The features of the release's rows, or a released table.
+        release : Release, optional
+            With features, their release.
+
+        Returns
+        -------
+        Score
+            A float with an `interval`: R² of the bags' mean predictions, less the privacy noise.
+
+        Warns
+        -----
+        FastaggWarning
+            If the model was fitted on this release.
+        """
+        if release is None:
+            if isinstance(X, np.ndarray):
+                raise InputError("features alone cannot be scored. Pass their release too.")
+            return import_module(fastagg._TABLE_METHODS).score_table(self, X)
+        bags, predictions = as_release(release).bags, self.predict(X)
+        require_rows("X", len(predictions), "the release", len(bags.ids))
+        shared_index(bags=bags, X=X)
+        noise = Provenance.of(release).noise(bags.sizes)
+        return self._scored(
+            bags.keys, bags.sizes, release.labels, bag_means(predictions, bags), noise
+        )
+
+    def _scored(
+        self, keys: Any, sizes: IndexArray, labels: FloatArray, means: FloatArray, noise: FloatArray
+    ) -> Score:
+        if self.release_id == f"{fingerprint(keys, sizes, labels):016x}":
+            warn("the model was fitted on this release, which flatters it. Score it on another.")
+        score = explained([np.stack([labels, means, noise])])
+        if math.isnan(score):
+            warn("the bag labels vary no more than their noise does, so no share can be given.")
+        return score
+
     def _predict_batches(
         self, batches: "Iterable[Batch]", encoder: "Encoder"
     ) -> "Iterator[tuple[Batch, FloatArray]]":
         """Each batch with its predictions, and at the end one notice of what was new in them."""
+        from fastagg._columns.raw import raw_matrix  # Array models need no PyArrow.
+
         n_rows, far, unseen = 0, set[str](), dict[str, set[str]]()
         for batch in batches:
-            X = encoder.matrix(batch, unseen)
-            if (
-                self._encoder is None
-                and not isinstance(X, Blocks)
-                and (gaps := np.isnan(X).any(axis=1)).any()
-            ):
+            X = (
+                encoder.matrix(batch, unseen)
+                if self._trees is None
+                else raw_matrix(encoder, batch, unseen)
+            )
+            takes_gaps = self._encoder is not None or self._trees is not None
+            if not takes_gaps and (gaps := np.isnan(float_rows(X, slice(None))).any(axis=1)).any():
                 raise InputError(
                     f"a feature is empty {batch.where(gaps.argmax())}, and a model fitted on an "
                     "array cannot fill gaps. Give that cell a value."
@@ -149,7 +226,11 @@ class Model:
 
     @property
     def _names(self) -> Sequence[str]:
-        return self.feature_names or [f"x{column}" for column in range(len(self.coef))]
+        return self.feature_names or [f"x{column}" for column in range(self._width)]
+
+    @property
+    def _width(self) -> int:
+        return len(self.coef if self._trees is None else self._trees.importances)
 
     def _far_columns(self, X: Features) -> list[str]:
         if self._ranges is None or isinstance(X, Blocks):
@@ -161,72 +242,52 @@ class Model:
         expected = 0.01 if self.n_rows > SAMPLED_ROWS else 0.0
         return list(compress(self._names, far.mean(axis=0) > expected))
 
-    def _respond(self, X: Any) -> FloatArray:
-        if X.shape[1] != len(self.coef):
+    def _respond(self, X: Features) -> FloatArray:
+        with np.errstate(over="ignore"):
+            return FAMILY[self.family].mean(self._raw_scores(X))
+
+    def _raw_scores(self, X: Features) -> FloatArray:
+        is_coded = self._trees is not None and isinstance(X, Blocks) and X.sparse is None
+        if X.shape[1] != self._width and not is_coded:
             raise InputError(
-                f"X has {X.shape[1]} columns but the model has {len(self.coef)}. "
+                f"X has {X.shape[1]} columns but the model has {self._width}. "
                 "Pass rows of the features that it was fitted on, as a 2-D array."
             )
+        if self._trees is not None:
+            return self._trees.scores(X) + self.intercept
         require_finite_features(X)
-        predictor = times(X, self.coef)
-        with np.errstate(over="ignore"):
-            return FAMILY[self.family].mean(predictor + self.intercept)
+        return times(X, self.coef) + self.intercept
 
     def summary(self) -> str:
         """The coefficients, with standard errors and 95% intervals where those can be trusted.
+
+        For trees, the features' importance and the score on held-out bags.
 
         Returns
         -------
         str
             A table, followed by any cautions.
         """
-        grid, notes = self._grid(), self._notes()
+        grid, notes = summaries.grid(self), summaries.notes(self)
         width = max(len(row[0]) for row in grid)
         lines = [row[0].ljust(width) + "".join(cell.rjust(13) for cell in row[1:]) for row in grid]
-        return "\n\n".join("\n".join(part) for part in ([self._title()], lines, notes) if part)
-
-    def _repr_html_(self) -> str:
-        title, notes = elements("p", [self._title()]), elements("p", self._notes())
-        return title + html_table(self._grid()) + notes
-
-    def _grid(self) -> list[list[str]]:
-        names = self._names
-        rows = [(printable(names[j]), self.coef[j], self.stderr[j]) for j in self._listed()]
-        if self.intercept or self.intercept_stderr:
-            rows.insert(0, ("(intercept)", self.intercept, self.intercept_stderr))
-        grid = [["", "coef", "stderr", "95% from", "to"]]
-        for name, coef, stderr in rows:
-            cells = coef, stderr, coef - 1.96 * stderr, coef + 1.96 * stderr
-            grid.append([name, *(f"{cell:.5g}" for cell in cells)])
-        return [row[:2] for row in grid] if self._doubt else grid
-
-    def _listed(self) -> list[int]:
-        """All coefficients, or if they are many, those that move predictions most."""
-        if len(self.coef) <= _MOST_LISTED:
-            return list(range(len(self.coef)))
-        effects = np.abs(self.coef) * (1.0 if self._encoder is None else self._encoder.deviations)
-        return np.argsort(-effects, kind="stable")[:_LARGEST_LISTED].tolist()
-
-    def _notes(self) -> list[str]:
-        notes = [f"No standard errors are shown: {self._doubt}."] if self._doubt else []
-        if len(self.coef) > _MOST_LISTED:
-            notes.append(f"These are the {_LARGEST_LISTED} largest of {len(self.coef):,} effects.")
-        return notes + [f"Caution: {printable(caution)}" for caution in self.cautions]
-
-    def _title(self) -> str:
-        return (
-            f"{self.family} model, {self.loss} loss, {self.mode.upper()}: "
-            f"{self.n_rows:,} rows in {self.n_bags:,} bags"
+        return "\n\n".join(
+            "\n".join(part) for part in ([summaries.title(self)], lines, notes) if part
         )
 
+    def _repr_html_(self) -> str:
+        title, notes = elements("p", [summaries.title(self)]), elements("p", summaries.notes(self))
+        return title + html_table(summaries.grid(self)) + notes
+
     def __repr__(self) -> str:
-        return f"Model({self._title()})"
+        return f"Model({summaries.title(self)})"
 
     @documented
     def save(self, path: PathLike) -> None:
         """Write the model as versioned JSON, whole or not at all."""
         record = ModelRecord(
-            version=1,
+            version=1 if self._trees is None else 2,
+            trees=self._trees,
             doubt=self._doubt,
             encoder=None if self._encoder is None else list(self._encoder.columns),
             ranges=None if self._ranges is None else self._ranges.ravel().tolist(),
@@ -250,18 +311,21 @@ class Model:
         fields |= {name: np.array(fields[name], np.float64) for name in ("coef", "stderr")}
         if record.intercept_stderr is None:
             fields["intercept_stderr"] = math.nan
-        n_features, encoder = len(record.coef), None
+        trees, encoder = record.trees, None
+        n_features = len(record.coef if trees is None else trees.importances)
         with ModelRecord.checking(path):
             if record.encoder is not None:
                 from fastagg._columns.encoder import Encoder  # Array models need no PyArrow.
 
                 encoder = Encoder.from_json(record.encoder)
-            names = encoder.names if encoder else record.coef
-            lengths = {len(record.stderr), len(record.feature_names or names), len(names)}
+            lengths = {len(record.feature_names or range(n_features))}
+            lengths |= {len(record.stderr)} if trees is None else set()
+            if encoder is not None:
+                lengths.add(encoder.width if trees is None else len(encoder.columns))
             if lengths != {n_features} or not n_features or record.family not in FAMILY:
                 raise ValueError("its parts do not agree")
             ranges = None if record.ranges is None else np.reshape(record.ranges, (2, n_features))
-        return cls(_doubt=record.doubt, _encoder=encoder, _ranges=ranges, **fields)
+        return cls(_doubt=record.doubt, _encoder=encoder, _ranges=ranges, _trees=trees, **fields)
 
 
 _SHARED_FIELDS = Model.__dataclass_fields__.keys() & ModelRecord.__struct_fields__

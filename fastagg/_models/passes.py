@@ -10,6 +10,7 @@ import numpy as np
 from fastagg._bags import Bags
 from fastagg._design.dense import gram_of
 from fastagg._design.matrix import ColumnScales, Dense, Design
+from fastagg._kernels.hashing import absorb
 from fastagg._kernels.losses import mean_predictions, row_terms
 from fastagg._models.families import FAMILY
 from fastagg._models.losses import MeanLoss
@@ -48,6 +49,7 @@ class PartSummary(NamedTuple):
     columns: ColumnScales
     counts: IndexArray | None
     """How many values each column stores, if they are not all stored."""
+    fingerprint: int
 
 
 class Parts(Protocol):
@@ -70,9 +72,9 @@ class Part:
 
     def summary(self) -> PartSummary:
         sums = float(self.labels @ self.bags.sizes), float(self.labels.sum())
-        return PartSummary(
-            len(self.bags.ids), self.bags.n_bags, *sums, self.design.scales(), self.design.counts()
-        )
+        columns = self.design.scales(), self.design.counts()
+        digest = fingerprint(self.bags.keys, self.bags.sizes, self.labels)
+        return PartSummary(len(self.bags.ids), self.bags.n_bags, *sums, *columns, digest)
 
     @np.errstate(all="ignore")
     def gram(self, objective: Objective, theta: FloatArray, basis: FloatArray | None) -> FloatArray:
@@ -182,6 +184,15 @@ class Part:
 
     def _weights(self, by_size: bool, tile: slice) -> FloatArray:
         return self.bags.sizes[tile].astype(float) if by_size else np.ones(tile.stop - tile.start)
+
+
+def fingerprint(keys: Any, sizes: IndexArray, labels: FloatArray) -> int:
+    """A hash of what was published of some bags. Those of a release's parts add up, modulo 2⁶⁴."""
+    hashes = np.zeros(len(sizes), np.uint64)
+    numbers = [keys.astype(np.int64)] if keys.dtype.kind in "iu" else []
+    for words in *numbers, sizes, labels + 0.0:
+        absorb(words.view(np.uint64), hashes)
+    return int(hashes.sum())
 
 
 def row_tiles(n_rows: int, n_columns: int) -> list[slice]:

@@ -1,14 +1,19 @@
 """What is to be minimised, and what one pass over the parts tells of it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
+from fastagg._bags import GIVEN, Bags
 from fastagg._design.matrix import ColumnScales
 from fastagg._models.families import FAMILY
 from fastagg._models.passes import Objective, Part, Parts
+from fastagg._privacy.calibration import noise_variances
 from fastagg._privacy.guarantee import Privacy
-from fastagg._utils.choices import FAMILIES, LOSSES, WEIGHTS
+from fastagg._release import Release
+from fastagg._utils.choices import FAMILIES, LEARNERS, LOSSES, WEIGHTS, sorts_labels
 from fastagg._utils.errors import InputError
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._utils.validation import as_choice, as_real
@@ -23,15 +28,79 @@ class Settings:
 
     loss: str = "auto"
     family: str = "gaussian"
-    alpha: float = 0.0
+    alpha: float | str = 0.0
     intercept: bool = True
     weights: str = "equal"
+    learner: str = "linear"
+    params: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
         as_choice(self.loss, "loss", ("auto", *LOSSES))
         as_choice(self.family, "family", FAMILIES)
         as_choice(self.weights, "weights", WEIGHTS)
-        as_real(self.alpha, "alpha", least=0.0)
+        as_choice(self.learner, "learner", LEARNERS)
+        is_tuned = isinstance(self.alpha, str) and self.alpha == "auto"
+        is_penalised = not is_tuned and as_real(self.alpha, "alpha", least=0.0) > 0
+        if self.learner == "trees" and (is_penalised or not self.intercept):
+            raise InputError(
+                "trees have no `alpha`, and always have an intercept. Leave those out; LightGBM's "
+                "own penalties go in `params=`."
+            )
+        if self.params is not None and not (
+            self.learner == "trees" and isinstance(self.params, Mapping)
+        ):
+            raise InputError("`params` is a mapping of LightGBM's parameters, for `learner=trees`.")
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """What is known of how a release was made."""
+
+    mode: str
+    strategy: str = GIVEN
+    from_labels: bool = False
+    privacy: Privacy | None = None
+    noises_rows: bool = False
+    """Whether the noise was added to each row's label, before the bags' labels were made."""
+
+    @classmethod
+    def of(cls, release: Release) -> "Provenance":
+        bags = release.bags
+        return cls(
+            release.mode,
+            bags.strategy,
+            bags._depend_on_labels,
+            release.privacy,
+            release._noises_rows,
+        )
+
+    def release(self, bags: Bags, labels: FloatArray) -> Release:
+        """Some of its bags."""
+        return Release(bags, labels, self.mode, self.privacy)._noised(self.noises_rows)
+
+    @property
+    def epsilon(self) -> float | None:
+        return None if self.privacy is None else self.privacy.epsilon
+
+    def noise(self, sizes: IndexArray) -> FloatArray:
+        """The variance that privacy added to the label of a bag of each size."""
+        if self.privacy is None:
+            return np.zeros(len(sizes))
+        return noise_variances(self.privacy, sizes, self.mode, self.noises_rows)
+
+    def settled(self, settings: Settings) -> Settings:
+        """With the loss that suits these bags in place of "auto"."""
+        suited = "instance" if sorts_labels(self.strategy) else "bag"
+        return replace(settings, loss=suited) if settings.loss == "auto" else settings
+
+
+def require_plausible(mean_label: float, family: str, privacy: Privacy | None) -> None:
+    low, high = FAMILY[family].limits
+    if privacy is None and not low - 0.5 <= mean_label <= high + 0.5:
+        raise InputError(
+            f"the bag labels average {mean_label:g}, but {family} labels lie between {low} and "
+            f"{high}. Rescale them, or use `family=gaussian`."
+        )
 
 
 @dataclass(frozen=True)
@@ -46,13 +115,14 @@ class Problem:
     columns: ColumnScales
     counts: IndexArray | None
     """How many values each column stores, or None if X is dense."""
+    fingerprint: int
 
     @classmethod
     def of(cls, parts: Parts, settings: Settings, privacy: Privacy | None = None) -> "Problem":
         """The `loss` of `settings` must not be "auto"."""
-        totals, counts, largest = np.zeros(4), None, None
+        totals, counts, largest, digest = np.zeros(4), None, None, 0
         for summary in parts(Part.summary):
-            totals += summary[:4]
+            totals, digest = totals + summary[:4], (digest + summary.fingerprint) % 2**64
             if summary.counts is not None:
                 counts = summary.counts if counts is None else counts + summary.counts
             largest = summary if largest is None or summary.n_rows > largest.n_rows else largest
@@ -60,16 +130,12 @@ class Problem:
         n_rows, n_bags, by_row, by_bag = totals.tolist()
         by_size = settings.loss == "instance" or settings.weights == "size"
         weight, mean_label = (n_rows, by_row / n_rows) if by_size else (n_bags, by_bag / n_bags)
-        low, high = FAMILY[settings.family].limits
-        if privacy is None and not low - 0.5 <= mean_label <= high + 0.5:
-            raise InputError(
-                f"the bag labels average {mean_label:g}, but {settings.family} labels lie between "
-                f"{low} and {high}. Rescale them, or use `family=gaussian`."
-            )
+        require_plausible(mean_label, settings.family, privacy)
         columns, intercept = largest.columns, bool(settings.intercept)
         origin = columns.medians if intercept else np.zeros_like(columns.medians)
         objective = Objective(settings.loss, settings.family, by_size, intercept, origin)
-        return cls(parts, objective, int(n_rows), int(n_bags), weight, mean_label, columns, counts)
+        sizes = int(n_rows), int(n_bags), weight
+        return cls(parts, objective, *sizes, mean_label, columns, counts, digest)
 
     def penalties(self, alpha: float, units: FloatArray | None) -> FloatArray:
         """For each coefficient, so that the mean deviance gains `alpha * ‖coef * units‖²`."""

@@ -67,8 +67,13 @@ def noise_scales(privacy: Privacy, sizes: IndexArray, mode: str) -> IndexArray:
     return np.array([noise_scale(privacy, int(size)) for size in distinct])[places]
 
 
-def noise_variances(privacy: Privacy, sizes: IndexArray, mode: str) -> FloatArray:
+def noise_variances(
+    privacy: Privacy, sizes: IndexArray, mode: str, on_rows: bool = False
+) -> FloatArray:
     """The variance that noise adds to each bag's label, in the labels' units."""
+    if on_rows:
+        of_row = noise_variances(privacy, np.ones_like(sizes), "llp")
+        return of_row / sizes if mode == "llp" else of_row
     scales = noise_scales(privacy, sizes, mode) * grid_step(privacy)
     return (1 if privacy.delta else 2) * (scales / sizes if mode == "llp" else scales) ** 2
 

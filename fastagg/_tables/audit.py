@@ -15,6 +15,7 @@ from fastagg._columns.frames import Batch, as_batch, find_column, to_arrow
 from fastagg._columns.hashing import cell_words
 from fastagg._columns.survey import Survey
 from fastagg._evaluation.disclosure import Audit, audit_bags
+from fastagg._evaluation.tree_outsider import tree_guess_error_ratio
 from fastagg._files.inputs import in_memory, is_path
 from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._files.options import ReadOptions
@@ -210,8 +211,9 @@ def _disclosure(table: pa.Table, manifest: ManifestRecord, original: Batch) -> A
     kinds = manifest.feature_kinds
     y = truth[_original_rows(table, labels[bags.ids], original.table, truth, kinds)]
     X = Survey.of(Batch(table), kinds).encoder(list(kinds), None).standardised(table)
-    audit = audit_bags(X, y, Release(bags, labels, manifest.mode, manifest.guarantee))
-    return replace(audit, revealing_columns=disguises(table, y))
+    release = Release(bags, labels, manifest.mode, manifest.guarantee)
+    audit = replace(audit_bags(X, y, release), revealing_columns=disguises(table, y))
+    return replace(audit, tree_guess_error_ratio=tree_guess_error_ratio(X, y, release))
 
 
 def _original_rows(

@@ -10,6 +10,7 @@ import pyarrow as pa
 import scipy.sparse
 
 from fastagg._columns.frames import Batch
+from fastagg._models.bag_loss import BagLoss
 from fastagg._models.fit import fit
 from fastagg._release import release
 from fastagg._strategies.make import make_bags
@@ -35,6 +36,7 @@ def _on_arrays(rng: np.random.Generator) -> None:
     for family in FAMILIES:
         for loss in LOSSES:
             fit(X, released, family=family, loss=loss).predict(X)
+    BagLoss(released)(y)
     wide = scipy.sparse.eye(len(X), 5000, format="csr")  # For the iterative solver.
     fit(wide, released, alpha=1.0).predict(wide)
     many = rng.normal(size=2**21)  # Long columns are sorted and bagged in other ways.

@@ -42,8 +42,12 @@ loss : {"auto", "instance", "bag", "aggregate"}
     prediction at its centroid. "auto" is "instance" for bags sorted on labels, and else "bag".
 family : {"gaussian", "binomial", "poisson"}
     The labels' distribution, with its canonical link.
-alpha : float
-    The ridge penalty. It spares the intercept.
+alpha : float or "auto"
+    The ridge penalty. It spares the intercept. "auto" chooses it on held-out bags.
+learner : {"linear", "trees"}
+    A linear model, or boosted trees, which need the `trees` extra and no settings.
+params : dict, optional
+    For trees, LightGBM's own parameters. `monotone_constraints` may map names to signs.
 intercept : bool
     Whether to fit an intercept.
 weights : {"equal", "size"}

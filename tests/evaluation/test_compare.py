@@ -6,7 +6,8 @@ import pytest
 
 import fastagg as fa
 from fastagg._columns.frames import Batch
-from fastagg._evaluation.compare.trials import score
+from fastagg._evaluation.compare.result import _FIGURES
+from fastagg._evaluation.compare.trials import Cell, score
 
 X, Y, COEF = fa.make_isotropic(2000, 3, signal=4, rng=0)
 
@@ -121,3 +122,32 @@ def test_generators(make):
     X, y, coef = make(20_000, 8, rng=0)
     assert np.linalg.norm(X, axis=1) == pytest.approx(1)
     assert (coef.sum(), np.std(y - X @ coef)) == pytest.approx((1, 0.5), rel=0.02)
+
+
+def test_each_learner_is_set_against_itself_on_all_labels(rng, tmp_path):
+    X = rng.uniform(-2, 2, size=(1500, 2))
+    y = rng.normal(np.abs(X[:, 0]), 0.5)
+    grid = {"min_sizes": 5, "strategies": "whitened", "losses": "bag", "repeats": 1, "rng": 0}
+    result = fa.compare(X, y, learners=("linear", "trees"), **grid)
+    linear, trees = result.rows
+    assert linear["full_score"] < 0.05 < 0.45 < trees["score"] < trees["full_score"] + 0.03
+    assert result.recommendation.learner == "trees"
+    assert "With all labels (trees)" in str(result)
+    assert [text.get_text() for text in result.plots()["k"].legends[0].texts] == [
+        "whitened, linear",
+        "whitened, trees",
+    ]
+
+
+def test_the_recommendation_converged_and_is_the_more_private_of_near_ties():
+    def trials(scores, converged=True):
+        blank = dict.fromkeys(_FIGURES, 0.0) | {"reveals_labels": False, "converged": converged}
+        return [blank | {"score": score} for score in scores]
+
+    outcomes = {
+        Cell("a", "llp", "bag", 50, 1.0): trials([0.9, 0.9, 0.9], converged=False),
+        Cell("b", "llp", "bag", 5, None): trials([0.80, 0.70, 0.75]),
+        Cell("c", "llp", "bag", 5, 4.0): trials([0.78, 0.71, 0.74]),
+        Cell("d", "llp", "bag", 5, 2.0): trials([0.79, 0.69, 0.74]),
+    }
+    assert fa.Comparison._of(outcomes, "gaussian", 99, 3, "").recommendation.strategy == "c"

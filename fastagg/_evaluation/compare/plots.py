@@ -15,6 +15,11 @@ _MARKERS = "osD^vP*X"
 
 
 def draw(rows: Sequence[Row], score_name: str) -> dict[str, Figure]:
+    if len({row.get("learner") for row in rows}) > 1:  # A series for each, on a shared measure.
+        renamed = ({"strategy": f"{row['strategy']}, {row['learner']}"} for row in rows)
+        rows = [
+            row | new | {"parameter_error": None} for row, new in zip(rows, renamed, strict=True)
+        ]
     best: dict[tuple[Any, ...], Row] = {}
     for row in sorted(
         (row for row in rows if row["score"] is not None), key=lambda row: row["score"]
@@ -74,7 +79,8 @@ def _figure(
             else:
                 axes.set_yscale("log")
         else:
-            axes.axhline(rows[0]["full_score"], color="gray", linestyle=":")
+            for full in {row["full_score"] for row in rows}:
+                axes.axhline(full, color="gray", linestyle=":")
             axes.set_xlim(-0.03, 1.03)
             if (top := max(row[y] for row in rows)) > 0 > min(row[y] for row in rows):
                 axes.set_ylim(0, 1.1 * max(top, rows[0]["full_score"]))  # Failures would squash it.

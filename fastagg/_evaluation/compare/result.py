@@ -33,6 +33,7 @@ _FIGURES = (
     "seconds",
 )
 _AS_GOOD = 0.002  # Of the score: a loss that more protection is taken to be worth.
+_MOST_CHANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Recommendation(Displayed):
         Why it was chosen.
     warning : str or None
         What to know before following it.
+    learner : str
+        The learner that this advice holds for.
     """
 
     strategy: str
@@ -60,13 +63,15 @@ class Recommendation(Displayed):
     epsilon: float | None
     reason: str
     warning: str | None
+    learner: str = "linear"
 
     def __str__(self) -> str:
         noise = "no noise" if self.epsilon is None else f"epsilon = {self.epsilon:g}"
         warning = f" Warning: {self.warning}" if self.warning else ""
         return (
             f"Recommended: {printable(self.strategy)} bags, k = {self.min_size}, "
-            f"{self.mode.upper()}, {noise}, {self.loss} loss. {self.reason}{warning}"
+            f"{self.mode.upper()}, {noise}, {self.loss} loss, {self.learner} learner. "
+            f"{self.reason}{warning}"
         )
 
 
@@ -81,7 +86,7 @@ class Comparison:
         `<figure>_stderr`, or None where it is not defined. `failure` says why a cell could not be
         computed.
     recommendation : Recommendation or None
-        None only if every cell failed.
+        None only if every cell failed or did not converge.
     family, heading : str
         The models' family, and a line that describes the comparison.
     """
@@ -103,7 +108,7 @@ class Comparison:
         rows = [cell._asdict() | _averaged(trials) for cell, trials in outcomes.items()]
         heading = f"{n_rows:,} rows, {family} model, {counted(repeats, 'random split')}"
         heading = f"{title}: {heading}" if title else heading
-        return cls(rows, _recommend(rows), family, heading)
+        return cls(rows, _recommend(rows, list(outcomes.values())), family, heading)
 
     @property
     def table(self) -> pa.Table:
@@ -174,7 +179,10 @@ class Comparison:
 
     def _verdict(self) -> list[str]:
         return [
-            str(self.recommendation or "No cell could be computed, so nothing is recommended."),
+            str(
+                self.recommendation
+                or "No cell has a fit that converged, so nothing is recommended."
+            ),
             OWNER_ONLY,
         ]
 
@@ -195,21 +203,35 @@ def _averaged(trials: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return row | {"failure": failure}
 
 
-def _recommend(rows: list[dict[str, Any]]) -> Recommendation | None:
-    """The most protective of the best-scoring cells that do not give labels away."""
-    scored = [row for row in rows if row["score"] is not None]
+def _recommend(
+    rows: list[dict[str, Any]], trials: list[Sequence[dict[str, Any]]]
+) -> Recommendation | None:
+    """Of the converged cells that hide labels, the most protective that matches the best."""
+    scored: list[dict[str, Any]] = [
+        row | {"scores": np.array([trial["score"] for trial in repeats])}
+        for row, repeats in zip(rows, trials, strict=True)
+        if row["score"] is not None and row["converged"]
+    ]
     safe = [row for row in scored if not row["reveals_labels"]]
     if not scored:
         return None
-    best = max(row["score"] for row in safe or scored)
+    best = max(safe or scored, key=lambda row: row["score"])
+
+    def is_as_good(row: dict[str, Any]) -> bool:
+        """Whether it trails by next to nothing, or by what chance gives on the same splits."""
+        gaps = best["scores"] - row["scores"]
+        chance = 2 * gaps.std(ddof=1) / math.sqrt(len(gaps)) if len(gaps) > 1 else 0.0
+        # A cell whose score swings widely is not excused by that.
+        return row is best or gaps.mean() <= max(_AS_GOOD, min(chance, _MOST_CHANCE))
+
     chosen = max(
-        (row for row in safe or scored if row["score"] >= best - _AS_GOOD),
+        filter(is_as_good, safe or scored),
         key=lambda row: (-(row["epsilon"] or math.inf), row["min_size"], row["score"]),
     )
     hiding = " that keeps labels hidden" if safe else ""
     reason = (
         f"It scores {chosen['score']:.4f} against {chosen['full_score']:.4f} with all labels, "
-        f"and no release{hiding} scores over {_AS_GOOD} more."
+        f"and no release{hiding} scores clearly more."
     )
     warning = None
     if not safe:

@@ -19,6 +19,7 @@ from fastagg._privacy.guarantee import Privacy
 from fastagg._utils.choices import (
     EFFORTS,
     GENERATORS,
+    LEARNERS,
     LOSSES,
     MODES,
     RELEASE_STRATEGIES,
@@ -57,6 +58,10 @@ class CompareOptions(SeededOptions):
         The modes to try.
     losses : str or list of str, optional
         By default "instance" and "bag", and for a GLM also "aggregate", which only then differs.
+    learners : str or list of str, optional
+        Of "linear" and "trees", each set against itself on all labels. Naming them also tunes the
+        linear fit's `alpha` on held-out bags, unless one is given. By default a linear fit is
+        tuned only if it does not converge without a penalty.
     epsilons : list of float, optional
         Privacy budgets, with None for no noise. Noise is never seeded.
     repeats : int
@@ -75,12 +80,13 @@ class CompareOptions(SeededOptions):
     strategies: Iterable[Strategy] | Mapping[str, Strategy] | None = None
     modes: str | Iterable[str] = ("llp",)
     losses: str | Iterable[str] | None = None
+    learners: str | Iterable[str] | None = None
     epsilons: Iterable[float | None] | None = None
     repeats: int = 5
     family: str | None = None
     bounds: tuple[float, float] | None = None
     coef: ArrayLike | None = None
-    alpha: float = 0.0
+    alpha: float | str = 0.0
     intercept: bool = True
     effort: str = "normal"
     progress: Progress | None = None
@@ -165,8 +171,11 @@ def _grid(options: CompareOptions, family: str) -> Grid:
         None if epsilon in (None, np.inf) else Privacy(epsilon, options.bounds or (0, 1)).epsilon
         for epsilon in _several(options.epsilons, "epsilons")
     )
+    learners = _several("linear" if options.learners is None else options.learners, "learners")
+    alpha = options.alpha or (0.0 if options.learners is None else "auto")
     return Grid(
-        settings=Settings(family=family, alpha=options.alpha, intercept=options.intercept),
+        settings=Settings(family=family, alpha=alpha, intercept=options.intercept),
+        learners=[as_choice(name, "learner", LEARNERS) for name in learners],
         strategies=_named(strategies),
         mir_only=["joint"] if options.strategies is None else [],
         modes=modes,

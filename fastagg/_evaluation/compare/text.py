@@ -28,7 +28,7 @@ def _reasons(rows: Rows) -> list[str]:
 
 def grid(rows: Rows, score_name: str) -> list[list[str]]:
     """The table's text, under a row of headings. Columns that say nothing are left out."""
-    reasons = _reasons(rows)
+    reasons, has_trees = _reasons(rows), any(row.get("learner") == "trees" for row in rows)
 
     def scored(row: dict[str, Any]) -> str:
         if row["failure"]:
@@ -40,6 +40,7 @@ def grid(rows: Rows, score_name: str) -> list[list[str]]:
 
     columns = {
         "strategy": lambda row: printable(row["strategy"]),
+        "learner": lambda row: row["learner"] if has_trees else "",
         "mode": lambda row: row["mode"],
         "loss": lambda row: row["loss"].replace("aggregate", "aggreg."),
         "k": lambda row: str(row["min_size"]),
@@ -61,10 +62,14 @@ def grid(rows: Rows, score_name: str) -> list[list[str]]:
 
 def notes(rows: Rows, score_name: str) -> list[str]:
     lines = [f"[{number}] {reason}" for number, reason in enumerate(_reasons(rows), 1)]
-    if done := next((row for row in rows if not row["failure"]), None):
+    by_learner = {row.get("learner"): row for row in rows if not row["failure"]}
+    for learner, done in by_learner.items():
         known = done["full_parameter_error"] is not None
         error = f", parameter error {done['full_parameter_error']:.2g}" if known else ""
-        lines.append(f"With all labels: {score_name} {_short(done['full_score'], '.4f')}{error}.")
+        name = f" ({learner})" if len(by_learner) > 1 else ""
+        lines.append(
+            f"With all labels{name}: {score_name} {_short(done['full_score'], '.4f')}{error}."
+        )
     return [
         *lines,
         f"{score_name}: on held-out rows (? = not converged). lost: against all labels, "

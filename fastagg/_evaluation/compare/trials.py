@@ -14,17 +14,20 @@ from fastagg._design.blocks import Blocks, Features
 from fastagg._evaluation.describe import describe_bags
 from fastagg._evaluation.disclosure import audit_against, linear_guess
 from fastagg._kernels.compiler import work_clock
+from fastagg._models.block_passes import new_part
 from fastagg._models.expected_error import expected_error
 from fastagg._models.families import FAMILY
-from fastagg._models.fit import Provenance, fit_parts, whole
+from fastagg._models.fit import tree_inputs
+from fastagg._models.linear import fit_parts
 from fastagg._models.model import Model
-from fastagg._models.problem import Settings
+from fastagg._models.problem import Provenance, Settings
+from fastagg._models.trees.learner import fit_trees
 from fastagg._priorboost import priorboost
 from fastagg._privacy.guarantee import Privacy
 from fastagg._privacy.labels import noise_id, privatize
 from fastagg._release import Release, release
 from fastagg._strategies.make import make_bags
-from fastagg._utils.choices import traits
+from fastagg._utils.choices import sorts_labels, traits
 from fastagg._utils.errors import FastaggWarning, InputError, counted
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray
@@ -49,6 +52,7 @@ class Cell(NamedTuple):
     loss: str
     min_size: int
     epsilon: float | None
+    learner: str = "linear"
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,7 @@ class Grid:
     mir_only: Sequence[str]
     modes: Sequence[str]
     losses: Sequence[str]
+    learners: Sequence[str]
     min_sizes: Sequence[int]
     epsilons: Sequence[float | None]
     bounds: tuple[float, float] | None
@@ -83,11 +88,12 @@ class Trial:
         else:
             read_only(X)
         self.baseline = linear_guess(X, y)
-        self.full = self._fit(Release(Bags.from_ids(np.arange(len(y))), y), "instance")
+        singletons = Release(Bags.from_ids(np.arange(len(y))), y)
+        self.full = {name: self._fit(singletons, "instance", name) for name in grid.learners}
         self.full_figures = {
-            f"full_{name}": value for name, value in self._figures(self.full).items()
+            learner: {f"full_{name}": value for name, value in self._figures(model).items()}
+            for learner, model in self.full.items()
         }
-        self.sigma = float(np.std(y - self.full.predict(X)))
 
     def run(self) -> Iterator[list[tuple[Cell, dict[str, Any]]]]:
         """For each size and strategy, the figures of its cells, which share bags if they can."""
@@ -112,31 +118,41 @@ class Trial:
                 "guess_error_ratio": audit.guess_error_ratio,
                 "homogeneous_share": audit.homogeneous_share,
                 "reveals_labels": audit.reveals_labels,
-                **self.full_figures,
             }
         except InputError as error:
-            yield from (
-                (cell._replace(loss=loss), {"failure": str(error)}) for loss in self.grid.losses
-            )
+            yield from ((each, {"failure": str(error)}) for each in self._fits_of(cell))
             return
         n_bags, n_parameters = released.bags.n_bags, X.shape[1] + self.grid.settings.intercept
         is_penalised = self.grid.settings.alpha or (isinstance(X, Blocks) and X.width > 20)
-        for loss in self.grid.losses:
-            if loss != "instance" and n_bags < n_parameters and not is_penalised:
-                reason = f"too few bags: {counted(n_bags, 'bag')} for {n_parameters} parameters."
-                yield cell._replace(loss=loss), {"failure": reason}
-                continue
+        for each in self._fits_of(cell):
             start = work_clock()
-            model = self._fit(released, loss)
-            figures: dict[str, Any] = {
-                "seconds": seconds + work_clock() - start,
-                **shared,
-                **self._figures(model),
-            }
+            try:
+                is_plain = each.learner == "linear" and each.loss != "instance" and not is_penalised
+                if is_plain and n_bags < n_parameters:
+                    raise InputError(
+                        f"too few bags: {counted(n_bags, 'bag')} for {n_parameters} parameters."
+                    )
+                model = self._fit(released, each.loss, each.learner)
+            except InputError as error:
+                yield each, {"failure": str(error)}
+                continue
+            figures: dict[str, Any] = {"seconds": seconds + work_clock() - start, **shared}
+            figures |= self.full_figures[each.learner] | self._figures(model)
             figures["score_lost"] = figures["full_score"] - figures["score"]
-            figures["predicted_error"] = self._predicted(released, loss)
-            figures["converged"] = model.converged
-            yield cell._replace(loss=loss), figures
+            figures["predicted_error"] = self._predicted(released, model)
+            yield each, figures | {"converged": model.converged}
+
+    def _fits_of(self, cell: Cell) -> list[Cell]:
+        """Trees are slow, so they try only the loss that suits the strategy, if it is listed."""
+        strategy = self.grid.strategies[cell.strategy]
+        suited = "instance" if isinstance(strategy, str) and sorts_labels(strategy) else "bag"
+        listed = self.grid.losses
+        losses = {"linear": listed, "trees": [suited] if suited in listed else listed}
+        return [
+            cell._replace(loss=loss, learner=learner)
+            for learner in self.grid.learners
+            for loss in losses[learner]
+        ]
 
     def _release(self, cell: Cell, made: dict[Any, Any]) -> tuple[Release, float, float | None]:
         """The release, the seconds that its bags took, and their condition number."""
@@ -184,38 +200,48 @@ class Trial:
             return replace(bags, saw_labels=noise_id(y) is None, _noise_id=noise_id(y))
         return bags
 
-    def _fit(self, released: Release, loss: str) -> Model:
-        part = whole(self.split.X, released, available_cores())
-        return fit_parts(
-            part.alone, replace(self.grid.settings, loss=loss), Provenance.of(released)
-        )
+    def _fit(self, released: Release, loss: str, learner: str) -> Model:
+        X, settings, source = self.split.X, self.grid.settings, Provenance.of(released)
+        if learner == "trees":
+            settings = Settings(loss, settings.family, learner=learner)
+            return fit_trees(tree_inputs(X), released, settings, source, self.rng)
+        part = new_part(X, released.bags, released.labels, available_cores())
+        is_few = released.bags.n_bags < 10
+        alpha = 0.0 if settings.alpha == "auto" and is_few else settings.alpha
+        model = fit_parts(part.alone, replace(settings, loss=loss, alpha=alpha), source)
+        if model.converged or alpha or is_few:
+            return model
+        # A receiver would heed the warning.
+        return fit_parts(part.alone, replace(settings, loss=loss, alpha="auto"), source)
 
     def _figures(self, model: Model) -> dict[str, float | None]:
-        truth = self.grid.coef
+        truth = self.grid.coef if model.learner == "linear" else None
         return {
-            "score": score(model.family, self.split.held_y, model.predict(self.split.held_X)),
+            "score": score(model.family, self.split.held_y, model._respond(self.split.held_X)),
             "parameter_error": None if truth is None else float(np.sum((model.coef - truth) ** 2)),
         }
 
-    def _predicted(self, released: Release, loss: str) -> float | None:
+    def _predicted(self, released: Release, model: Model) -> float | None:
         """Where the formulas hold. Without a known truth, the fit on all labels stands in."""
         X, settings, truth = self.plain_X, self.grid.settings, self.grid.coef
         if (
             released.bags._depend_on_labels
-            or settings.alpha
+            or model.alpha
+            or model.learner == "trees"
             or not isinstance(X, np.ndarray)
             or (isinstance(self.split.X, Blocks) and X.shape[1] > 500)
             or (settings.intercept and settings.family != "gaussian")
         ):
             return None
+        full = self.full["linear"]
         try:
             return expected_error(
                 X - X.mean(axis=0) if settings.intercept else X,
                 released.bags,
                 mode=released.mode,
-                loss=loss,
-                sigma=self.sigma,
-                coef=self.full.coef if truth is None else truth,
+                loss=model.loss,
+                sigma=float(np.std(self.split.y - full._respond(self.split.X))),
+                coef=full.coef if truth is None else truth,
                 privacy=released.privacy,
                 family=settings.family,
             )

@@ -8,7 +8,6 @@ from fastagg._files.inputs import read_options
 from fastagg._models.model import Model
 from fastagg._tables.executor import LocalExecutor
 from fastagg._tables.fit.pipeline import FitOptions, fit_release
-from fastagg._tables.fit.predict import spelt_as_released
 from fastagg._tables.memory import Budget
 from fastagg._tables.release.result import TableRelease, is_unread, opened_lazily
 from fastagg._utils.options import StreamOptions, takes
@@ -45,10 +44,7 @@ def fit_table(released: Any, options: TableFitOptions) -> Model:
     reading, budget = read_options(options, released), Budget.of(options.memory_limit)
     if is_unread(released):
         with opened_lazily(released, reading, budget.cache) as (source, stored):
-            return spelt_as_released(
-                fit_release(LocalExecutor(source, budget), stored, options), stored
-            )
+            return fit_release(LocalExecutor(source, budget), stored, options)
     is_bare = not isinstance(released, TableRelease)
     table, manifest = (released, None) if is_bare else (released.table, released.manifest)
-    model = fit_release(LocalExecutor.of(as_batch(table)), manifest, options)
-    return spelt_as_released(model, manifest)
+    return fit_release(LocalExecutor.of(as_batch(table)), manifest, options)

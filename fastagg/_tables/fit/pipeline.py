@@ -1,22 +1,31 @@
 """The steps of every fit to a released table: a census, a shuffle by bag, and passes."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastagg._bags import Bags
 from fastagg._columns import cells
 from fastagg._columns.encoder import Encoder
-from fastagg._columns.frames import Batch, find_column, find_columns
+from fastagg._columns.frames import Batch, find_column, find_columns, take
+from fastagg._columns.hashing import row_hashes
+from fastagg._columns.raw import category_places, raw_matrix
 from fastagg._files.manifest import Manifest, ManifestRecord
+from fastagg._files.write import typed
 from fastagg._labels import BAG, BAG_LABEL, Label
 from fastagg._models.block_passes import new_part
-from fastagg._models.fit import Provenance, fit_parts, warn_about
+from fastagg._models.fit import warn_about
+from fastagg._models.linear import fit_parts
 from fastagg._models.model import Model
 from fastagg._models.passes import Part
-from fastagg._models.problem import Settings
+from fastagg._models.problem import Provenance, Settings
+from fastagg._models.trees.learner import TreeInputs, fit_trees
+from fastagg._release import one_label_a_bag
 from fastagg._tables.bag_columns import bag_labels, bag_parts
 from fastagg._tables.census import Census, Roles
 from fastagg._tables.executor import Executor, Routing
@@ -24,12 +33,14 @@ from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import ColumnOptions
 from fastagg._utils.choices import MODES, traits
 from fastagg._utils.errors import InputError, quoted, warn
+from fastagg._utils.options import SeededOptions
 from fastagg._utils.threads import available_cores
+from fastagg._utils.types import FloatArray, Progress
 from fastagg._utils.validation import as_choice
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(ColumnOptions):
+class FitOptions(ColumnOptions, SeededOptions):
     """
     Parameters
     ----------
@@ -37,8 +48,8 @@ class FitOptions(ColumnOptions):
         The columns to use. By default the manifest's, or all but ids.
     family : {"gaussian", "binomial", "poisson"}, optional
         By default "binomial" for a two-valued label and otherwise "gaussian".
-    alpha : float
-        The ridge penalty, on standardised numbers. Coefficients are in the columns' own units.
+    alpha : float or "auto"
+        The ridge penalty, on standardised numbers. "auto" chooses it on held-out bags.
     bag : str, optional
         For a table made elsewhere, its column of bag ids.
     label : str, optional
@@ -47,12 +58,15 @@ class FitOptions(ColumnOptions):
 
     loss: str = "auto"
     family: str | None = None
-    alpha: float = 0.0
+    alpha: float | str = 0.0
     intercept: bool = True
     weights: str = "equal"
     bag: str | None = None
     label: str | None = None
     mode: str | None = None
+    learner: str = "linear"
+    params: Mapping[str, Any] | None = None
+    progress: Progress | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -60,23 +74,69 @@ class FitOptions(ColumnOptions):
         as_choice(self.mode or "llp", "mode", MODES)
 
     def settings(self, family: str) -> Settings:
-        return Settings(self.loss, family, self.alpha, self.intercept, self.weights)
+        return Settings(
+            self.loss, family, self.alpha, self.intercept, self.weights, self.learner, self.params
+        )
+
+
+@dataclass(frozen=True)
+class ReleasedColumns:
+    """The columns of bag ids and bag labels, and the two labels that count as 0 and 1."""
+
+    bag: str
+    label: str
+    limits: tuple[float, float] = (0.0, 1.0)
+
+    @classmethod
+    def of(cls, columns: list[str], bag: str | None, label: str | None) -> "ReleasedColumns":
+        return cls(
+            find_column(bag or BAG, columns, "the bag ids (`bag=`)"),
+            find_column(label or BAG_LABEL, columns, "the bag labels (`label=`)"),
+        )
+
+    @property
+    def names(self) -> list[str]:
+        return [self.bag, self.label]
+
+    def require_filled(self, batch: Batch) -> None:
+        ids = batch.table[self.bag]
+        is_whole = pa.types.is_integer(ids.type)
+        no_id = ids.is_null() if is_whole else pc.equal(cells.texts(batch.table, self.bag), "")
+        for name, gaps, wanted in (
+            (self.label, np.isnan(cells.numbers(batch, self.label)), "its bag's label"),
+            (self.bag, cells.flags(no_id), "a bag"),
+        ):
+            if gaps.any():
+                raise InputError(
+                    f"column {quoted(name)} is empty {batch.where(gaps.argmax())}. "
+                    f"Give every row {wanted}."
+                )
+
+    def read(self, table: pa.Table) -> tuple[Bags, FloatArray]:
+        """The bags, under whole-number keys that are the same in any batch, and their labels."""
+        place = table.column_names.index(self.bag)
+        if cells.mark(table.field(place)) == cells.INTEGERS:
+            table = table.set_column(place, self.bag, typed(table.select([place]))[0])
+        bags, labels = bag_labels(table, self.bag, self.label)
+        if not pa.types.is_integer(table.field(place).type):
+            keys = one_label_a_bag(row_hashes(table, [self.bag], {}).view(np.int64), bags)[0]
+            bags = replace(bags, _keys=keys)
+        return bags, (labels - self.limits[0]) / (self.limits[1] - self.limits[0])
 
 
 def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions) -> Model:
     manifest = None if stored is None else ManifestRecord.of(stored, "the manifest")
-    source, head = _provenance(manifest, options), executor.head()
-    bag = find_column(options.bag or BAG, head.column_names, "the bag ids (`bag=`)")
-    column = find_column(options.label or BAG_LABEL, head.column_names, "the bag labels (`label=`)")
+    source, head = provenance(manifest, options), executor.head()
+    columns = ReleasedColumns.of(head.column_names, options.bag, options.label)
     if manifest is not None and not options.features:
         find_columns(manifest.feature_kinds, head.column_names, "the manifest's features")
-    roles = _roles(options.roles(head, unused=[bag, column], shuffled=False), manifest, bag)
-    census = Census.total(executor.map(partial(_census, roles, bag, column)))
+    roles = _roles(options.roles(head, unused=columns.names, shuffled=False), manifest, columns.bag)
+    census = Census.total(executor.map(partial(_census, roles, columns)))
     if manifest is not None and census.n_rows != manifest.n_rows:
         warn(f"the release has {census.n_rows:,} rows, but its manifest says {manifest.n_rows:,}.")
     encoder = census.features.encoder(roles.chosen, options.dates).required()
 
-    label = Label(column, values=(0.0, 1.0) if census.labels.values == {0, 1} else ())
+    label = Label(columns.label, values=(0.0, 1.0) if census.labels.values == {0, 1} else ())
     label = label if manifest is None else manifest.label.described()
     family, limits = label.family(options.family)
     if limits != (0, 1):
@@ -85,18 +145,48 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
             f"against {limits[0]:g}. `family=gaussian` predicts the value itself."
         )
 
+    columns, settings = replace(columns, limits=limits), options.settings(family)
     capacity = executor.budget.rows(census.n_bytes / census.n_rows, encoder.row_width)
-    n_parts, columns = -(-census.n_rows // capacity), [*encoder.kinds, bag, column]
-    routing = Routing(
-        partial(_select, columns), partial(bag_parts, bag, n_parts), n_parts, capacity
+    n_parts, used = (
+        -(-census.n_rows // capacity),
+        partial(_select, [*encoder.kinds, *columns.names]),
     )
-    with executor.shuffle(routing) as partitions:
-        parts = partitions.prepared(partial(_part, encoder, bag, column, limits))
-        model = fit_parts(parts, options.settings(family), source, encoder.names, encoder.units)
+    routing = Routing(used, partial(bag_parts, columns.bag, n_parts), n_parts, capacity)
+    if options.learner == "trees":
+        table = _gathered(executor, routing)
+        X, names = raw_matrix(encoder, Batch(table), {}), list(encoder.kinds)
+        inputs = TreeInputs(
+            X, names, category_places(encoder), encoder.matrix(Batch(table)), encoder.units
+        )
+        release = source.release(*columns.read(table))
+        del table
+        model = fit_trees(inputs, release, settings, source, options.rng, options.progress)
+    else:
+        with executor.shuffle(routing) as partitions:
+            parts = partitions.prepared(partial(_part, encoder, columns))
+            model = fit_parts(parts, settings, source, encoder.names, encoder.units)
+    if manifest is not None:  # Rows to be predicted will be written as the release's input was.
+        encoder = encoder.spelt_as(manifest.spellings or {})
     return warn_about(replace(model, _encoder=encoder))
 
 
-def _provenance(manifest: ManifestRecord | None, options: FitOptions) -> Provenance:
+def _gathered(executor: Executor, routing: Routing) -> pa.Table:
+    """The rows of the first part: all of them if they fit, and else a random share of the bags."""
+    if routing.n_parts > 1:
+        warn(
+            f"trees need their rows in memory, so they are fitted on one in {routing.n_parts:,} of "
+            "the bags. To use more, raise `memory_limit`."
+        )
+    found = executor.map(partial(_first_part, routing), routing.capacity)
+    return pa.concat_tables(found, promote_options="permissive")
+
+
+def _first_part(routing: Routing, batch: Batch) -> pa.Table:
+    table = routing.rows(batch)
+    return table if routing.n_parts == 1 else take(table, np.flatnonzero(routing.parts(table) == 0))
+
+
+def provenance(manifest: ManifestRecord | None, options: FitOptions) -> Provenance:
     if manifest is None:
         if options.loss == "auto" and not (options.bag or options.label):
             raise InputError(
@@ -109,7 +199,8 @@ def _provenance(manifest: ManifestRecord | None, options: FitOptions) -> Provena
     if options.mode not in (None, mode):
         raise InputError(f"the manifest says that the mode is {mode}. Leave `mode=` out.")
     from_labels = traits(strategy).sees_labels or manifest.saw_labels
-    return Provenance(mode, strategy, from_labels, manifest.guarantee)
+    noises_rows = manifest.privacy is not None and manifest.privacy.added_to == "row"
+    return Provenance(mode, strategy, from_labels, manifest.guarantee, noises_rows)
 
 
 def _roles(roles: Roles, manifest: ManifestRecord | None, bag: str) -> Roles:
@@ -122,32 +213,14 @@ def _roles(roles: Roles, manifest: ManifestRecord | None, bag: str) -> Roles:
     return Roles([*candidates, bag], candidates, chosen, [])
 
 
-def _census(roles: Roles, bag: str, label: str, batch: Batch) -> Census:
-    ids = batch.table[bag]
-    no_id = (
-        ids.is_null()
-        if pa.types.is_integer(ids.type)
-        else pc.equal(cells.texts(batch.table, bag), "")
-    )
-    for name, gaps, wanted in (
-        (label, np.isnan(cells.numbers(batch, label)), "its bag's label"),
-        (bag, cells.flags(no_id), "a bag"),
-    ):
-        if gaps.any():
-            raise InputError(
-                f"column {quoted(name)} is empty {batch.where(gaps.argmax())}. "
-                f"Give every row {wanted}."
-            )
-    return Census.of(roles, LabelReader(label), batch)
+def _census(roles: Roles, columns: ReleasedColumns, batch: Batch) -> Census:
+    columns.require_filled(batch)
+    return Census.of(roles, LabelReader(columns.label), batch)
 
 
 def _select(columns: list[str], batch: Batch) -> pa.Table:
     return batch.table.select(columns)
 
 
-def _part(
-    encoder: Encoder, bag: str, label: str, limits: tuple[float, float], table: pa.Table
-) -> Part:
-    bags, labels = bag_labels(table, bag, label)
-    labels = (labels - limits[0]) / (limits[1] - limits[0])
-    return new_part(encoder.matrix(Batch(table)), bags, labels, available_cores())
+def _part(encoder: Encoder, columns: ReleasedColumns, table: pa.Table) -> Part:
+    return new_part(encoder.matrix(Batch(table)), *columns.read(table), available_cores())

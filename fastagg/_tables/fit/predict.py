@@ -1,7 +1,6 @@
 """Predicting a file a batch at a time."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +8,6 @@ import pyarrow as pa
 from fastagg._columns.dates import ORDERS
 from fastagg._columns.encoder import Encoder, Quantity
 from fastagg._columns.frames import appended, find_columns
-from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._files.options import ReadOptions
 from fastagg._files.source import Source
 from fastagg._models.model import Model
@@ -17,13 +15,6 @@ from fastagg._tables.memory import Budget
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.pairing import are_numbered
 from fastagg._utils.validation import as_choice
-
-
-def spelt_as_released(model: Model, stored: Manifest | None) -> Model:
-    """The model, for rows that are written as the input of its release was."""
-    if stored is None or model._encoder is None:
-        return model
-    return replace(model, _encoder=model._encoder.spelt_as(ManifestRecord.of(stored).spellings))
 
 
 def reading_for(model: Model, reading: ReadOptions) -> ReadOptions:
@@ -42,7 +33,7 @@ def with_predictions(
         raise InputError(
             f"the input already has a column {quoted(column)}. Name the new one with `column=`."
         )
-    encoder = model._encoder or _plain_encoder(model, names)
+    encoder = encoder_for(model, names)
     if dates is not None:
         encoder = encoder.reading_dates(as_choice(dates, "date order", ORDERS))
     find_columns(encoder.kinds, names, "the model")
@@ -52,14 +43,16 @@ def with_predictions(
         yield appended(batch.table, {column: predictions})
 
 
-def _plain_encoder(model: Model, columns: list[str]) -> Encoder:
-    """For a model fitted on an array: its named features, or else all columns in order."""
+def encoder_for(model: Model, columns: list[str]) -> Encoder:
+    """Its own. One fitted on an array takes its named features, or else all columns in order."""
+    if model._encoder is not None:
+        return model._encoder
     names = model.feature_names or columns
     if are_numbered(names) and set(names).isdisjoint(columns):
         names = columns
-    if len(names) != len(model.coef):
+    if len(names) != model._width:
         raise InputError(
-            f"the model was fitted on {len(model.coef)} unnamed columns, and the input has "
+            f"the model was fitted on {model._width} unnamed columns, and the input has "
             f"{len(names)}. Give just those columns, in the same order."
         )
     return Encoder(tuple(Quantity(name, "number", np.nan, 1.0, 0.0) for name in names))

@@ -1,0 +1,45 @@
+"""`fastagg score`."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fastagg._cli import options as shared
+from fastagg._cli.console import Result
+from fastagg._cli.options import reads_text
+from fastagg._files.options import ReadOptions
+
+
+@reads_text
+def score(
+    reading: ReadOptions,
+    model: Annotated[str, Argument(metavar="MODEL.json", help="From fastagg fit.")],
+    source: Annotated[str, Argument(metavar="RELEASE", help="One that it was not fitted on.")],
+    fail_below: Annotated[
+        float | None, Option(metavar="SHARE", help="Exit 1 if the score is lower.")
+    ] = None,
+    bag: Annotated[
+        str | None, Option(metavar="COL", help="For a file made elsewhere: its bag ids.")
+    ] = None,
+    label: Annotated[str | None, Option(metavar="COL", help="And each row's bag label.")] = None,
+    memory_limit: shared.MemoryLimit = None,
+    threads: shared.Threads = None,
+) -> Result:
+    """Measure how much of a release's bag labels a model explains."""
+    from fastagg._models.model import Model
+    from fastagg._tables.executor import LocalExecutor
+    from fastagg._tables.fit.apply import score_release
+    from fastagg._tables.fit.predict import reading_for
+    from fastagg._tables.memory import Budget
+    from fastagg._tables.release.result import opened_release
+    from fastagg._utils.validation import as_real
+
+    least = None if fail_below is None else as_real(fail_below, "fail_below")
+    fitted, budget = Model.load(model), Budget.of(memory_limit)
+    with opened_release(source, reading_for(fitted, reading), budget.cache) as (table, manifest):
+        found = score_release(fitted, LocalExecutor(table, budget), manifest, bag, label)
+    print(f"Share of the bag labels' variance explained: {found}.")
+    violations = [] if least is None or found >= least else [f"the score is not {least:g} or more"]
+    for violation in violations:
+        print(f"Violation: {violation}.")
+    return {"score": float(found), "interval": found.interval, "violations": violations}

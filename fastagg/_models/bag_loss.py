@@ -1,0 +1,200 @@
+"""`BagLoss`: the loss of a release, for any learner that takes a gradient."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastagg._kernels.boosting import add_means, row_derivatives, settle_bags
+from fastagg._models.families import FAMILY
+from fastagg._models.problem import Provenance, Settings, require_plausible
+from fastagg._release import Release, as_release, bag_means
+from fastagg._utils.docstrings import documented
+from fastagg._utils.errors import InputError
+from fastagg._utils.html import Displayed
+from fastagg._utils.types import FloatArray, IndexArray, Seed
+from fastagg._utils.validation import as_count, as_generator
+
+_LARGEST_SCORE = 300.0  # Its exponential can still be summed and squared.
+
+
+@documented
+class BagLoss(Displayed):
+    """The loss of a release as a function of one raw score a row, with its derivatives.
+
+    It is half the deviance less a constant, with each bag weighed by its rows. Pass it to LightGBM
+    as `objective` or to XGBoost as `obj`, with `start` as every row's initial score.
+
+    Noise can take a private label outside the family's range, where that loss has no floor. So for
+    a private release the known variance of the noise is added to the family's. The loss then has a
+    floor, and its minimum in expectation is where it was.
+
+    Examples
+    --------
+    >>> from fastagg import Bags, Release
+    >>> objective = BagLoss(Release(Bags.from_ids([0, 0, 1, 1]), [1.0, 3.0]))
+    >>> objective.start, objective.value([2, 2, 2, 2]), objective([2, 2, 2, 2])[0].tolist()
+    (2.0, 0.5, [1.0, 1.0, -1.0, -1.0])
+    """
+
+    def __init__(self, release: Release, family: str = "gaussian", loss: str = "auto") -> None:
+        self._release, source = as_release(release), Provenance.of(release)
+        self.family, self.loss = family, source.settled(Settings(loss, family)).loss
+        self._mean_label = float(np.average(release.labels, weights=release.bags.sizes))
+        require_plausible(self._mean_label, family, release.privacy)
+        self._allow_for(source.noise(release.bags.sizes))
+        self._subsets: dict[bytes, BagLoss] = {}
+
+    def _allow_for(self, noise: FloatArray) -> None:
+        """Set what is added to a mean and to its complement, for noise of these variances."""
+        bags, labels = self._release.bags, self._release.labels
+        self._noise = noise
+        extra = noise * (bags.sizes if self._release.mode == "llp" else 1)
+        shifts = np.sqrt(0.25 + extra) - 0.5 if self.family == "binomial" else extra
+        shifts = shifts * (self.family != "gaussian")
+        self._terms = bags.sizes, labels, shifts
+        if self.loss == "instance":
+            self._terms = np.ones_like(bags.ids), labels[bags.ids], shifts[bags.ids]
+
+    @property
+    def start(self) -> float:
+        """The one score for all rows that predicts the mean label."""
+        family = FAMILY[self.family]
+        low, high = family.limits
+        is_inside = low < self._mean_label < high
+        mean = self._mean_label if is_inside else np.clip(self._mean_label, low + 1e-3, high - 1e-3)
+        return float(family.link(mean))
+
+    def value(self, scores: ArrayLike) -> float:
+        """Work out the mean loss.
+
+        Parameters
+        ----------
+        scores : array_like of shape (n_rows,)
+            Raw scores: before the logistic function or the exponential.
+
+        Returns
+        -------
+        float
+            The loss for each row.
+        """
+        return float(self._by_bag(scores).sum() / len(self._release.bags.ids))
+
+    def __call__(self, scores: ArrayLike, dataset: Any = None) -> tuple[FloatArray, FloatArray]:
+        """The gradient of the summed loss, and a curvature that bounds Fisher's matrix."""
+        loss, scores = self._meant(scores, dataset)
+        values, ids, factors = loss._passes(scores)
+        gradient, curvature = np.empty((2, len(ids)))
+        row_derivatives(values, ids, FAMILY[self.family].code, factors, gradient, curvature)
+        return gradient, curvature
+
+    def metric(self, scores: ArrayLike, dataset: Any = None) -> tuple[Any, ...]:
+        """Give `value` as a metric for early stopping: `feval`, or XGBoost's `custom_metric`.
+
+        Parameters
+        ----------
+        scores : array_like of shape (n_rows,)
+            Raw scores.
+        dataset : object, optional
+            What the library passes.
+
+        Returns
+        -------
+        tuple
+            Its name and value, and for LightGBM that lower is better.
+        """
+        loss, scores = self._meant(scores, dataset)
+        is_xgboost = type(dataset).__module__.startswith("xgboost")
+        return ("bag_loss", loss.value(scores), False)[: 2 if is_xgboost else 3]
+
+    @documented
+    def folds(self, n_folds: int = 4, rng: Seed = None) -> list[tuple[IndexArray, IndexArray]]:
+        """Split the rows at random into folds of whole bags.
+
+        Parameters
+        ----------
+        n_folds : int
+            How many.
+
+        Returns
+        -------
+        list of (ndarray, ndarray)
+            For each fold, the rows to train on and the rows held out.
+        """
+        bags = self._release.bags
+        if not 2 <= as_count(n_folds, "n_folds") <= bags.n_bags:
+            raise InputError(
+                f"cannot hold out {n_folds} folds of {bags.n_bags:,} bags. It takes at least two "
+                "folds, and a bag for each."
+            )
+        folds = (as_generator(rng).permutation(bags.n_bags) % n_folds)[bags.ids]
+        return [(np.flatnonzero(folds != f), np.flatnonzero(folds == f)) for f in range(n_folds)]
+
+    def subset(self, rows: ArrayLike) -> "BagLoss":
+        """Restrict the loss to some whole bags.
+
+        Parameters
+        ----------
+        rows : array_like
+            Row numbers, as from `folds`, or a mask.
+
+        Returns
+        -------
+        BagLoss
+            Of those rows, in that order.
+        """
+        release = self._release
+        bags, kept = release.bags._of_rows(np.asarray(rows))
+        if (bags.sizes != release.bags.sizes[kept]).any():
+            raise InputError("these rows split a bag, which biases a fit. Take them from folds().")
+        loss = object.__new__(BagLoss)
+        loss.__dict__.update(vars(self), _subsets={})
+        loss._release = Release(bags, release.labels[kept], release.mode, release.privacy)
+        loss._allow_for(self._noise[kept])
+        return loss
+
+    def __repr__(self) -> str:
+        return f"BagLoss({self._release!r}, family={self.family!r}, loss={self.loss!r})"
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self  # LightGBM copies its parameters.
+
+    def _meant(self, scores: Any, dataset: Any) -> tuple["BagLoss", ArrayLike]:
+        """The scikit-learn wrappers pass labels before scores, and `lightgbm.cv` passes a fold."""
+        if isinstance(dataset, np.ndarray):
+            return self, dataset
+        rows = getattr(dataset, "used_indices", None)
+        if rows is None or len(scores) == len(self._release.bags.ids):
+            return self, scores
+        key = (rows := np.asarray(rows)).tobytes()
+        if key not in self._subsets:
+            self._subsets[key] = self.subset(rows)
+        return self._subsets[key], scores
+
+    def _passes(self, given: ArrayLike) -> tuple[FloatArray, IndexArray, FloatArray]:
+        """The rows' values and terms as kernels take them, and the result of `settle_bags`."""
+        scores, bags = np.ascontiguousarray(given, np.float64).ravel(), self._release.bags
+        if len(scores) != len(bags.ids):
+            raise InputError(
+                f"there are {len(scores):,} scores for {len(bags.ids):,} rows. Give one each, in "
+                "the release's order. For some of its bags, use subset(rows)."
+            )
+        if self.loss == "aggregate":
+            scores = bag_means(scores, bags)[bags.ids]
+        if self.family != "gaussian":
+            scores = np.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE)
+            np.exp(scores, out=scores)
+        ids = np.arange(len(scores)) if self.loss == "instance" else bags.ids
+        sums, code = np.zeros((len(self._terms[0]), 4)), FAMILY[self.family].code
+        add_means(scores, ids, code, sums)
+        settle_bags(*self._terms, code, sums)
+        return scores, ids, sums
+
+    def _by_bag(self, scores: ArrayLike) -> FloatArray:
+        """Each bag's part of the summed loss."""
+        (sizes, labels, shifts), (means, complements) = self._terms, self._passes(scores)[2].T[2:]
+        width = 1 + 2 * shifts if self.family == "binomial" else 1.0
+        losses = sizes * FAMILY[self.family].loss((labels + shifts) / width, means, complements)
+        if self.loss == "instance":
+            losses = np.bincount(self._release.bags.ids, losses)
+        return losses

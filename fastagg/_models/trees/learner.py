@@ -1,0 +1,243 @@
+"""Boosting on the bag loss, with nothing to set.
+
+Each of four folds of whole bags trains a booster that stops early on the fold's held-out bags, and
+the boosters' scores are averaged. The same held-out loss chooses between two shapes of tree.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from multiprocessing import parent_process
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastagg._design.blocks import Features
+from fastagg._design.dense import times
+from fastagg._models.bag_loss import BagLoss
+from fastagg._models.block_passes import new_part
+from fastagg._models.families import FAMILY
+from fastagg._models.linear import fit_parts, pairing_cautions
+from fastagg._models.model import Model
+from fastagg._models.passes import fingerprint
+from fastagg._models.problem import Provenance, Settings
+from fastagg._models.score import explained
+from fastagg._models.trees.ensemble import Ensemble, checksum, import_lightgbm, tree_matrix
+from fastagg._release import Release, bag_means
+from fastagg._utils.errors import InputError, Message, counted, listed, printable
+from fastagg._utils.threads import available_cores, parallel_map
+from fastagg._utils.types import FloatArray, IndexArray, Progress, Seed
+from fastagg._utils.validation import as_generator
+
+_N_FOLDS, _FEWEST_BAGS = 4, 8
+_SHAPES = (
+    {"num_leaves": 8, "learning_rate": 0.2, "feature_fraction": 1.0},
+    {"num_leaves": 31, "learning_rate": 0.1, "feature_fraction": 0.5},
+)
+_ROUNDS = {"num_iterations": 3000, "early_stopping_round": 60}
+_MOST_ROWS_FOR_ALL_FOLDS = 100_000  # With more, one fold is enough to choose by.
+_FIRST_PROCESS = os.getpid()
+_OURS = "objective", "metric", "num_class", "num_threads", "categorical_feature"
+
+
+class TreeInputs(NamedTuple):
+    X: Features
+    """With NaN for a gap."""
+    names: Sequence[str] | None
+    categories: Sequence[int]
+    """The columns of `tree_matrix(X)` that hold level codes."""
+    linear: Features
+    """The same rows for a linear model to be compared with, in these `units`."""
+    units: FloatArray | None
+
+
+@dataclass(frozen=True)
+class _Fold:
+    training: IndexArray
+    held: IndexArray
+    training_loss: BagLoss
+    held_loss: BagLoss
+
+
+class _Boosted(NamedTuple):
+    text: str
+    gains: FloatArray
+    held_scores: FloatArray
+
+
+def fit_trees(
+    inputs: TreeInputs,
+    release: Release,
+    settings: Settings,
+    source: Provenance,
+    rng: Seed = None,
+    progress: Progress | None = None,
+) -> Model:
+    settings, bags, generator = source.settled(settings), release.bags, as_generator(rng)
+    if bags.n_bags < _FEWEST_BAGS:
+        raise InputError(
+            f"trees need at least {_FEWEST_BAGS} bags, to hold some out, and there are "
+            f"{bags.n_bags}. Use `learner=linear`."
+        )
+    loss = _loss_of(release, settings)
+    folds = [
+        _Fold(training, held, loss.subset(training), loss.subset(held))
+        for training, held in loss.folds(_N_FOLDS, generator)
+    ]
+    params = {
+        "min_data_in_leaf": max(20, 2 * int(np.median(bags.sizes))),
+        "min_sum_hessian_in_leaf": 1e-6,
+        "max_delta_step": 0.0 if settings.family == "gaussian" else 2.0,
+        "seed": int(generator.integers(2**31 - 1)),
+        **_ROUNDS,
+    }
+    own = _own_params(settings.params or {}, inputs.names)
+    shapes = [params | shape | own for shape in _SHAPES]
+    shapes = shapes[:1] if shapes[0] == shapes[1] else shapes
+    n_judges = _N_FOLDS if len(bags.ids) <= _MOST_ROWS_FOR_ALL_FOLDS else 1
+    boosted = _boost(inputs, folds, shapes, n_judges, loss.start, progress or (lambda _: None))
+
+    trees = [each.held_scores for each in boosted[:n_judges]]
+    linear = [_linear_scores(inputs, fold, settings, source) for fold in folds[:n_judges]]
+    scores = [_score(folds, each, source) for each in ([b.held_scores for b in boosted], linear)]
+    cautions = (
+        pairing_cautions(settings.loss, source.strategy) if bags.n_bags < len(bags.ids) else []
+    )
+    if _held_out_loss(folds, trees) >= _held_out_loss(folds, linear):
+        cautions.append(
+            f"on held-out bags the trees do no better than a linear fit. There may be too few "
+            f"({counted(bags.n_bags, 'bag')}) for them to find more. Use `learner=linear`."
+        )
+    texts, gains = [each.text for each in boosted], np.sum([each.gains for each in boosted], axis=0)
+    return Model(
+        coef=np.empty(0),
+        intercept=loss.start,
+        stderr=np.empty(0),
+        intercept_stderr=np.nan,
+        family=settings.family,
+        loss=settings.loss,
+        mode=source.mode,
+        alpha=0.0,
+        n_rows=len(bags.ids),
+        n_bags=bags.n_bags,
+        converged=True,
+        feature_names=None if inputs.names is None else tuple(inputs.names),
+        cautions=tuple(map(Message, cautions)),
+        epsilon=source.epsilon,
+        release_id=f"{fingerprint(bags.keys, bags.sizes, release.labels):016x}",
+        _doubt=None,
+        _trees=Ensemble(texts, checksum(texts), (gains / (gains.sum() or 1.0)).tolist(), *scores),
+    )
+
+
+def _loss_of(release: Release, settings: Settings) -> BagLoss:
+    """Noise that no guarantee declares is estimated from the labels outside the family's range."""
+    loss = BagLoss(release, settings.family, settings.loss)
+    beyond = release.labels - np.clip(release.labels, *FAMILY[settings.family].limits)
+    if release.privacy is None and beyond.any():
+        loss._allow_for(np.full(len(beyond), 2 * np.mean(beyond**2)))
+    return loss
+
+
+def _own_params(given: Mapping[str, Any], names: Sequence[str] | None) -> dict[str, Any]:
+    """The user's, under their main names, which LightGBM would prefer to any alias."""
+    aliases = import_lightgbm().basic._ConfigAliases._get_all_param_aliases()
+    mains = {alias: main for main in aliases for alias in aliases[main]}
+    if barred := [name for name in given if name not in mains or mains[name] in _OURS]:
+        raise InputError(
+            f"`params` has {listed(barred)}, which LightGBM does not know or fastagg must set. "
+            "Leave that out."
+        )
+    params = {mains[name]: value for name, value in given.items()}
+    if isinstance(signs := params.get("monotone_constraints"), Mapping):
+        if unknown := set(signs) - set(names or ()):
+            raise InputError(
+                f"no feature is called {listed(unknown)}. Choose from {listed(names or ())}."
+            )
+        params["monotone_constraints"] = [signs.get(name, 0) for name in names or ()]
+    return params
+
+
+def _boost(
+    inputs: TreeInputs,
+    folds: list[_Fold],
+    shapes: list[dict[str, Any]],
+    n_judges: int,
+    start: float,
+    progress: Progress,
+) -> list[_Boosted]:
+    """Each fold's booster, of the shape that does best on the first `n_judges` folds."""
+    lightgbm, matrix, threads = import_lightgbm(), tree_matrix(inputs.X), available_cores()
+    # Folds run on our own threads. OpenMP's hang after a fork, so a child does without them.
+    is_child = os.getpid() != _FIRST_PROCESS or parent_process() is not None
+    fixed = {"num_threads": 1 if is_child else max(1, threads // _N_FOLDS), "verbose": -1}
+    fixed |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
+    n_tasks, finished = len(shapes) * n_judges + _N_FOLDS - n_judges, count(1)
+
+    def boost(task: tuple[dict[str, Any], _Fold, Any, Any]) -> _Boosted:
+        params, fold, training, held = task
+        booster = lightgbm.train(
+            fixed
+            | params
+            | {"metric": "None", "objective": lambda s, _: fold.training_loss(s + start)},
+            training,
+            valid_sets=[held],
+            feval=lambda scores, _: fold.held_loss.metric(scores + start),
+        )
+        scores = booster.predict(matrix[fold.held], raw_score=True, num_threads=1) + start
+        progress(next(finished) / n_tasks)
+        return _Boosted(booster.model_to_string(), booster.feature_importance("gain"), scores)
+
+    def run(pairs: list[tuple[dict[str, Any], _Fold]]) -> list[_Boosted]:
+        tasks: list[Any] = [
+            (
+                params,
+                fold,
+                *(binned.subset(rows).construct() for rows in (fold.training, fold.held)),
+            )
+            for params, fold in pairs
+        ]
+        return parallel_map(boost, tasks, threads)
+
+    try:
+        labels, categories = np.zeros(matrix.shape[0]), list(inputs.categories)
+        binned = lightgbm.Dataset(
+            matrix, labels, categorical_feature=categories, params=fixed | shapes[0]
+        )
+        tried = run([(shape, fold) for shape in shapes for fold in folds[:n_judges]])
+        by_shape = [tried[place : place + n_judges] for place in range(0, len(tried), n_judges)]
+        losses = [_held_out_loss(folds, [each.held_scores for each in some]) for some in by_shape]
+        best = int(np.argmin(losses))
+        return by_shape[best] + run([(shapes[best], fold) for fold in folds[n_judges:]])
+    except lightgbm.basic.LightGBMError as error:
+        raise InputError(
+            f"LightGBM stopped ({printable(str(error).strip())}). Check `params`."
+        ) from error
+
+
+def _linear_scores(
+    inputs: TreeInputs, fold: _Fold, settings: Settings, source: Provenance
+) -> FloatArray:
+    training = fold.training_loss._release
+    is_thin = 10 <= training.bags.n_bags < 20 * inputs.linear.shape[1]
+    settings = Settings(settings.loss, settings.family, "auto" if is_thin else 1e-6, weights="size")
+    part = new_part(inputs.linear[fold.training], training.bags, training.labels, available_cores())
+    model = fit_parts(part.alone, settings, source, units=inputs.units)
+    return times(inputs.linear[fold.held], model.coef) + model.intercept
+
+
+def _held_out_loss(folds: list[_Fold], scores: list[FloatArray]) -> float:
+    return sum(
+        fold.held_loss._by_bag(each).sum() for fold, each in zip(folds, scores, strict=False)
+    )
+
+
+def _score(folds: list[_Fold], scores: list[FloatArray], source: Provenance) -> float | None:
+    found = []
+    for fold, each in zip(folds, scores, strict=False):
+        held, family = fold.held_loss._release, FAMILY[fold.held_loss.family]
+        means = bag_means(family.mean(np.minimum(each, 300.0) if family.code else each), held.bags)
+        found.append(np.stack([held.labels, means, source.noise(held.bags.sizes)]))
+    score = explained(found)
+    return None if np.isnan(score) else float(score)

@@ -1,0 +1,94 @@
+"""A model's methods on tables that it cannot open itself: releases, paths, queries and streams."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from fastagg._bags import Bags
+from fastagg._columns.encoder import Encoder
+from fastagg._columns.frames import Batch, as_batch
+from fastagg._files.inputs import is_lazy, opened_lazy
+from fastagg._files.manifest import Manifest, ManifestRecord
+from fastagg._files.options import ReadOptions
+from fastagg._models.model import Model
+from fastagg._models.score import Score
+from fastagg._release import one_label_a_bag
+from fastagg._tables.executor import Executor, LocalExecutor
+from fastagg._tables.fit.pipeline import FitOptions, ReleasedColumns, provenance
+from fastagg._tables.fit.predict import encoder_for, reading_for
+from fastagg._tables.memory import Budget
+from fastagg._tables.release.result import TableRelease, is_unread, opened_lazily
+from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.types import FloatArray
+
+
+def predict_table(model: Model, table: Any) -> FloatArray:
+    if not is_lazy(table):
+        encoder = encoder_for(model, as_batch(table).table.column_names)
+        return _predicted(model, encoder, encoder.batches(table))
+    with opened_lazy(table, reading_for(model, ReadOptions()), 0) as source:
+        encoder = encoder_for(model, source.schema.names)
+        return _predicted(model, encoder, source.batches(max(2, 2**20 // encoder.row_width)))
+
+
+def _predicted(model: Model, encoder: Encoder, batches: Iterable[Batch]) -> FloatArray:
+    return np.concatenate(
+        [np.empty(0), *(each for _, each in model._predict_batches(batches, encoder))]
+    )
+
+
+def score_table(model: Model, released: Any) -> Score:
+    if is_unread(released):
+        budget = Budget.of(None)
+        with opened_lazily(released, ReadOptions(), budget.cache) as (source, stored):
+            return score_release(model, LocalExecutor(source, budget), stored)
+    if hasattr(released, "manifest") and not isinstance(released, TableRelease):
+        raise InputError(
+            "a release on a cluster cannot be scored there. Save it, and pass its path."
+        )
+    is_bare = not isinstance(released, TableRelease)
+    table, stored = (released, None) if is_bare else (released.table, released.manifest)
+    return score_release(model, LocalExecutor.of(as_batch(table)), stored)
+
+
+def score_release(
+    model: Model,
+    executor: Executor,
+    stored: Manifest | None,
+    bag: str | None = None,
+    label: str | None = None,
+) -> Score:
+    """One pass, in which each batch adds up its rows' predictions by bag."""
+    manifest = None if stored is None else ManifestRecord.of(stored, "the manifest")
+    columns = ReleasedColumns.of(executor.head().column_names, bag, label)
+    if manifest is not None:
+        columns = replace(columns, limits=manifest.label.described().family(model.family)[1])
+    features = [name for name in executor.head().column_names if name not in columns.names]
+    found = list(
+        executor.map(partial(_bag_sums, model, encoder_for(model, features), columns), 2**20)
+    )
+    if not found:
+        raise InputError("the release has no rows. Give one with at least one bag.")
+    keys, sizes, sums, labels = map(np.concatenate, zip(*found, strict=True))
+    pieces = Bags.from_ids(keys)
+    labels, differing = one_label_a_bag(labels, pieces)
+    if len(differing):
+        raise InputError(f"a bag has more than one value in {quoted(columns.label)}. Give it one.")
+    sizes, sums = np.bincount(pieces.ids, sizes).astype(np.int64), np.bincount(pieces.ids, sums)
+    noise = provenance(manifest, FitOptions(loss="bag")).noise(sizes)
+    return model._scored(pieces.keys, sizes, labels, sums / sizes, noise)
+
+
+def _bag_sums(
+    model: Model, encoder: Encoder, columns: ReleasedColumns, batch: Batch
+) -> tuple[Any, ...]:
+    """The keys of a batch's bags, their numbers of rows in it, those rows' sums, and labels."""
+    if not len(batch.table):
+        return np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0)
+    columns.require_filled(batch)
+    bags, labels = columns.read(batch.table)
+    predictions = _predicted(model, encoder, encoder.batches(batch.table))
+    return bags.keys, bags.sizes, np.bincount(bags.ids, predictions), labels
