@@ -15,7 +15,7 @@ from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted, listed, quoted
 from fastagg._utils.pairing import as_coefficients, remember_index, shared_index
 from fastagg._utils.threads import serial_blas
-from fastagg._utils.types import Progress, Seed
+from fastagg._utils.types import FeaturesLike, Progress, Seed
 from fastagg._utils.validation import (
     as_choice,
     as_count,
@@ -31,7 +31,7 @@ _FOR_BLOCKS = {"whitened": "mixed.whitened:mixed_bags", "kmeans": "mixed.kmeans:
 
 @documented
 def make_bags(
-    X: ArrayLike | None = None,
+    X: FeaturesLike | None = None,
     y: ArrayLike | None = None,
     *,
     min_size: int,

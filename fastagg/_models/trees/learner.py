@@ -1,14 +1,6 @@
-"""Boosting on the bag loss, with nothing to set.
+"""From a release to a model of trees, with all that should be said about the result."""
 
-Each of four folds of whole bags trains a booster that stops early on the fold's held-out bags, and
-the boosters' scores are averaged. The same held-out loss chooses between two shapes of tree.
-"""
-
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import count
-from multiprocessing import parent_process
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,21 +15,15 @@ from fastagg._models.model import Model
 from fastagg._models.passes import fingerprint
 from fastagg._models.problem import Provenance, Settings
 from fastagg._models.score import explained
+from fastagg._models.trees.boosting import Booster, Fold, held_out_loss
 from fastagg._models.trees.ensemble import Ensemble, checksum, import_lightgbm, tree_matrix
 from fastagg._release import Release, bag_means
-from fastagg._utils.errors import InputError, Message, counted, listed, printable
-from fastagg._utils.threads import available_cores, parallel_map
-from fastagg._utils.types import FloatArray, IndexArray, Progress, Seed
+from fastagg._utils.errors import InputError, Message, counted, listed
+from fastagg._utils.threads import available_cores
+from fastagg._utils.types import FloatArray, Progress, Seed
 from fastagg._utils.validation import as_generator
 
 _N_FOLDS, _FEWEST_BAGS = 4, 8
-_SHAPES = (
-    {"num_leaves": 8, "learning_rate": 0.2, "feature_fraction": 1.0},
-    {"num_leaves": 31, "learning_rate": 0.1, "feature_fraction": 0.5},
-)
-_ROUNDS = {"num_iterations": 3000, "early_stopping_round": 60}
-_MOST_ROWS_FOR_ALL_FOLDS = 100_000  # With more, one fold is enough to choose by.
-_FIRST_PROCESS = os.getpid()
 _OURS = "objective", "metric", "num_class", "num_threads", "categorical_feature"
 
 
@@ -50,20 +36,6 @@ class TreeInputs(NamedTuple):
     linear: Features
     """The same rows for a linear model to be compared with, in these `units`."""
     units: FloatArray | None
-
-
-@dataclass(frozen=True)
-class _Fold:
-    training: IndexArray
-    held: IndexArray
-    training_loss: BagLoss
-    held_loss: BagLoss
-
-
-class _Boosted(NamedTuple):
-    text: str
-    gains: FloatArray
-    held_scores: FloatArray
 
 
 def fit_trees(
@@ -82,7 +54,7 @@ def fit_trees(
         )
     loss = _loss_of(release, settings)
     folds = [
-        _Fold(training, held, loss.subset(training), loss.subset(held))
+        Fold(training, held, loss.subset(training), loss.subset(held))
         for training, held in loss.folds(_N_FOLDS, generator)
     ]
     params = {
@@ -90,26 +62,22 @@ def fit_trees(
         "min_sum_hessian_in_leaf": 1e-6,
         "max_delta_step": 0.0 if settings.family == "gaussian" else 2.0,
         "seed": int(generator.integers(2**31 - 1)),
-        **_ROUNDS,
     }
     own = _own_params(settings.params or {}, inputs.names)
-    shapes = [params | shape | own for shape in _SHAPES]
-    shapes = shapes[:1] if shapes[0] == shapes[1] else shapes
-    n_judges = _N_FOLDS if len(bags.ids) <= _MOST_ROWS_FOR_ALL_FOLDS else 1
-    boosted = _boost(inputs, folds, shapes, n_judges, loss.start, progress or (lambda _: None))
+    booster = Booster(tree_matrix(inputs.X), inputs.categories, loss, folds, params, own)
+    texts, gains, trees = booster.fit(progress or (lambda _: None))
 
-    trees = [each.held_scores for each in boosted[:n_judges]]
-    linear = [_linear_scores(inputs, fold, settings, source) for fold in folds[:n_judges]]
-    scores = [_score(folds, each, source) for each in ([b.held_scores for b in boosted], linear)]
+    judges = folds[: booster.n_judges]
+    linear = [_linear_scores(inputs, fold, settings, source) for fold in judges]
+    scores = [_score(judges, each, source) for each in (trees, linear)]
     cautions = (
         pairing_cautions(settings.loss, source.strategy) if bags.n_bags < len(bags.ids) else []
     )
-    if _held_out_loss(folds, trees) >= _held_out_loss(folds, linear):
+    if held_out_loss(folds, trees) >= held_out_loss(folds, linear):
         cautions.append(
             f"on held-out bags the trees do no better than a linear fit. There may be too few "
             f"({counted(bags.n_bags, 'bag')}) for them to find more. Use `learner=linear`."
         )
-    texts, gains = [each.text for each in boosted], np.sum([each.gains for each in boosted], axis=0)
     return Model(
         coef=np.empty(0),
         intercept=loss.start,
@@ -159,65 +127,8 @@ def _own_params(given: Mapping[str, Any], names: Sequence[str] | None) -> dict[s
     return params
 
 
-def _boost(
-    inputs: TreeInputs,
-    folds: list[_Fold],
-    shapes: list[dict[str, Any]],
-    n_judges: int,
-    start: float,
-    progress: Progress,
-) -> list[_Boosted]:
-    """Each fold's booster, of the shape that does best on the first `n_judges` folds."""
-    lightgbm, matrix, threads = import_lightgbm(), tree_matrix(inputs.X), available_cores()
-    # Folds run on our own threads. OpenMP's hang after a fork, so a child does without them.
-    is_child = os.getpid() != _FIRST_PROCESS or parent_process() is not None
-    fixed = {"num_threads": 1 if is_child else max(1, threads // _N_FOLDS), "verbose": -1}
-    fixed |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-    n_tasks, finished = len(shapes) * n_judges + _N_FOLDS - n_judges, count(1)
-
-    def boost(task: tuple[dict[str, Any], _Fold, Any, Any]) -> _Boosted:
-        params, fold, training, held = task
-        booster = lightgbm.train(
-            fixed
-            | params
-            | {"metric": "None", "objective": lambda s, _: fold.training_loss(s + start)},
-            training,
-            valid_sets=[held],
-            feval=lambda scores, _: fold.held_loss.metric(scores + start),
-        )
-        scores = booster.predict(matrix[fold.held], raw_score=True, num_threads=1) + start
-        progress(next(finished) / n_tasks)
-        return _Boosted(booster.model_to_string(), booster.feature_importance("gain"), scores)
-
-    def run(pairs: list[tuple[dict[str, Any], _Fold]]) -> list[_Boosted]:
-        tasks: list[Any] = [
-            (
-                params,
-                fold,
-                *(binned.subset(rows).construct() for rows in (fold.training, fold.held)),
-            )
-            for params, fold in pairs
-        ]
-        return parallel_map(boost, tasks, threads)
-
-    try:
-        labels, categories = np.zeros(matrix.shape[0]), list(inputs.categories)
-        binned = lightgbm.Dataset(
-            matrix, labels, categorical_feature=categories, params=fixed | shapes[0]
-        )
-        tried = run([(shape, fold) for shape in shapes for fold in folds[:n_judges]])
-        by_shape = [tried[place : place + n_judges] for place in range(0, len(tried), n_judges)]
-        losses = [_held_out_loss(folds, [each.held_scores for each in some]) for some in by_shape]
-        best = int(np.argmin(losses))
-        return by_shape[best] + run([(shapes[best], fold) for fold in folds[n_judges:]])
-    except lightgbm.basic.LightGBMError as error:
-        raise InputError(
-            f"LightGBM stopped ({printable(str(error).strip())}). Check `params`."
-        ) from error
-
-
 def _linear_scores(
-    inputs: TreeInputs, fold: _Fold, settings: Settings, source: Provenance
+    inputs: TreeInputs, fold: Fold, settings: Settings, source: Provenance
 ) -> FloatArray:
     training = fold.training_loss._release
     is_thin = 10 <= training.bags.n_bags < 20 * inputs.linear.shape[1]
@@ -227,13 +138,7 @@ def _linear_scores(
     return times(inputs.linear[fold.held], model.coef) + model.intercept
 
 
-def _held_out_loss(folds: list[_Fold], scores: list[FloatArray]) -> float:
-    return sum(
-        fold.held_loss._by_bag(each).sum() for fold, each in zip(folds, scores, strict=False)
-    )
-
-
-def _score(folds: list[_Fold], scores: list[FloatArray], source: Provenance) -> float | None:
+def _score(folds: list[Fold], scores: list[FloatArray], source: Provenance) -> float | None:
     found = []
     for fold, each in zip(folds, scores, strict=False):
         held, family = fold.held_loss._release, FAMILY[fold.held_loss.family]
