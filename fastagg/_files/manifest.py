@@ -19,6 +19,7 @@ from fastagg._columns.dates import DATE_KINDS
 from fastagg._columns.spelling import Spelling
 from fastagg._files.write import kind_of, write_tables
 from fastagg._labels import Label
+from fastagg._privacy.calibration import mechanism
 from fastagg._privacy.guarantee import Privacy
 from fastagg._utils.choices import MODES
 from fastagg._utils.errors import InputError
@@ -47,6 +48,7 @@ class PrivacyRecord(Struct, omit_defaults=True):
     bounds: list[float]
     noise: str
     added_to: str | None
+    binary: bool = False
 
     def __post_init__(self) -> None:
         Privacy(self.epsilon, self.bounds, self.delta)
@@ -91,7 +93,9 @@ class ManifestRecord(Record, tag="fastagg release", kw_only=True):
     @property
     def guarantee(self) -> Privacy | None:
         stored = self.privacy
-        return None if stored is None else Privacy(stored.epsilon, stored.bounds, stored.delta)
+        if stored is None:
+            return None
+        return Privacy(stored.epsilon, stored.bounds, stored.delta, stored.binary)
 
 
 def check_kinds(features: list[str], kinds: dict[str, str]) -> None:
@@ -124,8 +128,12 @@ def new_manifest(
     """A manifest of these facts, of what follows from them, and of `ManifestRecord`'s `fields`."""
     guarantee = None
     if privacy is not None:
-        noise = "discrete Gaussian" if privacy.delta else "discrete Laplace"
-        guarantee = PrivacyRecord(privacy.epsilon, privacy.delta, [*privacy.bounds], noise, noised)
+        noise = mechanism(
+            privacy, 1 if noised == "row" else fields["min_size"], fields["mode"]
+        ).name
+        guarantee = PrivacyRecord(
+            privacy.epsilon, privacy.delta, [*privacy.bounds], noise, noised, privacy.binary
+        )
     return ManifestRecord(
         release_id=release_id or uuid.uuid4().hex,
         saw_labels_according_to="fastagg" if bags_from is None else "the owner",

@@ -2,6 +2,7 @@
 
 import math
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,20 @@ GRID_STEPS = 2**20
 """Labels are rounded to integers from 0 to this, which is therefore the sensitivity."""
 
 _LEAST_SIGMA = 2**10  # Far above the few steps at which discrete and continuous δ differ.
+
+CHANCES = 2**48
+"""Randomised response flips a label in a whole number of these."""
+
+LAPLACE, GAUSSIAN = "discrete Laplace", "discrete Gaussian"
+RESPONSE, COUNTS = "randomised response", "discrete Laplace on counts"
+
+
+class Mechanism(NamedTuple):
+    name: str
+    scale: int
+    """In grid steps; for randomised response, the flips among `CHANCES`."""
+    variance: float
+    """What it adds to a sum or to one label, where the bounds are 1 apart."""
 
 
 @lru_cache(maxsize=4096)
@@ -43,7 +58,7 @@ def noise_scale(privacy: Privacy, hidden_among: int = 1) -> int:
     A label drawn in secret from `hidden_among` rows needs less: ε₀ = ln(1 + size·(e^ε − 1)) and
     δ₀ = size·δ.
     """
-    epsilon = privacy.epsilon + math.log1p(-(hidden_among - 1) * math.expm1(-privacy.epsilon))
+    epsilon = _amplified(privacy.epsilon, hidden_among)
     delta = hidden_among * privacy.delta
     if delta >= 1:
         raise InputError(
@@ -59,12 +74,47 @@ def noise_scale(privacy: Privacy, hidden_among: int = 1) -> int:
     return max(math.ceil(scale), _LEAST_SIGMA if delta else 1)
 
 
-def noise_scales(privacy: Privacy, sizes: IndexArray, mode: str) -> IndexArray:
-    """The scale for each bag: on its sum under LLP, and on its drawn label under MIR."""
-    if mode == "llp":
-        return np.full(len(sizes), noise_scale(privacy))
+def _amplified(epsilon: float, hidden_among: int) -> float:
+    return epsilon + math.log1p(-(hidden_among - 1) * math.expm1(-epsilon))
+
+
+def mechanism(privacy: Privacy, size: int, mode: str) -> Mechanism:
+    """The one of least variance for a bag's sum under LLP, or for its drawn label under MIR."""
+    hidden_among = size if mode == "mir" else 1
+    scale = noise_scale(privacy, hidden_among)
+    name, factor = (GAUSSIAN, 1) if privacy.delta else (LAPLACE, 2)
+    offers = [Mechanism(name, scale, factor * (scale / GRID_STEPS) ** 2)]
+    if privacy.binary and (mode == "mir" or size == 1):
+        offers.append(_response(_amplified(privacy.epsilon, hidden_among)))
+    elif privacy.binary:
+        offers.append(_on_counts(privacy.epsilon))
+    # The last wins a tie, which at a tiny ε is a matter of rounding.
+    return min(reversed(offers), key=lambda offer: offer.variance)
+
+
+def _response(epsilon: float) -> Mechanism:
+    """Flip a label with chance p ≥ 1/(1 + e^ε). Rescaled, its variance is p(1 − p)/(1 − 2p)²."""
+    odds = math.exp(-epsilon)
+    flips = min(math.floor(CHANCES * odds / (1 + odds)) + 2, CHANCES // 2 - 1)
+    return Mechanism(RESPONSE, flips, flips * (CHANCES - flips) / (CHANCES - 2 * flips) ** 2)
+
+
+def _on_counts(epsilon: float) -> Mechanism:
+    """Add a whole number x with chance in proportion to qˣ on either side, where q ≥ e^−ε."""
+    scale = math.ceil(GRID_STEPS / epsilon * (1 + 1e-12))
+    rate = GRID_STEPS / scale
+    variance = 2 * math.exp(-rate) / math.expm1(-rate) ** 2
+    return Mechanism(COUNTS, scale, variance if scale <= LARGEST_SCALE else math.inf)
+
+
+def mechanisms(
+    privacy: Privacy, sizes: IndexArray, mode: str
+) -> tuple[list[Mechanism], IndexArray]:
+    """The mechanisms that bags of these sizes take, and each bag's place among them."""
+    if mode == "llp":  # Only a bag of one row can differ.
+        return [mechanism(privacy, size, mode) for size in (1, 2)], np.minimum(sizes, 2) - 1
     distinct, places = np.unique(sizes, return_inverse=True)
-    return np.array([noise_scale(privacy, int(size)) for size in distinct])[places]
+    return [mechanism(privacy, int(size), mode) for size in distinct], places
 
 
 def noise_variances(
@@ -74,8 +124,9 @@ def noise_variances(
     if on_rows:
         of_row = noise_variances(privacy, np.ones_like(sizes), "llp")
         return of_row / sizes if mode == "llp" else of_row
-    scales = noise_scales(privacy, sizes, mode) * grid_step(privacy)
-    return (1 if privacy.delta else 2) * (scales / sizes if mode == "llp" else scales) ** 2
+    chosen, places = mechanisms(privacy, sizes, mode)
+    widths = (privacy.bounds[1] - privacy.bounds[0]) / np.where(mode == "llp", sizes, 1)
+    return np.array([each.variance for each in chosen])[places] * widths**2
 
 
 def grid_step(privacy: Privacy) -> float:

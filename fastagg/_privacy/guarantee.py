@@ -21,6 +21,9 @@ class Privacy(Displayed):
         The privacy budget. Smaller is more private.
     bounds : (float, float)
         Labels are clipped to these, so choose them without looking at the labels.
+    binary : bool
+        A promise that each label is one of the two bounds, by default 0 and 1, which takes less
+        noise. A label between them is rounded at random, without bias, and is as private.
 
     Examples
     --------
@@ -31,14 +34,19 @@ class Privacy(Displayed):
     epsilon: float
     bounds: tuple[float, float]
     delta: float = 0.0
+    binary: bool = False
 
-    def __init__(self, epsilon: float, bounds: Any = None, delta: float = 0.0) -> None:
+    def __init__(
+        self, epsilon: float, bounds: Any = None, delta: float = 0.0, binary: bool = False
+    ) -> None:
         if as_real(epsilon, "epsilon") <= 0:
             raise InputError(f"`epsilon` is {epsilon}. Give a number above 0, such as 1.")
         if not 0 <= as_real(delta, "delta") < 1:
             raise InputError(f"`delta` is {delta}. Give 0, or a small number such as 1e-6.")
+        if binary not in (True, False):
+            raise InputError(f"binary is {binary!r}. Give True or False.")
         try:
-            low, high = bounds
+            low, high = (0, 1) if bounds is None and binary else bounds
         except (TypeError, ValueError):
             raise InputError(
                 "privacy needs bounds: the lowest and the highest label, chosen without looking "
@@ -49,12 +57,19 @@ class Privacy(Displayed):
             raise InputError(
                 f"bounds are ({low:g}, {high:g}). Give the lower one first, and apart."
             )
-        self.__dict__.update(epsilon=float(epsilon), bounds=(low, high), delta=float(delta))
+        self.__dict__.update(
+            epsilon=float(epsilon), bounds=(low, high), delta=float(delta), binary=bool(binary)
+        )
+
+    def __repr__(self) -> str:
+        binary = ", binary=True" if self.binary else ""
+        return f"Privacy(epsilon={self.epsilon}, bounds={self.bounds}, delta={self.delta}{binary})"
 
     def __str__(self) -> str:
         delta = f", delta = {self.delta:g}" if self.delta else ""
         low, high = self.bounds
-        return f"epsilon = {self.epsilon:g}{delta}, labels clipped to [{low:g}, {high:g}]"
+        labels = f"{low:g} or {high:g}" if self.binary else f"clipped to [{low:g}, {high:g}]"
+        return f"epsilon = {self.epsilon:g}{delta}, labels {labels}"
 
 
 def as_privacy(privacy: object) -> Privacy:

@@ -8,7 +8,16 @@ from numpy.typing import ArrayLike
 
 from fastagg._bags import Bags
 from fastagg._kernels import noise
-from fastagg._privacy.calibration import GRID_STEPS, grid_step, noise_scale, noise_scales
+from fastagg._privacy.calibration import (
+    CHANCES,
+    COUNTS,
+    GAUSSIAN,
+    GRID_STEPS,
+    RESPONSE,
+    Mechanism,
+    grid_step,
+    mechanisms,
+)
 from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.guarantee import Privacy, as_privacy
 from fastagg._utils.docstrings import documented
@@ -85,21 +94,22 @@ def privatize(y: ArrayLike, privacy: Privacy) -> PrivateLabels:
 
 
 def noisy_rows(y: FloatArray, privacy: Privacy, entropy: Entropy) -> PrivateLabels:
-    steps = _on_grid(y, privacy) + _noise(privacy, np.full(len(y), noise_scale(privacy)), entropy)
-    return carrying(_off_grid(steps, privacy), privacy, uuid.uuid4().hex)
+    steps = _on_grid(y, privacy, entropy)
+    noisy = noised(steps, *mechanisms(privacy, np.ones(len(y), np.int64), "llp"), entropy)
+    return carrying(_off_grid(noisy, privacy), privacy, uuid.uuid4().hex)
 
 
 def noisy_bag_labels(
     y: FloatArray, bags: Bags, mode: str, privacy: Privacy, entropy: Entropy
 ) -> FloatArray:
     """Private labels for bags that were made without labels. They are not clipped again."""
-    scales = noise_scales(privacy, bags.sizes, mode)
+    chosen = mechanisms(privacy, bags.sizes, mode)
     if mode == "mir":
-        steps = _on_grid(y[secret_draw(bags, entropy)], privacy)
-        return _off_grid(steps + _noise(privacy, scales, entropy), privacy)
+        steps = _on_grid(y[secret_draw(bags, entropy)], privacy, entropy)
+        return _off_grid(noised(steps, *chosen, entropy), privacy)
     sums = np.zeros(bags.n_bags, np.int64)
-    np.add.at(sums, bags.ids, _on_grid(y, privacy))
-    return _off_grid((sums + _noise(privacy, scales, entropy)) / bags.sizes, privacy)
+    np.add.at(sums, bags.ids, _on_grid(y, privacy, entropy))
+    return _off_grid(noised(sums, *chosen, entropy) / bags.sizes, privacy)
 
 
 def secret_draw(bags: Bags, entropy: Entropy) -> IndexArray:
@@ -107,14 +117,48 @@ def secret_draw(bags: Bags, entropy: Entropy) -> IndexArray:
     return bags._order[bags._bounds[:-1] + entropy.draw(noise.UNIFORM, bags.sizes)]
 
 
-def _noise(privacy: Privacy, scales: IndexArray, entropy: Entropy) -> IndexArray:
-    return entropy.draw(noise.GAUSSIAN if privacy.delta else noise.LAPLACE, scales)
+def noised(
+    steps: IndexArray, chosen: list[Mechanism], places: IndexArray, entropy: Entropy
+) -> FloatArray:
+    """An unbiased estimate of each of `steps`, by the mechanism at its place in `chosen`."""
+    noisy, scales = np.empty(len(steps)), np.array([each.scale for each in chosen])[places]
+    for name in dict.fromkeys(each.name for each in chosen):
+        some = np.array([each.name == name for each in chosen])[places]
+        if some.any():
+            noisy[some] = _noised_by(name, steps[some], scales[some], entropy)
+    return noisy
 
 
-def _on_grid(y: FloatArray, privacy: Privacy) -> IndexArray:
-    steps = np.rint((np.clip(y, *privacy.bounds) - privacy.bounds[0]) / grid_step(privacy))
-    return np.clip(steps, 0, GRID_STEPS).astype(np.int64)
+def _noised_by(
+    name: str, steps: IndexArray, scales: IndexArray, entropy: Entropy
+) -> FloatArray | IndexArray:
+    if name == RESPONSE:
+        flipped = entropy.draw(noise.UNIFORM, np.full(len(steps), CHANCES)) < scales
+        answers = (steps > 0) != flipped
+        return GRID_STEPS * ((CHANCES * answers - scales) / (CHANCES - 2 * scales))
+    if name == COUNTS:
+        return steps + GRID_STEPS * (_geometric(scales, entropy) - _geometric(scales, entropy))
+    return steps + entropy.draw(noise.GAUSSIAN if name == GAUSSIAN else noise.LAPLACE, scales)
 
 
-def _off_grid(steps: FloatArray | IndexArray, privacy: Privacy) -> FloatArray:
+def _geometric(scales: IndexArray, entropy: Entropy) -> IndexArray:
+    """Counts from 0, each exp(−GRID_STEPS / scale) times as likely as the one before.
+
+    Folding −1 onto 0, −2 onto 1 and so on makes Laplace noise geometric, and division keeps it so.
+    """
+    drawn = entropy.draw(noise.LAPLACE, scales)
+    return np.maximum(drawn, -1 - drawn) // GRID_STEPS
+
+
+def _on_grid(y: FloatArray, privacy: Privacy, entropy: Entropy) -> IndexArray:
+    """Labels in grid steps. If they were promised to be binary, each is at an end of the grid."""
+    exact = (np.clip(y, *privacy.bounds) - privacy.bounds[0]) / grid_step(privacy)
+    steps = np.clip(np.rint(exact), 0, GRID_STEPS).astype(np.int64)
+    if privacy.binary and len(between := np.flatnonzero(steps % GRID_STEPS)):
+        drawn = entropy.draw(noise.UNIFORM, np.full(len(between), GRID_STEPS))
+        steps[between] = GRID_STEPS * (drawn < steps[between])
+    return steps
+
+
+def _off_grid(steps: FloatArray, privacy: Privacy) -> FloatArray:
     return privacy.bounds[0] + steps * grid_step(privacy)

@@ -73,6 +73,6 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
     result = compare_splits(encode, y, replace(options, family=family, bounds=bounds))
     private = any(row["epsilon"] for row in result.rows)
     if private and result.family == "binomial" and options.positive is None:
-        note = "under privacy, name the positive value in the release for fit to choose this model"
+        note = "under privacy, name the positive value in the release to get this noise and model"
         return replace(result, heading=f"{result.heading} ({note})")
     return result

@@ -70,6 +70,7 @@ class CompareOptions(SeededOptions):
         By default "binomial" for labels of 0 and 1 and otherwise "gaussian".
     bounds : (float, float), optional
         For privacy. By default the training labels' range, which a real release must not use.
+        Labels of 0 and 1 get the noise of `Privacy(epsilon, binary=True)`.
     coef : array_like of shape (n_features,), optional
         The true coefficients, if they are known, for the parameter error.
     title : str
@@ -141,8 +142,9 @@ def compare_splits(features: Splitter, y: FloatArray, options: CompareOptions) -
         raise InputError(
             "a comparison needs at least 8 rows, and labels that differ. Give more rows."
         )
-    family = options.family or ("binomial" if np.isin(y, (0, 1)).all() else "gaussian")
-    grid, repeats = _grid(options, family), as_count(options.repeats, "repeats")
+    is_binary = bool(np.isin(y, (0, 1)).all())
+    family = options.family or ("binomial" if is_binary else "gaussian")
+    grid, repeats = _grid(options, family, is_binary), as_count(options.repeats, "repeats")
     if (y != np.clip(y, *FAMILY[family].limits)).any():
         raise InputError(f"some labels are outside the {family} range. Use `family=gaussian`.")
 
@@ -160,7 +162,7 @@ def compare_splits(features: Splitter, y: FloatArray, options: CompareOptions) -
     return Comparison._of(outcomes, family, len(y), repeats, options.title)
 
 
-def _grid(options: CompareOptions, family: str) -> Grid:
+def _grid(options: CompareOptions, family: str, is_binary: bool) -> Grid:
     modes = [as_choice(mode, "mode", MODES) for mode in _several(options.modes, "modes")]
     losses, strategies = options.losses, options.strategies
     if losses is None:
@@ -183,6 +185,7 @@ def _grid(options: CompareOptions, family: str) -> Grid:
         min_sizes=[as_count(k, "min_sizes") for k in _several(options.min_sizes, "min_sizes")],
         epsilons=list(dict.fromkeys(epsilons)),
         bounds=options.bounds,
+        binary=is_binary and (options.bounds is None or np.array_equal(options.bounds, (0, 1))),
         effort=as_choice(options.effort, "effort", EFFORTS),
         coef=None if options.coef is None else as_vector(options.coef, "coef"),
     )

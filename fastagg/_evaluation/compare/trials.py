@@ -66,6 +66,7 @@ class Grid:
     epsilons: Sequence[float | None]
     bounds: tuple[float, float] | None
     settings: Settings
+    binary: bool
     effort: str
     coef: FloatArray | None
 
@@ -160,7 +161,9 @@ class Trial:
         strategy = self.grid.strategies[cell.strategy]
         start = work_clock()
         bounds = self.grid.bounds or (y.min(), y.max())
-        privacy = None if cell.epsilon is None else Privacy(cell.epsilon, bounds)
+        privacy = (
+            None if cell.epsilon is None else Privacy(cell.epsilon, bounds, binary=self.grid.binary)
+        )
         if isinstance(strategy, str) and traits(strategy).is_adaptive:
             shared: dict[str, Any] = {"family": self.grid.settings.family, "rng": self.rng}
             released = priorboost(

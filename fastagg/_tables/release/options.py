@@ -1,6 +1,6 @@
 """An owner's choices for a release."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
@@ -72,6 +72,16 @@ class ReleaseOptions(BagOptions, LabelOptions):
             )
         if self.privacy is not None:
             noise_scale(as_privacy(self.privacy), self.min_size if self.mode == "mir" else 1)
+            if self._labels_are(self.privacy.bounds):
+                self.__dict__["privacy"] = replace(self.privacy, binary=True)
+
+    def _labels_are(self, bounds: tuple[float, float]) -> bool:
+        """Whether these options alone make each label one of the bounds."""
+        try:
+            filled = float(self.missing_labels)
+        except (TypeError, ValueError):
+            filled = 0.0
+        return self.positive is not None and bounds == (0, 1) and not 0 < filled < 1
 
     @property
     def bagging(self) -> str:
