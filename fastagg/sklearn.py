@@ -24,6 +24,7 @@ from numpy.typing import ArrayLike, NDArray
 from fastagg._bags import Bags
 from fastagg._design.blocks import as_features
 from fastagg._models.bag_loss import BagLoss
+from fastagg._models.exposure import GAUSSIAN_UNLESS_IMPLIED
 from fastagg._models.fit import fit
 from fastagg._release import Release, bag_means, one_label_a_bag
 from fastagg._utils.docstrings import documented
@@ -67,13 +68,19 @@ class _AggregateEstimator(BaseEstimator):
         self.learner, self.params, self.random_state = learner, params, random_state
 
     def _fit(
-        self, X: NDArray[Any], y: ArrayLike, bags: ArrayLike | Bags | None, family: str
+        self,
+        X: NDArray[Any],
+        y: ArrayLike,
+        bags: ArrayLike | Bags | None,
+        family: str,
+        exposure: ArrayLike | None = None,
     ) -> None:
         self.model_ = fit(
             X,
             _release(y, np.arange(X.shape[0]) if bags is None else bags, self.mode),
             loss=self.loss,
             family=family,
+            exposure=exposure,
             alpha=self.alpha,
             intercept=self.fit_intercept,
             weights=self.weights,
@@ -101,18 +108,25 @@ class _AggregateEstimator(BaseEstimator):
         check_is_fitted(self)
         return validate_data(self, X, reset=False, **self._arrays)
 
-    def _mean(self, X: ArrayLike) -> FloatArray:
+    def _mean(self, X: ArrayLike, exposure: ArrayLike | None = None) -> FloatArray:
         features = self._features(X)
-        return self.model_.predict(features)
+        return self.model_.predict(features, exposure=exposure)
 
     def _score(
-        self, X: ArrayLike, y: ArrayLike, bags: Any, sample_weight: Any, by_row: Any
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        bags: Any,
+        sample_weight: Any,
+        by_row: Any,
+        exposure: ArrayLike | None = None,
     ) -> float:
         check_is_fitted(self)
+        given = _exposed(self, exposure)
         shared_index(X=X, y=y, bags=bags, sample_weight=sample_weight)
         if bags is not None:
             released = _release(y, bags, self.mode)
-            means = bag_means(self._mean(X), released.bags)
+            means = bag_means(self._mean(X, exposure), released.bags)
             if sample_weight is not None:
                 sample_weight = bag_means(as_vector(sample_weight, "sample_weight"), released.bags)
             return float(r2_score(released.labels, means, sample_weight=sample_weight))
@@ -123,7 +137,7 @@ class _AggregateEstimator(BaseEstimator):
                 "sklearn.set_config(enable_metadata_routing=True) first. For true labels of "
                 "single rows, pass bags=np.arange(len(y))."
             )
-        return float(by_row(y, self.predict(X), sample_weight=sample_weight))
+        return float(by_row(y, self.predict(X, **given), sample_weight=sample_weight))
 
 
 @documented
@@ -145,7 +159,9 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         With standard errors and a summary.
     """
 
-    __metadata_request__score: ClassVar = {"bags": True}
+    __metadata_request__fit: ClassVar = {"bags": True, "exposure": True}
+    __metadata_request__predict: ClassVar = {"exposure": True}
+    __metadata_request__score: ClassVar = {"bags": True, "exposure": True}
 
     def __init__(
         self,
@@ -166,7 +182,13 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         self.family = family
         self.learner, self.params, self.random_state = learner, params, random_state
 
-    def fit(self, X: ArrayLike, y: ArrayLike, bags: ArrayLike | Bags | None = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        bags: ArrayLike | Bags | None = None,
+        exposure: ArrayLike | None = None,
+    ) -> Self:
         """Fit to `y`, which holds each row's bag label.
 
         Parameters
@@ -179,25 +201,31 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         self
             The estimator.
         """
-        shared_index(X=X, y=y, bags=bags)
+        shared_index(X=X, y=y, bags=bags, exposure=exposure)
         features, labels = validate_data(self, X, y, y_numeric=True, **self._arrays)
-        self._fit(features, labels, bags, self.family)
+        family = GAUSSIAN_UNLESS_IMPLIED if self.family == "gaussian" else self.family
+        self._fit(features, labels, bags, family, exposure)
         self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         return self
 
     @documented
-    def predict(self, X: ArrayLike) -> FloatArray:
+    def predict(self, X: ArrayLike, exposure: ArrayLike | None = None) -> FloatArray:
         """Predict single rows.
 
         Returns
         -------
         ndarray of shape (n_rows,)
-            Their means.
+            Their means. After a fit with `exposure`, they are rates unless it is given here too.
         """
-        return self._mean(X)
+        return self._mean(X, exposure)
 
     def score(
-        self, X: ArrayLike, y: ArrayLike, bags: Any = None, sample_weight: ArrayLike | None = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        bags: Any = None,
+        sample_weight: ArrayLike | None = None,
+        exposure: ArrayLike | None = None,
     ) -> float:
         """Compare the bags' mean predictions with their labels.
 
@@ -211,7 +239,7 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         float
             R² over bags.
         """
-        return self._score(X, y, bags, sample_weight, r2_score)
+        return self._score(X, y, bags, sample_weight, r2_score, exposure)
 
 
 class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
@@ -376,20 +404,22 @@ class BagKFold(BaseCrossValidator):
 class BagScorer:
     """R² of the bags' mean predictions against their labels, for any estimator or pipeline.
 
-    It asks for `bags` by metadata routing. Use the instance `bag_scorer`.
+    It asks for `bags` and any `exposure` by metadata routing. Use the instance `bag_scorer`.
     """
 
-    def __call__(self, estimator: Any, X: Any, y: Any, bags: Any = None) -> float:
+    def __call__(
+        self, estimator: Any, X: Any, y: Any, bags: Any = None, exposure: Any = None
+    ) -> float:
         if is_classifier(estimator):
             classes, predictions = estimator.classes_, estimator.predict_proba(X)[:, 1]
             y = y if classes.tolist() == [0, 1] else np.asarray(y) == classes[1]
         else:
-            predictions = estimator.predict(X)
+            predictions = estimator.predict(X, **_exposed(estimator, exposure))
         released = _release(y, _as_bags(bags), "llp")
         return float(r2_score(released.labels, bag_means(predictions, released.bags)))
 
     def get_metadata_routing(self) -> Any:
-        """Ask for `bags`.
+        """Ask for `bags` and `exposure`.
 
         Returns
         -------
@@ -397,12 +427,21 @@ class BagScorer:
             For scikit-learn's routing.
         """
         request = MetadataRequest(owner="bag_scorer")
-        request.score.add_request(param="bags", alias=True)
+        for name in "bags", "exposure":
+            request.score.add_request(param=name, alias=True)
         return request
 
 
 bag_scorer = BagScorer()
 documented(BagKFold.get_n_splits, BagKFold.split)
+
+
+def _exposed(estimator: Any, exposure: Any) -> dict[str, Any]:
+    """The keywords with which `predict` gives what can be compared with labels."""
+    last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
+    if exposure is None and getattr(getattr(last, "model_", None), "uses_exposure", False):
+        raise InputError("the model gives rates, and labels are counts. Pass `exposure=`.")
+    return {} if exposure is None else {"exposure": exposure}
 
 
 def _as_bags(ids: Any) -> Bags:

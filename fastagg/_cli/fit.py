@@ -26,6 +26,7 @@ def fit(
         str, Option(metavar=choices(LOSSES), help="By default the one that suits the bags.")
     ] = "auto",
     family: shared.Family = None,
+    exposure: shared.Exposure = None,
     alpha: shared.Alpha = "0",
     learner: Annotated[
         str, Option(metavar=choices(LEARNERS), help="A linear model, or boosted trees.")

@@ -85,6 +85,10 @@ Family = Annotated[
         help="By default binomial for a two-valued label, else gaussian.",
     ),
 ]
+Exposure = Annotated[
+    str | None,
+    Option("--exposure", metavar="COL", help="For counts: each row's time at risk, or the like."),
+]
 Alpha = Annotated[
     str,
     Option("--alpha", metavar="A|auto", help="The ridge penalty, on standardised numbers."),

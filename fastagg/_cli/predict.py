@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from fastagg._cli import options as shared
 from fastagg._cli.console import Result
-from fastagg._cli.options import reads_text
+from fastagg._cli.options import reads_text, typed_value
 from fastagg._files.options import ReadOptions
 
 
@@ -19,6 +19,10 @@ def predict(
     column: Annotated[
         str, Option(metavar="NAME", help="What to call the new column.")
     ] = "prediction",
+    exposure: Annotated[
+        str | None,
+        Option(metavar="COL|NUMBER", help="By default the model's own column. 1 gives rates."),
+    ] = None,
     dates: shared.Dates = None,
     memory_limit: shared.MemoryLimit = None,
 ) -> Result:
@@ -34,7 +38,10 @@ def predict(
     kind_of(output)
     fitted, budget = Model.load(model), Budget.of(memory_limit)
     with opened(source, reading_for(fitted, reading), budget.cache) as table:
-        save_tables(with_predictions(fitted, table, column, dates, budget), output, reading.escape)
+        is_named = exposure is None or exposure in table.schema.names
+        given = exposure if is_named else typed_value(str(exposure))
+        tables = with_predictions(fitted, table, column, dates, budget, given)
+        save_tables(tables, output, reading.escape)
     if output != "-":
         print(f"Wrote {shown(output)}.")
     return {"output": output, "column": column}

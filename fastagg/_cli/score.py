@@ -22,6 +22,7 @@ def score(
         str | None, Option(metavar="COL", help="For a file made elsewhere: its bag ids.")
     ] = None,
     label: Annotated[str | None, Option(metavar="COL", help="And each row's bag label.")] = None,
+    exposure: shared.Exposure = None,
     memory_limit: shared.MemoryLimit = None,
     threads: shared.Threads = None,
 ) -> Result:
@@ -37,7 +38,7 @@ def score(
     least = None if fail_below is None else as_real(fail_below, "fail_below")
     fitted, budget = Model.load(model), Budget.of(memory_limit)
     with opened_release(source, reading_for(fitted, reading), budget.cache) as (table, manifest):
-        found = score_release(fitted, LocalExecutor(table, budget), manifest, bag, label)
+        found = score_release(fitted, LocalExecutor(table, budget), manifest, bag, label, exposure)
     print(f"Share of the bag labels' variance explained: {found}.")
     violations = [] if least is None or found >= least else [f"the score is not {least:g} or more"]
     for violation in violations:

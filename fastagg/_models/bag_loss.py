@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._kernels.boosting import add_means, row_derivatives, settle_bags
+from fastagg._models.exposure import GAUSSIAN_UNLESS_IMPLIED, as_exposure, implied_family, of_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.problem import Provenance, Settings, require_plausible
 from fastagg._release import Release, as_release, bag_means
@@ -37,8 +38,17 @@ class BagLoss(Displayed):
     (2.0, 0.5, [1.0, 1.0, -1.0, -1.0])
     """
 
-    def __init__(self, release: Release, family: str = "gaussian", loss: str = "auto") -> None:
+    def __init__(
+        self,
+        release: Release,
+        family: str = GAUSSIAN_UNLESS_IMPLIED,
+        loss: str = "auto",
+        *,
+        exposure: ArrayLike | None = None,
+    ) -> None:
         self._release, source = as_release(release), Provenance.of(release)
+        self._exposure = as_exposure(exposure, len(release.bags.ids))
+        family = implied_family(family, exposure is not None)
         self.family, self.loss = family, source.settled(Settings(loss, family)).loss
         self._mean_label = float(np.average(release.labels, weights=release.bags.sizes))
         require_plausible(self._mean_label, family, release.privacy)
@@ -63,7 +73,7 @@ class BagLoss(Displayed):
         low, high = family.limits
         is_inside = low < self._mean_label < high
         mean = self._mean_label if is_inside else np.clip(self._mean_label, low + 1e-3, high - 1e-3)
-        return float(family.link(mean))
+        return float(family.link(mean if self._exposure is None else mean / self._exposure.mean()))
 
     def value(self, scores: ArrayLike) -> float:
         """Work out the mean loss.
@@ -71,7 +81,7 @@ class BagLoss(Displayed):
         Parameters
         ----------
         scores : array_like of shape (n_rows,)
-            Raw scores: before the logistic function or the exponential.
+            Raw scores: before the logistic function or the exponential, and without any exposure.
 
         Returns
         -------
@@ -150,6 +160,7 @@ class BagLoss(Displayed):
         loss = object.__new__(BagLoss)
         loss.__dict__.update(vars(self), _subsets={})
         loss._release = Release(bags, release.labels[kept], release.mode, release.privacy)
+        loss._exposure = of_rows(self._exposure, np.asarray(rows))
         loss._allow_for(self._noise[kept])
         return loss
 
@@ -184,6 +195,8 @@ class BagLoss(Displayed):
         if self.family != "gaussian":
             scores = np.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE)
             np.exp(scores, out=scores)
+        if (exposure := self._exposure) is not None:
+            scores *= bag_means(exposure, bags)[bags.ids] if self.loss == "aggregate" else exposure
         ids = np.arange(len(scores)) if self.loss == "instance" else bags.ids
         sums, code = np.zeros((len(self._terms[0]), 4)), FAMILY[self.family].code
         add_means(scores, ids, code, sums)

@@ -12,6 +12,7 @@ from fastagg._bags import Bags
 from fastagg._design.block_design import BlockDesign, Squares, scores_of
 from fastagg._design.blocks import Blocks, Features
 from fastagg._kernels.blocks import Rows, add_rows
+from fastagg._models.exposure import of_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.losses import MeanLoss
 from fastagg._models.passes import Objective, Part
@@ -24,10 +25,12 @@ _NO_RANK = 1e-12  # Of the largest eigenvalue, where only the Gram matrix is the
 _TINY = 1e-280
 
 
-def new_part(X: Features, bags: Bags, labels: FloatArray, threads: int) -> Part:
+def new_part(
+    X: Features, bags: Bags, labels: FloatArray, threads: int, exposure: FloatArray | None = None
+) -> Part:
     if isinstance(X, Blocks):
-        return BlockPart(X, bags, labels, threads)
-    return Part(X, bags, labels, threads)
+        return BlockPart(X, bags, labels, threads, exposure)
+    return Part(X, bags, labels, threads, exposure)
 
 
 class _Terms(NamedTuple):
@@ -49,12 +52,20 @@ class BlockPart(Part):
 
     design: BlockDesign
 
-    def __init__(self, X: Blocks, bags: Bags, labels: FloatArray, threads: int) -> None:
+    def __init__(
+        self,
+        X: Blocks,
+        bags: Bags,
+        labels: FloatArray,
+        threads: int,
+        exposure: FloatArray | None = None,
+    ) -> None:
         self.is_held_out = bags._folds(5) == 0
         if (bags.ids[1:] < bags.ids[:-1]).any():
             ids = np.repeat(np.arange(bags.n_bags), bags.sizes)
-            X, bags = X[bags._order], replace(bags, ids=ids)
-        super().__init__(BlockDesign(X, threads), bags, labels, threads)
+            X, exposure = X[bags._order], of_rows(exposure, bags._order)
+            bags = replace(bags, ids=ids)
+        super().__init__(BlockDesign(X, threads), bags, labels, threads, exposure)
 
     def gram(self, objective: Objective, theta: FloatArray, basis: FloatArray | None) -> FloatArray:
         if basis is not None and self._is_small(objective):
@@ -198,7 +209,12 @@ class BlockPart(Part):
     ) -> _Terms:
         family, sizes = FAMILY[objective.family], self.bags.sizes[tile]
         bounds, labels = self.bags._bounds[tile.start : tile.stop + 1], self.labels[tile]
-        scores = scores_of(rows, slice(bounds[0], bounds[-1]), theta)
+        members = slice(bounds[0], bounds[-1])
+        scores = scores_of(rows, members, theta)
+        if objective.loss == "aggregate" and self.bag_exposure is not None:
+            scores = scores + np.repeat(np.log(self.bag_exposure[tile]), sizes)
+        else:
+            scores = self._offset(scores, members)
         weights = self._weights(objective.by_size and objective.loss != "instance", tile)
         weights = weights if counted is None else weights * counted[tile]
         if objective.loss == "instance":

@@ -37,7 +37,13 @@ def _gradient_gram(
         return part.gradient_gram(objective, theta, basis)
     terms, tiles = part.terms(objective, theta, gradients=True)
     sums, bags, code = None, part.bags, FAMILY[objective.family].code
-    if objective.loss == "instance" and bags.n_bags < len(bags.ids):
+    is_by_row = objective.loss == "instance" and bags.n_bags < len(bags.ids)
+    if is_by_row and part.exposure is not None:
+        sums = np.zeros((bags.n_bags, len(theta) + 1))
+        for tile in tiles:
+            np.add.at(sums, bags.ids[tile], terms(tile)[0])
+        tiles = row_tiles(*sums.shape)
+    elif is_by_row:
         # These errors describe a biased fit, and are not worth a second full pass over X.
         shift = max(0, (bags.n_bags // _SAMPLED_BAGS).bit_length() - 1)
         sums = fused_bag_sums(

@@ -5,11 +5,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastagg._design.blocks import Blocks, Features, as_features
 from fastagg._design.dense import sample_rows
 from fastagg._design.novelty import SAMPLED_ROWS
 from fastagg._models.block_passes import new_part
+from fastagg._models.exposure import GAUSSIAN_UNLESS_IMPLIED, as_exposure, implied_family
 from fastagg._models.linear import fit_parts
 from fastagg._models.model import Model
 from fastagg._models.problem import Provenance, Settings
@@ -17,7 +19,7 @@ from fastagg._models.trees.ensemble import tree_categories
 from fastagg._models.trees.learner import TreeInputs, fit_trees
 from fastagg._release import Release, as_release
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import warn
+from fastagg._utils.errors import InputError, warn
 from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.threads import using_threads
 from fastagg._utils.types import FeaturesLike, Progress, Seed
@@ -30,7 +32,8 @@ def fit(
     release: Release,
     *,
     loss: str = "auto",
-    family: str = "gaussian",
+    family: str = GAUSSIAN_UNLESS_IMPLIED,
+    exposure: ArrayLike | None = None,
     alpha: float | str = 0.0,
     intercept: bool = True,
     weights: str = "equal",
@@ -70,19 +73,23 @@ def fit(
     >>> model.predict([10]).round(6).tolist()
     [21.0]
     """
+    family = implied_family(family, exposure is not None)
     settings = Settings(loss, family, alpha, intercept, weights, learner, params)
     release, threads, features = as_release(release), as_threads(threads), as_features(X)
     require_rows("X", len(features), "the release", len(release.bags.ids))
-    shared_index(bags=release.bags, X=X)
+    shared_index(bags=release.bags, X=X, exposure=exposure)
+    exposures = as_exposure(exposure, len(features))
     names, source = column_names(X), Provenance.of(release)
     names = names if names and len(set(names)) == features.shape[1] else None
     if learner == "trees":
+        if exposure is not None:
+            raise InputError("trees cannot take an exposure. Use `learner=linear`.")
         with using_threads(threads):
             model = fit_trees(
                 tree_inputs(features, names), release, settings, source, rng, progress
             )
     else:
-        part = new_part(features, release.bags, release.labels, threads)
+        part = new_part(features, release.bags, release.labels, threads, exposures)
         model = fit_parts(part.alone, settings, source, names)
     if not isinstance(features, Blocks):
         sample = sample_rows(features, SAMPLED_ROWS)
@@ -90,7 +97,7 @@ def fit(
         model = replace(model, _ranges=ranges)
     if progress is not None:
         progress(1.0)
-    return warn_about(model)
+    return warn_about(replace(model, uses_exposure=exposure is not None))
 
 
 def tree_inputs(X: Features, names: list[str] | None = None) -> TreeInputs:

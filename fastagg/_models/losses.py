@@ -3,6 +3,7 @@
 With raw scores f, a bag's mean prediction m is the mean of g(fᵢ + offsetᵢ) over its rows, and the
 loss is Σ w ℓ(ȳ, m) over bags, where ℓ is half the family's deviance less a constant. The instance
 and aggregate losses are the case of bags of one: each row, or each centroid, with its bag's label.
+The offset is the logarithm of a row's exposure, and a centroid has its bag's mean exposure.
 
 Rows or bags run along the first axis. A further axis, such as classes, is carried through.
 """

@@ -15,6 +15,7 @@ from fastagg._design.blocks import Blocks, Features, as_features, require_finite
 from fastagg._design.dense import float_rows, sample_rows, times
 from fastagg._design.novelty import SAMPLED_ROWS, is_far, report_novelty
 from fastagg._models import summary as summaries
+from fastagg._models.exposure import as_exposure
 from fastagg._models.families import FAMILY
 from fastagg._models.passes import fingerprint
 from fastagg._models.problem import Provenance
@@ -38,7 +39,7 @@ if TYPE_CHECKING:
 class ModelRecord(Record, tag="fastagg model", kw_only=True):
     """A field with the name of one of `Model`'s is saved from it and loaded into it."""
 
-    NEWEST = 2
+    NEWEST = 3
     REMEDY = "Fit and save the model again."
 
     family: str
@@ -61,6 +62,9 @@ class ModelRecord(Record, tag="fastagg model", kw_only=True):
     release_id: str | None = None
     trees: Ensemble | None = None
     """From version 2, which only a model of trees has."""
+    uses_exposure: bool = False
+    exposure: str | None = None
+    """Both from version 3."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -88,6 +92,8 @@ class Model:
         The warnings that the fit gave.
     epsilon, release_id : float or None, str or None
         The privacy budget of that release, and a hash of its published bags and labels.
+    uses_exposure, exposure : bool, str or None
+        Whether it was fitted with an exposure, and for a table that column's name.
     _doubt, _encoder, _ranges, _trees : optional
         Private: why standard errors would mislead, what is known of the features, and any trees.
     """
@@ -107,6 +113,8 @@ class Model:
     cautions: tuple[str, ...]
     epsilon: float | None = None
     release_id: str | None = None
+    uses_exposure: bool = False
+    exposure: str | None = None
     _doubt: str | None
     _encoder: "Encoder | None" = field(default=None)
     _ranges: FloatArray | None = None
@@ -132,33 +140,46 @@ class Model:
         """For trees, each feature's share of the gain of all splits."""
         return None if self._trees is None else np.array(self._trees.importances)
 
-    def predict(self, X: Any) -> FloatArray:
+    def predict(self, X: Any, *, exposure: Any = None) -> FloatArray:
         """Predict single rows.
 
         Parameters
         ----------
         X : array_like, sparse matrix, DataFrame or path-like
             Named columns are found by name. A model from `fit_table` takes a table of raw rows.
+        exposure : array_like of shape (n_rows,), float or str, optional
+            For a model fitted with one: each row's, one for all rows, or a table's column. By
+            default it is the column that the model was fitted with, and else 1, which gives rates.
 
         Returns
         -------
         ndarray
-            The mean response of each row: a value, a probability or a rate.
+            The mean response of each row: a value, a probability, a count or a rate.
 
         Warns
         -----
         FastaggWarning
             Once, on new categories, empty columns and values far outside the fitted range.
         """
+        self._require_use_for(exposure)
         is_lazy = hasattr(X, "explain") or hasattr(X, "read_next_batch")  # A query or a stream.
         if self._encoder is not None or is_lazy or isinstance(X, str | os.PathLike):
-            return import_module(fastagg._TABLE_METHODS).predict_table(self, X)
+            return import_module(fastagg._TABLE_METHODS).predict_table(self, X, exposure)
         features = as_features(select_columns(X, self.feature_names))
         predictions = self._respond(features)
         report_novelty(self._far_columns(features))
-        return predictions
+        shared_index(X=X, exposure=exposure)
+        exposures = as_exposure(exposure, len(predictions))
+        return predictions if exposures is None else predictions * exposures
 
-    def score(self, X: Any, release: Release | None = None) -> Score:
+    def _require_use_for(self, exposure: Any) -> None:
+        if exposure is not None and not self.uses_exposure:
+            raise InputError(
+                "the model was fitted without an exposure, so it knows no rates. Leave "
+                "`exposure=` out, or fit again with it."
+            )
+
+    def score(self, X: Any, release: Release | None = None, *, exposure: Any = None) -> Score:
         """Measure how much of a release's bag labels the model explains.
 
         Parameters
@@ -167,6 +188,8 @@ class Model:
             The features of the release's rows, or a released table.
         release : Release, optional
             With features, their release.
+        exposure : array_like of shape (n_rows,) or str, optional
+            For a model fitted with one: each row's, or a released table's column.
 
         Returns
         -------
@@ -181,8 +204,11 @@ class Model:
         if release is None:
             if isinstance(X, np.ndarray):
                 raise InputError("features alone cannot be scored. Pass their release too.")
-            return import_module(fastagg._TABLE_METHODS).score_table(self, X)
-        bags, predictions = as_release(release).bags, self.predict(X)
+            return import_module(fastagg._TABLE_METHODS).score_table(self, X, exposure)
+        exposure = self.exposure if exposure is None else exposure
+        if self.uses_exposure and exposure is None:
+            raise InputError("the model gives rates, and labels are counts. Pass `exposure=`.")
+        bags, predictions = as_release(release).bags, self.predict(X, exposure=exposure)
         require_rows("X", len(predictions), "the release", len(bags.ids))
         shared_index(bags=bags, X=X)
         noise = Provenance.of(release).noise(bags.sizes)
@@ -286,7 +312,7 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the model as versioned JSON, whole or not at all."""
         record = ModelRecord(
-            version=1 if self._trees is None else 2,
+            version=3 if self.uses_exposure else 1 if self._trees is None else 2,
             trees=self._trees,
             doubt=self._doubt,
             encoder=None if self._encoder is None else list(self._encoder.columns),

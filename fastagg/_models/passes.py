@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -12,8 +13,10 @@ from fastagg._design.dense import gram_of
 from fastagg._design.matrix import ColumnScales, Dense, Design
 from fastagg._kernels.hashing import absorb
 from fastagg._kernels.losses import mean_predictions, row_terms
+from fastagg._models.exposure import of_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.losses import MeanLoss
+from fastagg._release import bag_means
 from fastagg._utils.threads import chunks, parallel_map, parallel_sum
 from fastagg._utils.types import FloatArray, IndexArray, Matrix
 
@@ -46,6 +49,8 @@ class PartSummary(NamedTuple):
     n_bags: int
     label_sum_by_row: float
     label_sum_by_bag: float
+    exposure_sum_by_row: float
+    exposure_sum_by_bag: float
     columns: ColumnScales
     counts: IndexArray | None
     """How many values each column stores, if they are not all stored."""
@@ -61,20 +66,34 @@ class Parts(Protocol):
 class Part:
     """Some whole bags: their rows' features, and their labels. See the kernels for *tiles*."""
 
-    def __init__(self, X: Matrix | Design, bags: Bags, labels: FloatArray, threads: int) -> None:
+    def __init__(
+        self,
+        X: Matrix | Design,
+        bags: Bags,
+        labels: FloatArray,
+        threads: int,
+        exposure: FloatArray | None = None,
+    ) -> None:
         self.design: Design = Dense(X, threads) if isinstance(X, np.ndarray) else X
-        self.bags, self.labels, self.threads = bags, labels, threads
+        self.bags, self.labels, self.threads, self.exposure = bags, labels, threads, exposure
         self._centroids: tuple[FloatArray, FloatArray] | None = None
+
+    @cached_property
+    def bag_exposure(self) -> FloatArray | None:
+        """The mean of each bag's rows."""
+        return None if self.exposure is None else bag_means(self.exposure, self.bags)
 
     def alone(self, task: Callable[["Part"], _Result], /) -> list[_Result]:
         """`Parts` for a release that is all here."""
         return [task(self)]
 
     def summary(self) -> PartSummary:
+        exposure = np.ones(self.bags.n_bags) if self.bag_exposure is None else self.bag_exposure
         sums = float(self.labels @ self.bags.sizes), float(self.labels.sum())
+        exposed = float(exposure @ self.bags.sizes), float(exposure.sum())
         columns = self.design.scales(), self.design.counts()
         digest = fingerprint(self.bags.keys, self.bags.sizes, self.labels)
-        return PartSummary(len(self.bags.ids), self.bags.n_bags, *sums, *columns, digest)
+        return PartSummary(len(self.bags.ids), self.bags.n_bags, *sums, *exposed, *columns, digest)
 
     @np.errstate(all="ignore")
     def gram(self, objective: Objective, theta: FloatArray, basis: FloatArray | None) -> FloatArray:
@@ -104,7 +123,9 @@ class Part:
             slopes *= np.sqrt(loss.fisher)[:, None]
             slopes = slopes if basis is None else slopes @ basis
             rows, sizes = self.design.take(self._members(tile)), self.bags.sizes[tile]
-            diagonal = family.mean_curvature(rows.product(origin, theta))
+            diagonal = family.mean_curvature(
+                self._offset(rows.product(origin, theta), self._members(tile))
+            )
             diagonal *= np.repeat(loss.gradient / sizes, sizes)
             by_row = rows.gram(origin, diagonal, basis)[: len(theta), : len(theta)]
             return (slopes.T * loss.excess) @ slopes + by_row
@@ -143,11 +164,17 @@ class Part:
     ) -> tuple[FloatArray, MeanLoss]:
         """For the bags in `tile`: their mean predictions' gradients in θ, and the loss at those."""
         X, order, sizes = self.design.native, self._members(tile), self.bags.sizes[tile]
-        if X is None:
+        family, weights = FAMILY[objective.family], self._weights(objective.by_size, tile)
+        origin, place = objective.origin, len(objective.origin)
+        if self.exposure is not None:  # To the kernel, an offset is a column of coefficient 1.
+            X = np.column_stack([self.design.rows(order), np.log(self.exposure[order])])
+            order, origin = np.arange(len(order)), np.append(origin, 0.0)
+            theta = np.insert(theta, place, 1.0)
+        elif X is None:
             X, order = self.design.rows(order), np.arange(len(order))
         slopes, means = np.zeros((len(sizes), len(theta))), np.empty((len(sizes), 2))
-        family, weights = FAMILY[objective.family], self._weights(objective.by_size, tile)
-        mean_predictions(X, order, sizes, objective.origin, theta, family.code, slopes, means)
+        mean_predictions(X, order, sizes, origin, theta, family.code, slopes, means)
+        slopes = slopes if self.exposure is None else np.delete(slopes, place, axis=1)
         return slopes, MeanLoss(family, self.labels[tile], weights, *means.T)
 
     def terms(
@@ -170,14 +197,21 @@ class Part:
             return of_mean_predictions, self.bag_tiles()
         design = self.design if by_row else Dense(self.centroids(origin), self.threads)
         centre = origin if by_row else np.zeros_like(origin)
+        exposures = self.exposure if by_row else self.bag_exposure
 
-        def of_rows(tile: slice) -> tuple[FloatArray, float]:
+        def of_single_rows(tile: slice) -> tuple[FloatArray, float]:
             labels = self.labels[bags.ids[tile] if by_row else tile]
             weights = self._weights(objective.by_size and not by_row, tile)
+            if (exposure := of_rows(exposures, tile)) is not None:
+                # A count with an offset has the loss of its rate, weighed by its exposure.
+                labels, weights = labels / exposure, weights * exposure
             rows, features = np.empty((len(labels), len(theta) + 1)), design.rows(tile)
             return rows, row_terms(features, centre, labels, weights, theta, code, gradients, rows)
 
-        return of_rows, row_tiles(*design.shape)
+        return of_single_rows, row_tiles(*design.shape)
+
+    def _offset(self, scores: FloatArray, rows: slice | IndexArray) -> FloatArray:
+        return scores if self.exposure is None else scores + np.log(self.exposure[rows])
 
     def _members(self, tile: slice) -> IndexArray:
         return self.bags._order[self.bags._bounds[tile.start] : self.bags._bounds[tile.stop]]

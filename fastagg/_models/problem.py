@@ -116,18 +116,19 @@ class Problem:
     counts: IndexArray | None
     """How many values each column stores, or None if X is dense."""
     fingerprint: int
+    mean_exposure: float = 1.0
 
     @classmethod
     def of(cls, parts: Parts, settings: Settings, privacy: Privacy | None = None) -> "Problem":
         """The `loss` of `settings` must not be "auto"."""
-        totals, counts, largest, digest = np.zeros(4), None, None, 0
+        totals, counts, largest, digest = np.zeros(6), None, None, 0
         for summary in parts(Part.summary):
-            totals, digest = totals + summary[:4], (digest + summary.fingerprint) % 2**64
+            totals, digest = totals + summary[:6], (digest + summary.fingerprint) % 2**64
             if summary.counts is not None:
                 counts = summary.counts if counts is None else counts + summary.counts
             largest = summary if largest is None or summary.n_rows > largest.n_rows else largest
         assert largest is not None
-        n_rows, n_bags, by_row, by_bag = totals.tolist()
+        n_rows, n_bags, by_row, by_bag, exposure_by_row, exposure_by_bag = totals.tolist()
         by_size = settings.loss == "instance" or settings.weights == "size"
         weight, mean_label = (n_rows, by_row / n_rows) if by_size else (n_bags, by_bag / n_bags)
         require_plausible(mean_label, settings.family, privacy)
@@ -135,7 +136,8 @@ class Problem:
         origin = columns.medians if intercept else np.zeros_like(columns.medians)
         objective = Objective(settings.loss, settings.family, by_size, intercept, origin)
         sizes = int(n_rows), int(n_bags), weight
-        return cls(parts, objective, *sizes, mean_label, columns, counts, digest)
+        exposure = (exposure_by_row if by_size else exposure_by_bag) / weight
+        return cls(parts, objective, *sizes, mean_label, columns, counts, digest, exposure)
 
     def penalties(self, alpha: float, units: FloatArray | None) -> FloatArray:
         """For each coefficient, so that the mean deviance gains `alpha * ‖coef * units‖²`."""
@@ -156,12 +158,14 @@ class Problem:
         if self.objective.intercept:
             inside = np.clip(self.mean_label, family.limits[0] + 1e-3, family.limits[1] - 1e-3)
             start[-1] = family.link(self.mean_label if self.is_bounded else inside)
+            start[-1] -= np.log(self.mean_exposure)
         return start
 
     @property
     def variance(self) -> float:
         """The family's, at `start`."""
-        return float(FAMILY[self.objective.family].mean_slope(self.start[-1]))
+        score = self.start[-1] + np.log(self.mean_exposure)
+        return float(FAMILY[self.objective.family].mean_slope(score))
 
     @property
     def n_sparse(self) -> int:

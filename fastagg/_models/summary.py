@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fastagg._utils.errors import printable
+from fastagg._utils.errors import printable, quoted
 from fastagg._utils.types import FloatArray
 
 if TYPE_CHECKING:
@@ -45,6 +45,9 @@ def grid(model: "Model") -> list[list[str]]:
 
 def notes(model: "Model") -> list[str]:
     lines = [f"No standard errors are shown: {model._doubt}."] if model._doubt else []
+    if model.uses_exposure:
+        unit = "exposure" if model.exposure is None else quoted(model.exposure)
+        lines.append(f"It is a model of the count for each unit of {unit}.")
     if model.alpha:
         lines.append(f"alpha = {model.alpha:.3g}.")
     if model._width > (_MOST_LISTED if model._trees is None else _LARGEST_LISTED):

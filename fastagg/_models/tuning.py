@@ -9,6 +9,7 @@ import numpy as np
 
 from fastagg._models.bag_loss import BagLoss
 from fastagg._models.block_passes import new_part
+from fastagg._models.exposure import of_rows
 from fastagg._models.passes import Part
 from fastagg._models.problem import Problem, Provenance, Settings
 from fastagg._models.solver import Solver
@@ -73,7 +74,7 @@ def _some(part: Part, is_kept: np.typing.NDArray[np.bool_]) -> list[Part]:
         return [part] if is_kept.any() else []
     rows = np.flatnonzero(is_kept[part.bags.ids])
     X, bags = part.design.X[rows], part.bags._of_rows(rows)[0]
-    return [new_part(X, bags, part.labels[is_kept], part.threads)]
+    return [new_part(X, bags, part.labels[is_kept], part.threads, of_rows(part.exposure, rows))]
 
 
 def _leaving_one_out(sample: list[Part], problem: Problem, units: FloatArray | None) -> _Losses:
@@ -130,4 +131,5 @@ def _each(parts: list[Part], task: Callable[[Part], Any]) -> list[Any]:
 
 
 def _loss_of(part: Part, settings: Settings, source: Provenance) -> BagLoss:
-    return BagLoss(source.release(part.bags, part.labels), settings.family, settings.loss)
+    release = source.release(part.bags, part.labels)
+    return BagLoss(release, settings.family, settings.loss, exposure=part.exposure)

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fastagg._columns.frames import Batch, value_bytes
 from fastagg._columns.survey import Survey
+from fastagg._tables.exposure import read_exposure
 from fastagg._tables.groups import add_counts, count_keys, group_keys
 from fastagg._tables.labels import LabelReader, LabelTally
 from fastagg._utils.errors import InputError
@@ -24,6 +25,7 @@ class Roles:
     chosen: list[str]
     """Those that must be."""
     groups: list[str]
+    exposure: str | None = None
 
 
 @dataclass
@@ -40,6 +42,8 @@ class Census:
     @classmethod
     def of(cls, roles: Roles, reader: LabelReader, batch: Batch) -> "Census":
         table = batch.table
+        if roles.exposure is not None:
+            read_exposure(batch, roles.exposure)
         labels, gaps = reader.tally(batch)
         keys = [group_keys(table, roles.groups)] if roles.groups else []
         counts = [count_keys(each.filter(~gaps) if reader.drops else each) for each in keys]

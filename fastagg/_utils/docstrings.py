@@ -42,6 +42,8 @@ loss : {"auto", "instance", "bag", "aggregate"}
     prediction at its centroid. "auto" is "instance" for bags sorted on labels, and else "bag".
 family : {"gaussian", "binomial", "poisson"}
     The labels' distribution, with its canonical link.
+exposure : array_like of shape (n_rows,), optional
+    For counts, each row's time at risk or the like, above 0. It implies the Poisson family.
 alpha : float or "auto"
     The ridge penalty. It spares the intercept. "auto" chooses it on held-out bags.
 learner : {"linear", "trees"}

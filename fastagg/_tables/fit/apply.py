@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,45 +13,57 @@ from fastagg._columns.frames import Batch, as_batch
 from fastagg._files.inputs import is_lazy, opened_lazy
 from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._files.options import ReadOptions
+from fastagg._models.exposure import as_exposure
 from fastagg._models.model import Model
 from fastagg._models.score import Score
 from fastagg._release import one_label_a_bag
 from fastagg._tables.executor import Executor, LocalExecutor
 from fastagg._tables.fit.pipeline import FitOptions, ReleasedColumns, provenance
-from fastagg._tables.fit.predict import encoder_for, reading_for
+from fastagg._tables.fit.predict import encoder_for, exposure_for, predicted, reading_for
 from fastagg._tables.memory import Budget
 from fastagg._tables.release.result import TableRelease, is_unread, opened_lazily
 from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.pairing import shared_index
 from fastagg._utils.types import FloatArray
 
 
-def predict_table(model: Model, table: Any) -> FloatArray:
+def predict_table(model: Model, table: Any, exposure: Any = None) -> FloatArray:
+    if np.ndim(exposure):
+        shared_index(X=table, exposure=exposure)
+        rates = predict_table(model, table, 1.0)
+        return np.multiply(rates, cast(FloatArray, as_exposure(exposure, len(rates))))
     if not is_lazy(table):
-        encoder = encoder_for(model, as_batch(table).table.column_names)
-        return _predicted(model, encoder, encoder.batches(table))
+        names = as_batch(table).table.column_names
+        exposure = exposure_for(model, names, exposure)
+        encoder = encoder_for(model, names, exposure)
+        return _predicted(model, encoder, encoder.batches(table), exposure)
     with opened_lazy(table, reading_for(model, ReadOptions()), 0) as source:
-        encoder = encoder_for(model, source.schema.names)
-        return _predicted(model, encoder, source.batches(max(2, 2**20 // encoder.row_width)))
+        exposure = exposure_for(model, source.schema.names, exposure)
+        encoder = encoder_for(model, source.schema.names, exposure)
+        batches = source.batches(max(2, 2**20 // encoder.row_width))
+        return _predicted(model, encoder, batches, exposure)
 
 
-def _predicted(model: Model, encoder: Encoder, batches: Iterable[Batch]) -> FloatArray:
+def _predicted(
+    model: Model, encoder: Encoder, batches: Iterable[Batch], exposure: str | float | None = None
+) -> FloatArray:
     return np.concatenate(
-        [np.empty(0), *(each for _, each in model._predict_batches(batches, encoder))]
+        [np.empty(0), *(each for _, each in predicted(model, encoder, batches, exposure))]
     )
 
 
-def score_table(model: Model, released: Any) -> Score:
+def score_table(model: Model, released: Any, exposure: str | None = None) -> Score:
     if is_unread(released):
         budget = Budget.of(None)
         with opened_lazily(released, ReadOptions(), budget.cache) as (source, stored):
-            return score_release(model, LocalExecutor(source, budget), stored)
+            return score_release(model, LocalExecutor(source, budget), stored, exposure=exposure)
     if hasattr(released, "manifest") and not isinstance(released, TableRelease):
         raise InputError(
             "a release on a cluster cannot be scored there. Save it, and pass its path."
         )
     is_bare = not isinstance(released, TableRelease)
     table, stored = (released, None) if is_bare else (released.table, released.manifest)
-    return score_release(model, LocalExecutor.of(as_batch(table)), stored)
+    return score_release(model, LocalExecutor.of(as_batch(table)), stored, exposure=exposure)
 
 
 def score_release(
@@ -60,12 +72,20 @@ def score_release(
     stored: Manifest | None,
     bag: str | None = None,
     label: str | None = None,
+    exposure: str | None = None,
 ) -> Score:
     """One pass, in which each batch adds up its rows' predictions by bag."""
     manifest = None if stored is None else ManifestRecord.of(stored, "the manifest")
     columns = ReleasedColumns.of(executor.head().column_names, bag, label)
     if manifest is not None:
         columns = replace(columns, limits=manifest.label.described().family(model.family)[1])
+    model._require_use_for(exposure)
+    if model.uses_exposure:
+        if exposure is None:
+            exposure = model.exposure
+        if exposure is None:
+            raise InputError("the model gives rates, and labels are counts. Pass `exposure=`.")
+        columns = columns.exposed(exposure, executor.head().column_names)
     features = [name for name in executor.head().column_names if name not in columns.names]
     found = list(
         executor.map(partial(_bag_sums, model, encoder_for(model, features), columns), 2**20)
@@ -91,4 +111,6 @@ def _bag_sums(
     columns.require_filled(batch)
     bags, labels = columns.read(batch.table)
     predictions = _predicted(model, encoder, encoder.batches(batch.table))
+    if (exposures := columns.exposures(batch)) is not None:
+        predictions *= exposures
     return bags.keys, bags.sizes, np.bincount(bags.ids, predictions), labels

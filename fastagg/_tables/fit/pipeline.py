@@ -19,6 +19,7 @@ from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._files.write import typed
 from fastagg._labels import BAG, BAG_LABEL, Label
 from fastagg._models.block_passes import new_part
+from fastagg._models.exposure import implied_family
 from fastagg._models.fit import warn_about
 from fastagg._models.linear import fit_parts
 from fastagg._models.model import Model
@@ -29,6 +30,7 @@ from fastagg._release import one_label_a_bag
 from fastagg._tables.bag_columns import bag_labels, bag_parts
 from fastagg._tables.census import Census, Roles
 from fastagg._tables.executor import Executor, Routing
+from fastagg._tables.exposure import exposure_column, read_exposure
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import ColumnOptions
 from fastagg._utils.choices import MODES, traits
@@ -48,6 +50,8 @@ class FitOptions(ColumnOptions, SeededOptions):
         The columns to use. By default the manifest's, or all but ids.
     family : {"gaussian", "binomial", "poisson"}, optional
         By default "binomial" for a two-valued label and otherwise "gaussian".
+    exposure : str, optional
+        For counts, the column of each row's time at risk. By default the manifest's.
     alpha : float or "auto"
         The ridge penalty, on standardised numbers. "auto" chooses it on held-out bags.
     bag : str, optional
@@ -58,6 +62,7 @@ class FitOptions(ColumnOptions, SeededOptions):
 
     loss: str = "auto"
     family: str | None = None
+    exposure: str | None = None
     alpha: float | str = 0.0
     intercept: bool = True
     weights: str = "equal"
@@ -86,6 +91,7 @@ class ReleasedColumns:
     bag: str
     label: str
     limits: tuple[float, float] = (0.0, 1.0)
+    exposure: str | None = None
 
     @classmethod
     def of(cls, columns: list[str], bag: str | None, label: str | None) -> "ReleasedColumns":
@@ -96,7 +102,15 @@ class ReleasedColumns:
 
     @property
     def names(self) -> list[str]:
-        return [self.bag, self.label]
+        return [self.bag, self.label] + ([] if self.exposure is None else [self.exposure])
+
+    def exposed(
+        self, name: str | None, columns: list[str], features: Any = ()
+    ) -> "ReleasedColumns":
+        return replace(self, exposure=exposure_column(name, columns, features, self.names))
+
+    def exposures(self, batch: Batch) -> FloatArray | None:
+        return None if self.exposure is None else read_exposure(batch, self.exposure)
 
     def require_filled(self, batch: Batch) -> None:
         ids = batch.table[self.bag]
@@ -128,6 +142,9 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
     manifest = None if stored is None else ManifestRecord.of(stored, "the manifest")
     source, head = provenance(manifest, options), executor.head()
     columns = ReleasedColumns.of(head.column_names, options.bag, options.label)
+    exposure = options.exposure
+    columns = columns.exposed(exposure, head.column_names, options.features)
+    asked = implied_family(options.family, exposure is not None)
     if manifest is not None and not options.features:
         find_columns(manifest.feature_kinds, head.column_names, "the manifest's features")
     roles = _roles(options.roles(head, unused=columns.names, shuffled=False), manifest, columns.bag)
@@ -138,7 +155,7 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
 
     label = Label(columns.label, values=(0.0, 1.0) if census.labels.values == {0, 1} else ())
     label = label if manifest is None else manifest.label.described()
-    family, limits = label.family(options.family)
+    family, limits = label.family(asked)
     if limits != (0, 1):
         warn(
             f"the label has two values, so the model predicts the chance of {limits[1]:g} as "
@@ -153,10 +170,16 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
     )
     routing = Routing(used, partial(bag_parts, columns.bag, n_parts), n_parts, capacity)
     if options.learner == "trees":
+        if exposure is not None:
+            raise InputError("trees cannot take an exposure. Use `learner=linear`.")
         table = _gathered(executor, routing)
         X, names = raw_matrix(encoder, Batch(table), {}), list(encoder.kinds)
         inputs = TreeInputs(
-            X, names, category_places(encoder), encoder.matrix(Batch(table)), encoder.units
+            X,
+            names,
+            category_places(encoder),
+            encoder.matrix(Batch(table)),
+            encoder.units,
         )
         release = source.release(*columns.read(table))
         del table
@@ -167,6 +190,7 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
             model = fit_parts(parts, settings, source, encoder.names, encoder.units)
     if manifest is not None:  # Rows to be predicted will be written as the release's input was.
         encoder = encoder.spelt_as(manifest.spellings or {})
+    model = replace(model, uses_exposure=exposure is not None, exposure=columns.exposure)
     return warn_about(replace(model, _encoder=encoder))
 
 
@@ -215,6 +239,7 @@ def _roles(roles: Roles, manifest: ManifestRecord | None, bag: str) -> Roles:
 
 def _census(roles: Roles, columns: ReleasedColumns, batch: Batch) -> Census:
     columns.require_filled(batch)
+    columns.exposures(batch)
     return Census.of(roles, LabelReader(columns.label), batch)
 
 
@@ -223,4 +248,5 @@ def _select(columns: list[str], batch: Batch) -> pa.Table:
 
 
 def _part(encoder: Encoder, columns: ReleasedColumns, table: pa.Table) -> Part:
-    return new_part(encoder.matrix(Batch(table)), *columns.read(table), available_cores())
+    X, exposure = encoder.matrix(Batch(table)), columns.exposures(Batch(table))
+    return new_part(X, *columns.read(table), available_cores(), exposure)

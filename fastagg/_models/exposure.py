@@ -1,0 +1,51 @@
+"""Exposure: how long, or how widely, each row was at risk. A mean count is e · exp(score)."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastagg._utils.errors import InputError
+from fastagg._utils.types import FloatArray
+from fastagg._utils.validation import as_vector, require_rows
+
+_Family = TypeVar("_Family", bound=str | None)
+
+
+class _Default(str):
+    """A default that can be told from the same word when a caller passes it."""
+
+
+GAUSSIAN_UNLESS_IMPLIED: str = _Default("gaussian")
+
+
+def implied_family(asked: _Family, has_exposure: bool) -> _Family | str:
+    """Poisson with an exposure, and otherwise what was asked for."""
+    if not has_exposure:
+        return str(asked) if isinstance(asked, _Default) else asked
+    if asked not in (None, "poisson") and not isinstance(asked, _Default):
+        raise InputError(
+            f"an exposure is for counts, so it cannot go with the {asked} family. "
+            "Use `family=poisson`, or leave `family` out."
+        )
+    return "poisson"
+
+
+def as_exposure(values: Any, n_rows: int) -> FloatArray | None:
+    """One for each row. A single number stands for all of them."""
+    if values is None:
+        return None
+    if isinstance(values, str):
+        raise InputError("`exposure` can name a column only of a table. Pass a number a row.")
+    exposure = as_vector(np.full(n_rows, values) if np.ndim(values) == 0 else values, "exposure")
+    require_rows("exposure", len(exposure), "the data", n_rows)
+    if (exposure <= 0).any():
+        row = int(np.argmax(exposure <= 0))
+        raise InputError(
+            f"`exposure` is {exposure[row]:g} in row {row}. Give every row an exposure above 0, "
+            "or leave out the rows that had none."
+        )
+    return exposure
+
+
+def of_rows(exposure: FloatArray | None, rows: Any) -> FloatArray | None:
+    return None if exposure is None else exposure[rows]
