@@ -40,6 +40,13 @@ def test_a_model_of_trees():
     )
 
 
+def test_an_exposure():
+    rows = pa.table({"x": [1], "years": [3.0]})
+    fitted = fa.fit_table(FORMATS / "release-2-exposure.csv")
+    for model in fitted, fa.Model.load(FORMATS / "model-3-exposure.json"):
+        assert model.predict(rows) == pytest.approx([12])
+
+
 def test_a_plan():
     plan = fa.Plan.load(FORMATS / "plan-1.parquet")
     answers = plan.ask.append_column("y", pa.array(range(12)))

@@ -41,6 +41,7 @@ def compare(
     ] = None,
     bounds: shared.Bounds = None,
     family: shared.Family = None,
+    exposure: shared.Exposure = None,
     alpha: shared.Alpha = "0",
     learners: Annotated[
         str | None, Option(metavar="linear,trees", help="Naming them also tunes alpha.")

@@ -32,6 +32,7 @@ def release(
     label_weight: Annotated[
         float | None, Option(metavar="W", help="For the joint strategy: how much labels count.")
     ] = None,
+    exposure: shared.Exposure = None,
     seed: shared.Seed = None,
     keep_order: Annotated[bool, Option("--keep-order", help="Write rows in input order.")] = False,
     features: shared.Features = None,

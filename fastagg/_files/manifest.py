@@ -57,7 +57,7 @@ class PrivacyRecord(Struct, omit_defaults=True):
 class ManifestRecord(Record, tag="fastagg release", kw_only=True):
     """The fields are described in docs/files.md."""
 
-    NEWEST = 1
+    NEWEST = 2
     REMEDY = "Copy it again from its owner."
 
     release_id: str
@@ -84,6 +84,8 @@ class ManifestRecord(Record, tag="fastagg release", kw_only=True):
     delimiter: str | None = None
     escaped: bool = True
     spellings: dict[str, Spelling] = field(default_factory=dict)
+    exposure: str | None = None
+    """From version 2."""
 
     def __post_init__(self) -> None:
         check_kinds(self.features, self.feature_kinds)
@@ -152,7 +154,12 @@ def new_manifest(
         ),
         bags_from=bags_from,
         privacy=guarantee,
-        **{"version": 1, "pooled_rows": 0, "n_partitions": 1, **fields},
+        **{
+            "version": 2 if fields.get("exposure") else 1,
+            "pooled_rows": 0,
+            "n_partitions": 1,
+            **fields,
+        },
     ).to_dict()
 
 

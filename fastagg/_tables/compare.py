@@ -12,7 +12,9 @@ from fastagg._design.blocks import Features
 from fastagg._evaluation.compare.result import Comparison
 from fastagg._evaluation.compare.run import CompareOptions, compare_splits
 from fastagg._files.inputs import in_memory
+from fastagg._models.exposure import implied_family
 from fastagg._privacy.guarantee import Privacy
+from fastagg._tables.exposure import exposure_column, read_exposure
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import ColumnOptions, LabelOptions
 from fastagg._utils.errors import FastaggWarning, counted, warn
@@ -27,6 +29,8 @@ class TableCompareOptions(InputOptions, CompareOptions, ColumnOptions, LabelOpti
     ----------
     family : str, optional
         By default the one that `fit_table` would choose.
+    exposure : str, optional
+        For counts, the column of each row's time at risk.
     """
 
 
@@ -50,7 +54,8 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
     names, bounds = batch.table.column_names, options.bounds
     reader = LabelReader.of(options.label, names, options.positive, options.missing_labels)
     reader, y = reader.read_whole(batch)
-    family, (zero, one) = reader.family(options.family)
+    column = exposure_column(options.exposure, names, options.features, [reader.name])
+    family, (zero, one) = reader.family(implied_family(options.family, column is not None))
     if bounds is not None:
         low, high = ((bound - zero) / (one - zero) for bound in Privacy(1, bounds).bounds)
         bounds = low, high
@@ -59,7 +64,7 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
         warn(f"left out {counted(len(y) - len(kept), 'row')} with no label.")
 
     # The whole table settles only which columns are features and how their cells are spelt.
-    roles = options.roles(batch.table, [reader.name])
+    roles = options.roles(batch.table, [reader.name], [] if column is None else [column])
     kinds = Survey.of(batch, roles.candidates).encoder(roles.chosen, options.dates).required().kinds
     used = batch.table.select(list(kinds))
 
@@ -70,7 +75,9 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
         return encoder.standardised(training), encoder.standardised(take(used, kept[held]))
 
     y = (y[kept] - zero) / (one - zero)
-    result = compare_splits(encode, y, replace(options, family=family, bounds=bounds))
+    exposure = None if column is None else read_exposure(batch, column)[kept]
+    options = replace(options, family=family, bounds=bounds, exposure=exposure)
+    result = compare_splits(encode, y, options)
     private = any(row["epsilon"] for row in result.rows)
     if private and result.family == "binomial" and options.positive is None:
         note = "under privacy, name the positive value in the release to get this noise and model"

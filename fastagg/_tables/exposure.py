@@ -1,6 +1,7 @@
 """A table's column of exposures."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from fastagg._utils.types import FloatArray
 
 
 def exposure_column(
-    name: object, columns: Sequence[str], features: Sequence[str], withheld: Sequence[str]
+    name: object, columns: Sequence[str], features: Any, withheld: Sequence[str]
 ) -> str | None:
     """Its exact name, if there is one. It may be neither a chosen feature nor `withheld`."""
     if name is None:
@@ -26,8 +27,8 @@ def exposure_column(
         )
     if column in withheld:
         raise InputError(
-            f"column {quoted(column)} is a label or is left out, but a fit must be able to read "
-            "the exposure. Keep it in, or name another with `exposure=`."
+            f"column {quoted(column)} is a label or is not published, but a fit must read "
+            "the exposure. Let it go out, or name another with `exposure=`."
         )
     return column
 

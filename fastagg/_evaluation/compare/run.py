@@ -13,6 +13,7 @@ from fastagg._design.blocks import Blocks, Features, as_features, require_finite
 from fastagg._design.dense import float_rows
 from fastagg._evaluation.compare.result import Comparison
 from fastagg._evaluation.compare.trials import Cell, Grid, Split, Strategy, Trial, parameters
+from fastagg._models.exposure import as_exposure, implied_family, of_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.problem import Settings
 from fastagg._privacy.guarantee import Privacy
@@ -87,6 +88,7 @@ class CompareOptions(SeededOptions):
     family: str | None = None
     bounds: tuple[float, float] | None = None
     coef: ArrayLike | None = None
+    exposure: Any = None
     alpha: float | str = 0.0
     intercept: bool = True
     effort: str = "normal"
@@ -114,7 +116,7 @@ def compare(X: FeaturesLike, y: ArrayLike, options: CompareOptions) -> Compariso
     features, labels = as_features(X), as_vector(y, "y")
     require_rows("y", len(labels), "X", len(features))
     require_finite_features(features)
-    shared_index(X=X, y=y)
+    shared_index(X=X, y=y, exposure=options.exposure)
     if options.coef is not None:
         options = replace(options, coef=as_coefficients(options.coef, "coef", X, features.shape[1]))
 
@@ -128,6 +130,8 @@ def compare_synthetic(
     kind: str, n_rows: int, n_features: int, signal: float, options: CompareOptions
 ) -> Comparison:
     """`compare` on one of the generators, whose model has no intercept."""
+    if options.exposure is not None:
+        raise InputError("synthetic data has no exposure. Name a table, or leave `exposure=` out.")
     family, rng = options.family or "gaussian", as_generator(options.rng)
     X, y, coef = generate(
         as_choice(kind, "generator", GENERATORS), n_rows, n_features, family, 0.5, signal, rng
@@ -143,7 +147,9 @@ def compare_splits(features: Splitter, y: FloatArray, options: CompareOptions) -
             "a comparison needs at least 8 rows, and labels that differ. Give more rows."
         )
     is_binary = bool(np.isin(y, (0, 1)).all())
-    family = options.family or ("binomial" if is_binary else "gaussian")
+    exposure = as_exposure(options.exposure, len(y))
+    asked = implied_family(options.family, exposure is not None)
+    family = asked or ("binomial" if is_binary else "gaussian")
     grid, repeats = _grid(options, family, is_binary), as_count(options.repeats, "repeats")
     if (y != np.clip(y, *FAMILY[family].limits)).any():
         raise InputError(f"some labels are outside the {family} range. Use `family=gaussian`.")
@@ -153,7 +159,9 @@ def compare_splits(features: Splitter, y: FloatArray, options: CompareOptions) -
     for generator in as_generator(options.rng).spawn(repeats):
         held, train = np.split(generator.permutation(len(y)), [int(_HELD_OUT * len(y))])
         X, held_X = features(train, held)
-        for results in Trial(grid, Split(X, y[train], held_X, y[held]), generator).run():
+        exposures = of_rows(exposure, train), of_rows(exposure, held)
+        split = Split(X, y[train], held_X, y[held], *exposures)
+        for results in Trial(grid, split, generator).run():
             for cell, figures in results:
                 outcomes[cell].append(figures)
             done += 1

@@ -44,6 +44,8 @@ class Split(NamedTuple):
     y: FloatArray
     held_X: Features
     held_y: FloatArray
+    exposure: FloatArray | None = None
+    held_exposure: FloatArray | None = None
 
 
 class Cell(NamedTuple):
@@ -71,9 +73,14 @@ class Grid:
     coef: FloatArray | None
 
 
-def score(family: str, y: FloatArray, predictions: FloatArray) -> float:
+def score(
+    family: str, y: FloatArray, predictions: FloatArray, exposure: FloatArray | None = None
+) -> float:
     """The share of the deviance about the mean that predictions explain: R² for a linear model."""
-    fitted, null = (float(FAMILY[family].deviance(y, m).sum()) for m in (predictions, y.mean()))
+    means = predictions, y.mean()
+    if exposure is not None:
+        means = predictions * exposure, y.mean() / exposure.mean() * exposure
+    fitted, null = (float(FAMILY[family].deviance(y, m).sum()) for m in means)
     return 1 - fitted / (null or np.nan)
 
 
@@ -206,9 +213,11 @@ class Trial:
     def _fit(self, released: Release, loss: str, learner: str) -> Model:
         X, settings, source = self.split.X, self.grid.settings, Provenance.of(released)
         if learner == "trees":
+            if self.split.exposure is not None:
+                raise InputError("trees cannot take an exposure. Use `learner=linear`.")
             settings = Settings(loss, settings.family, learner=learner)
             return fit_trees(tree_inputs(X), released, settings, source, self.rng)
-        part = new_part(X, released.bags, released.labels, available_cores())
+        part = new_part(X, released.bags, released.labels, available_cores(), self.split.exposure)
         is_few = released.bags.n_bags < 10
         alpha = 0.0 if settings.alpha == "auto" and is_few else settings.alpha
         model = fit_parts(part.alone, replace(settings, loss=loss, alpha=alpha), source)
@@ -219,8 +228,9 @@ class Trial:
 
     def _figures(self, model: Model) -> dict[str, float | None]:
         truth = self.grid.coef if model.learner == "linear" else None
+        split, predictions = self.split, model._respond(self.split.held_X)
         return {
-            "score": score(model.family, self.split.held_y, model._respond(self.split.held_X)),
+            "score": score(model.family, split.held_y, predictions, split.held_exposure),
             "parameter_error": None if truth is None else float(np.sum((model.coef - truth) ** 2)),
         }
 
@@ -230,6 +240,7 @@ class Trial:
         if (
             released.bags._depend_on_labels
             or model.alpha
+            or self.split.exposure is not None
             or model.learner == "trees"
             or not isinstance(X, np.ndarray)
             or (isinstance(self.split.X, Blocks) and X.shape[1] > 500)

@@ -82,7 +82,7 @@ def score_release(
     model._require_use_for(exposure)
     if model.uses_exposure:
         if exposure is None:
-            exposure = model.exposure
+            exposure = (manifest.exposure if manifest else None) or model.exposure
         if exposure is None:
             raise InputError("the model gives rates, and labels are counts. Pass `exposure=`.")
         columns = columns.exposed(exposure, executor.head().column_names)

@@ -143,6 +143,8 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
     source, head = provenance(manifest, options), executor.head()
     columns = ReleasedColumns.of(head.column_names, options.bag, options.label)
     exposure = options.exposure
+    if exposure is None and manifest is not None:
+        exposure = manifest.exposure
     columns = columns.exposed(exposure, head.column_names, options.features)
     asked = implied_family(options.family, exposure is not None)
     if manifest is not None and not options.features:

@@ -209,6 +209,7 @@ class Job:
             kinds=self.encoder.kinds,
             spellings=self.encoder.spellings,
             label=self.reader,
+            exposure=self.roles.exposure,
             within=[] if is_given else self.roles.groups,
             bags_from=self.roles.groups[0] if is_given else None,
             pooled_rows=0 if self.grouping is None else self.grouping.n_pooled,

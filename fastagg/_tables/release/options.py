@@ -10,6 +10,7 @@ from fastagg._labels import BAG, BAG_LABEL
 from fastagg._privacy.calibration import noise_scale
 from fastagg._privacy.guarantee import Privacy, as_privacy
 from fastagg._tables.census import Roles
+from fastagg._tables.exposure import exposure_column
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import BagOptions, LabelOptions, Names, as_names, require_free
 from fastagg._utils.choices import MODES, RELEASE_STRATEGIES, SMALL_GROUPS, traits
@@ -24,6 +25,8 @@ class ReleaseOptions(BagOptions, LabelOptions):
     ----------
     label : str
         The label column. Text must have two values, or a `positive` one.
+    exposure : str, optional
+        For counts, the column of each row's time at risk. It goes out, and is no feature.
     strategy : str
         As in `make_bags`, or "priorboost". Any can be private: the right route is taken.
     label_weight : float, optional
@@ -39,6 +42,7 @@ class ReleaseOptions(BagOptions, LabelOptions):
     """
 
     mode: str = "llp"
+    exposure: str | None = None
     label_weight: float | None = None
     keep_order: bool = False
     small_groups: str = "error"
@@ -104,9 +108,12 @@ class ReleaseOptions(BagOptions, LabelOptions):
                 "away. Choose another column for `within=` or `bags_from=`."
             )
         withheld = [reader.name, *self._unlisted(columns, [reader.name])]
-        roles = self.roles(sample, withheld, fixed, groups, not self.keep_order)
+        dropped = find_columns(self.drop, columns, "`drop`")
+        exposure = exposure_column(self.exposure, columns, self.features, [*withheld, *dropped])
+        unused = fixed if exposure is None else [*fixed, exposure]
+        roles = self.roles(sample, withheld, unused, groups, not self.keep_order)
         require_free(roles.carried, (BAG, BAG_LABEL))
-        return roles, reader
+        return replace(roles, exposure=exposure), reader
 
     def _unlisted(self, columns: list[str], labels: list[str]) -> list[str]:
         """The columns that `publish` keeps back."""
