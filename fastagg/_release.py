@@ -1,6 +1,6 @@
 """What the owner hands over: bags, and one label for each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +8,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastagg._bags import Bags, as_bags
+from fastagg._classes import (
+    Classes,
+    as_classes,
+    class_codes,
+    class_counts,
+    looks_like_classes,
+    one_hot,
+)
 from fastagg._design.dense import float_rows
 from fastagg._kernels.means import add_labels
+from fastagg._privacy.classes import noisy_shares
 from fastagg._privacy.entropy import Entropy
 from fastagg._privacy.guarantee import Privacy, as_privacy
 from fastagg._privacy.labels import PrivateLabels, noise_id, noisy_bag_labels, secret_draw
@@ -20,7 +29,15 @@ from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import shared_index
 from fastagg._utils.threads import chunks
 from fastagg._utils.types import FloatArray, IndexArray, Seed
-from fastagg._utils.validation import as_choice, as_generator, as_vector, read_only, require_rows
+from fastagg._utils.validation import (
+    as_choice,
+    as_generator,
+    as_matrix,
+    as_vector,
+    read_only,
+    require_finite,
+    require_rows,
+)
 
 
 @documented
@@ -31,9 +48,12 @@ class Release(Displayed):
     Parameters
     ----------
     labels : array_like or mapping
-        In the order of `bags.keys`, or a mapping or pandas Series from key to label.
+        In the order of `bags.keys`, or a mapping or pandas Series from key to label. With
+        `classes`, a bag's label is its share of each: (n_bags, n_classes) in all.
     privacy : Privacy, optional
         The guarantee that the labels were released under. No noise is added here.
+    classes : list, optional
+        The names of the columns of `labels`.
 
     Examples
     --------
@@ -45,6 +65,7 @@ class Release(Displayed):
     labels: FloatArray
     mode: str
     privacy: Privacy | None
+    classes: Classes | None = None
     _noises_rows = False
 
     def __init__(
@@ -53,8 +74,12 @@ class Release(Displayed):
         labels: ArrayLike | Mapping[Any, float],
         mode: str = "llp",
         privacy: Privacy | None = None,
+        classes: Iterable[Any] | None = None,
     ) -> None:
-        values = as_vector(_in_bag_order(labels, as_bags(bags)), "labels")
+        if classes is None:
+            values = as_vector(_in_bag_order(labels, as_bags(bags)), "labels")
+        else:
+            values = _as_shares(labels, as_bags(bags), classes := as_classes(classes))
         if len(values) != bags.n_bags:
             raise InputError(
                 f"there are {len(values):,} labels for {bags.n_bags:,} bags. Give one label a bag, "
@@ -65,6 +90,7 @@ class Release(Displayed):
             labels=read_only(values.copy()),
             mode=as_choice(mode, "mode", MODES),
             privacy=None if privacy is None else as_privacy(privacy),
+            classes=classes,
         )
 
     def _noised(self, by_row: bool) -> "Release":
@@ -73,7 +99,26 @@ class Release(Displayed):
         return self
 
     def __repr__(self) -> str:
-        return f"Release({self.bags!r}, mode={self.mode!r}, privacy={self.privacy!r})"
+        classes = "" if self.classes is None else f", classes={self.classes!r}"
+        return f"Release({self.bags!r}, mode={self.mode!r}, privacy={self.privacy!r}{classes})"
+
+
+def _as_shares(labels: Any, bags: Bags, classes: Classes) -> FloatArray:
+    """A data frame's columns are found by name if they are the classes, and its rows by index."""
+    if set(getattr(labels, "columns", ())) == set(classes):
+        labels = np.column_stack([_in_bag_order(labels[each], bags) for each in classes])
+    elif hasattr(labels, "iloc") and labels.ndim == 2:
+        labels = np.column_stack([_in_bag_order(each, bags) for _, each in labels.items()])
+    elif isinstance(labels, Mapping):
+        labels = _in_bag_order(labels, bags)
+    shares = np.ascontiguousarray(as_matrix(labels, "labels"), np.float64)
+    if shares.shape[1] != len(classes):
+        raise InputError(
+            f"labels has shape {shares.shape} for {len(classes)} classes. Give each bag's share of "
+            "each class, or call release(y, bags, classes=) to make them from the rows' classes."
+        )
+    require_finite(shares, "labels")
+    return shares
 
 
 def _in_bag_order(labels: Any, bags: Bags) -> Any:
@@ -104,7 +149,13 @@ def as_release(released: object) -> Release:
 
 @documented
 def release(
-    y: ArrayLike, bags: Bags, *, mode: str = "llp", privacy: Privacy | None = None, rng: Seed = None
+    y: ArrayLike,
+    bags: Bags,
+    *,
+    mode: str = "llp",
+    privacy: Privacy | None = None,
+    classes: Iterable[Any] | str | None = None,
+    rng: Seed = None,
 ) -> Release:
     """Replace the rows' labels by one label a bag. The result keeps no row's label.
 
@@ -112,6 +163,10 @@ def release(
     ----------
     y : array_like of shape (n_rows,)
         True labels, or those from `privatize`, whose guarantee the release then carries.
+    classes : list or "auto", optional
+        For labels that are classes: a bag's label is then its share of each, or under MIR 1 for
+        the class drawn. "auto" takes those in `y`, sorted, as text of more than two values does
+        unasked. Under privacy they must be listed, and the guarantee's bounds play no part.
     rng : int or numpy.random.Generator, optional
         Seeds the MIR draw together with the labels, so that a guessed seed does not reveal it.
         Under privacy the system's entropy is used instead.
@@ -127,7 +182,41 @@ def release(
     [2.0, 15.0]
     """
     shared_index(bags=bags, y=y)
-    return release_with(y, bags, mode, privacy, as_generator(rng), Entropy())
+    if classes is None and not looks_like_classes(y):
+        return release_with(y, bags, mode, privacy, as_generator(rng), Entropy())
+    if getattr(y, "privacy", None) is not None:
+        raise InputError("privatize is for numbers. Pass the true classes, and `privacy=` here.")
+    classes, codes = class_codes(y, "auto" if classes is None else classes, privacy is not None)
+    return release_classes(codes, classes, bags, mode, privacy, as_generator(rng), Entropy())
+
+
+def release_classes(
+    codes: IndexArray,
+    classes: Classes,
+    bags: Bags,
+    mode: str,
+    privacy: Privacy | None,
+    rng: np.random.Generator,
+    entropy: Entropy,
+) -> Release:
+    """`release_with`, for each row's place among `classes`."""
+    as_choice(mode, "mode", MODES)
+    require_rows("y", len(codes), "bags", len(as_bags(bags).ids))
+    if privacy is not None:
+        if bags._depend_on_labels:
+            raise InputError(
+                "these bags were made from labels, so noise on their shares of the classes would "
+                "not keep the guarantee. Use a strategy that reads only X."
+            )
+        privacy = Privacy(as_privacy(privacy).epsilon, (0, 1), privacy.delta)
+        entropy = entropy.bound_to(codes, bags.ids)
+        shares = noisy_shares(codes, len(classes), bags, mode, privacy, entropy)
+    elif mode == "llp":
+        shares = class_counts(codes, len(classes), bags) / bags.sizes[:, None]
+    else:
+        drawn = release_with(codes, bags, mode, None, rng, entropy).labels
+        shares = one_hot(drawn.astype(np.int64), len(classes))
+    return Release(bags, shares, mode, privacy, classes)
 
 
 def release_with(
@@ -160,6 +249,8 @@ def release_with(
 
 def bag_means(values: FloatArray, bags: Bags) -> FloatArray:
     """Each bag's mean: its sum over its size, and exactly the value where all values are equal."""
+    if values.ndim == 2:
+        return np.column_stack([bag_means(column, bags) for column in values.T])
     tallies = np.full((bags.n_bags, 2), (0.0, np.inf))
     for rows in chunks(len(values), 2**20):
         add_labels(float_rows(values, rows), bags.ids[rows], tallies)
@@ -171,9 +262,10 @@ def bag_means(values: FloatArray, bags: Bags) -> FloatArray:
 
 def one_label_a_bag(values: NDArray[Any], bags: Bags) -> tuple[NDArray[Any], IndexArray]:
     """One row's value for each bag, and the rows whose own value is another."""
-    one = np.empty(bags.n_bags, values.dtype)
+    one = np.empty((bags.n_bags, *values.shape[1:]), values.dtype)
     one[bags.ids] = values
-    return one, np.flatnonzero(values != one[bags.ids])
+    differs = values != one[bags.ids]
+    return one, np.flatnonzero(differs if values.ndim == 1 else differs.any(axis=1))
 
 
 def _require_blind(bags: Bags, noise: str | None) -> None:

@@ -12,7 +12,7 @@ LAYERS = [
     "_kernels",
     "_bags",
     "_design",
-    "_labels _privacy _release",
+    "_classes _labels _privacy _release",
     "_strategies",
     "_columns",
     "_models",

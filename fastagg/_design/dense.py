@@ -18,8 +18,8 @@ def float_rows(X: Features, rows: slice | IndexArray) -> FloatArray:
 def times(X: Features, coef: FloatArray) -> FloatArray:
     """`X @ coef` in float64, without a copy of X."""
     if isinstance(X, Blocks):
-        return X @ coef
-    result = np.empty(len(X))
+        return X @ coef if coef.ndim == 1 else np.column_stack([X @ each for each in coef.T])
+    result = np.empty((len(X), *coef.shape[1:]))
     for rows in row_chunks(*X.shape):
         result[rows] = float_rows(X, rows) @ coef
     return result

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._kernels.boosting import add_means, row_derivatives, settle_bags
+from fastagg._models.class_loss import ClassTerms, class_shifts, require_shares
 from fastagg._models.exposure import GAUSSIAN_UNLESS_IMPLIED, as_exposure, implied_family, of_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.problem import Provenance, Settings, require_plausible
@@ -24,7 +25,8 @@ class BagLoss(Displayed):
     """The loss of a release as a function of one raw score a row, with its derivatives.
 
     It is half the deviance less a constant, with each bag weighed by its rows. Pass it to LightGBM
-    as `objective` or to XGBoost as `obj`, with `start` as every row's initial score.
+    as `objective` or to XGBoost as `obj`, with `start` as every row's initial score. For
+    classes, scores and derivatives are rows × classes: set the library's `num_class`.
 
     Noise can take a private label outside the family's range, where that loss has no floor. So for
     a private release the known variance of the noise is added to the family's. The loss then has a
@@ -49,9 +51,13 @@ class BagLoss(Displayed):
         self._release, source = as_release(release), Provenance.of(release)
         self._exposure = as_exposure(exposure, len(release.bags.ids))
         family = implied_family(family, exposure is not None)
-        self.family, self.loss = family, source.settled(Settings(loss, family)).loss
-        self._mean_label = float(np.average(release.labels, weights=release.bags.sizes))
-        require_plausible(self._mean_label, family, release.privacy)
+        settings = source.settled(Settings(loss, family))
+        self.family, self.loss = settings.family, settings.loss
+        self._mean_label: Any = np.average(release.labels, axis=0, weights=release.bags.sizes)
+        if release.classes is None:
+            require_plausible(self._mean_label, family, release.privacy)
+        else:
+            require_shares(self._mean_label, release.privacy is not None)
         self._allow_for(source.noise(release.bags.sizes))
         self._subsets: dict[bytes, BagLoss] = {}
 
@@ -59,6 +65,8 @@ class BagLoss(Displayed):
         """Set what is added to a mean and to its complement, for noise of these variances."""
         bags, labels = self._release.bags, self._release.labels
         self._noise = noise
+        if self._release.classes is not None:
+            return
         extra = noise * (bags.sizes if self._release.mode == "llp" else 1)
         shifts = np.sqrt(0.25 + extra) - 0.5 if self.family == "binomial" else extra
         shifts = shifts * (self.family != "gaussian")
@@ -67,8 +75,11 @@ class BagLoss(Displayed):
             self._terms = np.ones_like(bags.ids), labels[bags.ids], shifts[bags.ids]
 
     @property
-    def start(self) -> float:
-        """The one score for all rows that predicts the mean label."""
+    def start(self) -> Any:
+        """The one score for all rows that predicts the mean label; for classes, one a class."""
+        if self._release.classes is not None:
+            least = 1e-9 if self._release.privacy is None else 1e-3 / len(self._mean_label)
+            return np.log(np.maximum(self._mean_label, least))
         family = FAMILY[self.family]
         low, high = family.limits
         is_inside = low < self._mean_label < high
@@ -93,6 +104,9 @@ class BagLoss(Displayed):
     def __call__(self, scores: ArrayLike, dataset: Any = None) -> tuple[FloatArray, FloatArray]:
         """The gradient of the summed loss, and a curvature that bounds Fisher's matrix."""
         loss, scores = self._meant(scores, dataset)
+        if loss._release.classes is not None:
+            terms = loss._class_terms(scores)
+            return terms.gradient, terms.curvature
         values, ids, factors = loss._passes(scores)
         gradient, curvature = np.empty((2, len(ids)))
         row_derivatives(values, ids, FAMILY[self.family].code, factors, gradient, curvature)
@@ -159,7 +173,7 @@ class BagLoss(Displayed):
             raise InputError("these rows split a bag, which biases a fit. Take them from folds().")
         loss = object.__new__(BagLoss)
         loss.__dict__.update(vars(self), _subsets={})
-        loss._release = Release(bags, release.labels[kept], release.mode, release.privacy)
+        loss._release = Provenance.of(release).release(bags, release.labels[kept])
         loss._exposure = of_rows(self._exposure, np.asarray(rows))
         loss._allow_for(self._noise[kept])
         return loss
@@ -203,8 +217,23 @@ class BagLoss(Displayed):
         settle_bags(*self._terms, code, sums)
         return scores, ids, sums
 
+    def _class_terms(self, given: ArrayLike) -> ClassTerms:
+        release, scores = self._release, np.ascontiguousarray(given, np.float64)
+        ids, sizes = release.bags.ids, release.bags.sizes
+        if scores.shape != (wanted := (len(ids), release.labels.shape[1])):
+            raise InputError(
+                f"the scores have shape {scores.shape}. Give one for each row and class, {wanted}, "
+                "as LightGBM and XGBoost do when num_class is set."
+            )
+        shifts = class_shifts(self._noise, sizes, release.mode)
+        return ClassTerms(
+            self.loss, scores, ids, sizes, release.labels, shifts, sizes.astype(float)
+        )
+
     def _by_bag(self, scores: ArrayLike) -> FloatArray:
         """Each bag's part of the summed loss."""
+        if self._release.classes is not None:
+            return self._class_terms(scores).by_bag
         (sizes, labels, shifts), (means, complements) = self._terms, self._passes(scores)[2].T[2:]
         width = 1 + 2 * shifts if self.family == "binomial" else 1.0
         losses = sizes * FAMILY[self.family].loss((labels + shifts) / width, means, complements)

@@ -1,4 +1,4 @@
-"""The three families of labels, each with its canonical link."""
+"""The families of labels, each with its canonical link."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -45,6 +45,12 @@ def _logistic(scores: Any) -> Any:
     return 1 / (1 + np.exp(np.minimum(-scores, 709.0)))
 
 
+def softmax(scores: Any) -> Any:
+    powers = np.exp(scores - scores.max(axis=1, keepdims=True))
+    powers /= powers.sum(axis=1, keepdims=True)
+    return powers
+
+
 @np.errstate(invalid="ignore")
 def _poisson_deviance(y: Any, means: Any) -> Any:
     means = np.minimum(means, 1e100)
@@ -85,3 +91,6 @@ FAMILY = {
         deviance=_poisson_deviance,
     ),
 }
+MULTINOMIAL = "multinomial"
+FAMILY[MULTINOMIAL] = FAMILY["poisson"]._replace(limits=(0, 1), mean=softmax)
+"""Shares of classes are Poisson rates that add up to 1. `class_loss.py` has the derivatives."""

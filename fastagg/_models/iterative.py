@@ -52,7 +52,7 @@ class IterativeSolver:
 
         tolerance = self.scale * (_SEARCH_TOLERANCE if holds_out else _TOLERANCE)
         with np.errstate(all="ignore"):
-            point, converged = _minimise(evaluate, len(start), tolerance)
+            point, converged = minimise(evaluate, len(start), tolerance)
         return parameters(point), converged
 
     def search(self, unit_penalties: FloatArray) -> tuple[float, FloatArray]:
@@ -79,7 +79,7 @@ class IterativeSolver:
         return np.asarray(sum(self.parts(methodcaller(method, self.objective, theta, *more))))
 
 
-def _minimise(
+def minimise(
     evaluate: Callable[[FloatArray], tuple[float, FloatArray]], size: int, tolerance: float
 ) -> tuple[FloatArray, bool]:
     """From 0, where the Hessian is about the identity: the last point, and convergence."""

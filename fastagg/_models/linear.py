@@ -1,7 +1,8 @@
 """From a release's parts to a linear model, with all that should be said about the result."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fastagg._models.iterative import IterativeSolver
 from fastagg._models.model import Model
 from fastagg._models.passes import Parts
 from fastagg._models.problem import Problem, Provenance, Settings
+from fastagg._models.softmax import SoftmaxSolver
 from fastagg._models.solver import Solution, Solver
 from fastagg._models.tuning import best_alpha
 from fastagg._utils.choices import STRATEGIES, sorts_labels
@@ -30,20 +32,17 @@ def fit_parts(
     """A linear `fit`, with cautions recorded but not issued. The penalty is on `coef * units`."""
     settings = source.settled(settings)
     with serial_blas():
-        problem, alpha = Problem.of(parts, settings, source.privacy), settings.alpha
-        if problem.is_wide or (problem.is_underdetermined and alpha in (0, "auto")):
-            estimate = _iterated(problem, alpha, units)
-        else:
-            alpha = best_alpha(problem, source, units) if isinstance(alpha, str) else alpha
-            estimate = _factorised(problem, alpha, units, names)
+        estimator = _one_label if source.classes is None else _softmax
+        problem, estimate = estimator(parts, settings, source, names, units)
 
     origin, is_aggregated = problem.objective.origin, problem.n_bags < problem.n_rows
-    coef = estimate.theta[: len(origin)]
+    coef, zero = estimate.theta[: len(origin)], np.zeros_like(estimate.theta[0])
+    plain: Any = float if source.classes is None else np.array
     return Model(
         coef=coef,
-        intercept=float(estimate.theta[-1] - origin @ coef) if settings.intercept else 0.0,
+        intercept=plain(estimate.theta[-1] - origin @ coef if settings.intercept else zero),
         stderr=estimate.stderr[: len(coef)],
-        intercept_stderr=float(estimate.stderr[-1]) if settings.intercept else 0.0,
+        intercept_stderr=plain(estimate.stderr[-1] if settings.intercept else zero),
         family=settings.family,
         loss=settings.loss,
         mode=source.mode,
@@ -58,6 +57,7 @@ def fit_parts(
         ),
         epsilon=source.epsilon,
         release_id=f"{problem.fingerprint:016x}",
+        classes=source.classes,
         _doubt=_doubt(settings, source, estimate, is_aggregated),
     )
 
@@ -81,6 +81,54 @@ class _Estimate(NamedTuple):
     cautions: list[str]
     no_stderr: str | None
     """Why `stderr` is NaN, if it is."""
+
+
+def _one_label(
+    parts: Parts,
+    settings: Settings,
+    source: Provenance,
+    names: Sequence[str] | None,
+    units: FloatArray | None,
+) -> tuple[Problem, _Estimate]:
+    problem, alpha = Problem.of(parts, settings, source.privacy), settings.alpha
+    if problem.is_wide or (problem.is_underdetermined and alpha in (0, "auto")):
+        return problem, _iterated(problem, alpha, units)
+    alpha = best_alpha(problem, source, units) if isinstance(alpha, str) else alpha
+    return problem, _factorised(problem, alpha, units, names)
+
+
+def _softmax(
+    parts: Parts,
+    settings: Settings,
+    source: Provenance,
+    names: Sequence[str] | None,
+    units: FloatArray | None,
+) -> tuple[Problem, _Estimate]:
+    solver, start, cautions = SoftmaxSolver(parts, settings, source, units), None, []
+    problem, alpha = solver.problem, settings.alpha
+    if isinstance(alpha, str):
+        alpha, start = solver.search()
+    elif not alpha and solver.is_underdetermined and problem.n_bags >= 10:
+        alpha, start = solver.search()
+        cautions.append(_chosen_penalty(problem, alpha))
+    theta, stderr, converged, solution = solver.solve(alpha, start)
+    no_stderr = None if solver.is_direct else f"there are as many as {theta.size:,} parameters"
+    if solution is not None:
+        solution = replace(solution, converged=converged)
+        cautions += _solver_cautions(solution, names, len(problem.objective.origin), problem.n_bags)
+        if problem.n_bags <= solution.basis.shape[1]:
+            no_stderr = "there are no more bags than parameters"
+    elif not converged:
+        cautions.append(_NOT_CONVERGED)
+    return problem, _Estimate(theta, stderr, alpha, converged, cautions, no_stderr)
+
+
+def _chosen_penalty(problem: Problem, alpha: float) -> str:
+    return (
+        f"{counted(problem.n_bags, 'bag')} cannot determine each of {problem.n_sparse:,} "
+        f"levels, so a penalty was chosen on held-out bags: alpha = {alpha:.3g}. "
+        "`alpha=` overrides this."
+    )
 
 
 def _factorised(
@@ -113,11 +161,7 @@ def _iterated(problem: Problem, alpha: float | str, units: FloatArray | None) ->
         alpha, start = solver.search(problem.penalties(1.0, units))
     elif not alpha and problem.is_underdetermined:
         alpha, start = solver.search(problem.penalties(1.0, units))
-        cautions.append(
-            f"{counted(problem.n_bags, 'bag')} cannot determine each of {problem.n_sparse:,} "
-            f"levels, so a penalty was chosen on held-out bags: alpha = {alpha:.3g}. "
-            "`alpha=` overrides this."
-        )
+        cautions.append(_chosen_penalty(problem, alpha))
     theta, converged = solver.solve(problem.penalties(alpha, units), start)
     cautions += [] if converged else [_NOT_CONVERGED]
     no_stderr = f"they would take a matrix of all pairs of the {len(theta):,} parameters"

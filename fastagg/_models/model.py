@@ -11,19 +11,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import fastagg
+from fastagg._classes import Classes, as_classes
 from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
 from fastagg._design.dense import float_rows, sample_rows, times
 from fastagg._design.novelty import SAMPLED_ROWS, is_far, report_novelty
 from fastagg._models import summary as summaries
 from fastagg._models.exposure import as_exposure
-from fastagg._models.families import FAMILY
+from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.passes import fingerprint
 from fastagg._models.problem import Provenance
-from fastagg._models.score import Score, explained
+from fastagg._models.score import Score, explained, stacked_for_score
 from fastagg._models.trees.ensemble import Ensemble
 from fastagg._release import Release, as_release, bag_means
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import InputError, warn
+from fastagg._utils.errors import InputError, listed, warn
 from fastagg._utils.html import elements, html_table
 from fastagg._utils.pairing import select_columns, shared_index
 from fastagg._utils.records import Record
@@ -49,8 +50,8 @@ class ModelRecord(Record, tag="fastagg model", kw_only=True):
     n_rows: int
     n_bags: int
     converged: bool
-    intercept: float
-    intercept_stderr: float | None
+    intercept: float | list[float]
+    intercept_stderr: float | list[float | None] | None
     coef: list[float]
     stderr: list[float | None]
     feature_names: tuple[str, ...] | None
@@ -64,7 +65,8 @@ class ModelRecord(Record, tag="fastagg model", kw_only=True):
     """From version 2, which only a model of trees has."""
     uses_exposure: bool = False
     exposure: str | None = None
-    """Both from version 3."""
+    classes: tuple[str | bool | int | float, ...] | None = None
+    """These three from version 3. With classes, `coef` and `stderr` hold row after row."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -75,7 +77,8 @@ class Model:
     ----------
     coef, intercept : ndarray, float
         In the features' own units. Trees have no `coef`, and their raw score is `intercept` plus
-        the mean of their `boosters`' raw scores.
+        the mean of their `boosters`' raw scores. With `classes` these and their errors have a
+        last axis for them, and a linear model's are differences from the first that any bag has.
     stderr, intercept_stderr : ndarray, float
         Sandwich estimates over bags, so they include any privacy noise. They measure spread and
         not bias; `summary` says when that makes them misleading. For the instance loss they come
@@ -94,14 +97,16 @@ class Model:
         The privacy budget of that release, and a hash of its published bags and labels.
     uses_exposure, exposure : bool, str or None
         Whether it was fitted with an exposure, and for a table that column's name.
+    classes : tuple or None
+        For a model of classes, the columns of its predictions.
     _doubt, _encoder, _ranges, _trees : optional
         Private: why standard errors would mislead, what is known of the features, and any trees.
     """
 
     coef: FloatArray
-    intercept: float
+    intercept: Any
     stderr: FloatArray
-    intercept_stderr: float
+    intercept_stderr: Any
     family: str
     loss: str
     mode: str
@@ -115,6 +120,7 @@ class Model:
     release_id: str | None = None
     uses_exposure: bool = False
     exposure: str | None = None
+    classes: Classes | None = None
     _doubt: str | None
     _encoder: "Encoder | None" = field(default=None)
     _ranges: FloatArray | None = None
@@ -154,7 +160,8 @@ class Model:
         Returns
         -------
         ndarray
-            The mean response of each row: a value, a probability, a count or a rate.
+            The mean response of each row: a value, a probability, a count or a rate. For
+            `classes`, the chance of each: rows × classes.
 
         Warns
         -----
@@ -209,19 +216,32 @@ class Model:
         if self.uses_exposure and exposure is None:
             raise InputError("the model gives rates, and labels are counts. Pass `exposure=`.")
         bags, predictions = as_release(release).bags, self.predict(X, exposure=exposure)
+        labels = self._in_class_order(release.labels, release.classes)
         require_rows("X", len(predictions), "the release", len(bags.ids))
         shared_index(bags=bags, X=X)
         noise = Provenance.of(release).noise(bags.sizes)
-        return self._scored(
-            bags.keys, bags.sizes, release.labels, bag_means(predictions, bags), noise
-        )
+        return self._scored(bags.keys, bags.sizes, labels, bag_means(predictions, bags), noise)
+
+    def _in_class_order(self, labels: FloatArray, classes: Classes | None) -> FloatArray:
+        """A release's labels, with a column for each of the model's classes if it has any."""
+        if self.classes is None and classes is None:
+            return labels
+        ours, theirs = ([str(name) for name in each or ()] for each in (self.classes, classes))
+        if not theirs or set(theirs) - set(ours):
+            raise InputError(
+                f"the model's classes are {listed(ours) or 'none'}, and the release's are "
+                f"{listed(theirs) or 'none'}. Score it on a release of the same label."
+            )
+        ordered = np.zeros((len(labels), len(ours)))
+        ordered[:, [ours.index(name) for name in theirs]] = labels
+        return ordered
 
     def _scored(
         self, keys: Any, sizes: IndexArray, labels: FloatArray, means: FloatArray, noise: FloatArray
     ) -> Score:
         if self.release_id == f"{fingerprint(keys, sizes, labels):016x}":
             warn("the model was fitted on this release, which flatters it. Score it on another.")
-        score = explained([np.stack([labels, means, noise])])
+        score = explained([stacked_for_score(labels, means, noise)])
         if math.isnan(score):
             warn("the bag labels vary no more than their noise does, so no share can be given.")
         return score
@@ -311,13 +331,15 @@ class Model:
     @documented
     def save(self, path: PathLike) -> None:
         """Write the model as versioned JSON, whole or not at all."""
+        fields = {name: getattr(self, name) for name in _SHARED_FIELDS}
+        fields.update(coef=self.coef.ravel(), stderr=self.stderr.ravel())
         record = ModelRecord(
-            version=3 if self.uses_exposure else 1 if self._trees is None else 2,
+            version=3 if self.uses_exposure or self.classes else 1 if self._trees is None else 2,
             trees=self._trees,
             doubt=self._doubt,
             encoder=None if self._encoder is None else list(self._encoder.columns),
             ranges=None if self._ranges is None else self._ranges.ravel().tolist(),
-            **{name: getattr(self, name) for name in _SHARED_FIELDS},
+            **fields,
         )
         with replacing(path) as draft:
             draft.write_bytes(record.to_json())
@@ -338,20 +360,33 @@ class Model:
         if record.intercept_stderr is None:
             fields["intercept_stderr"] = math.nan
         trees, encoder = record.trees, None
-        n_features = len(record.coef if trees is None else trees.importances)
         with ModelRecord.checking(path):
+            fields |= _by_class(record, fields)
+            n_features = len(fields["coef"] if trees is None else trees.importances)
             if record.encoder is not None:
                 from fastagg._columns.encoder import Encoder  # Array models need no PyArrow.
 
                 encoder = Encoder.from_json(record.encoder)
             lengths = {len(record.feature_names or range(n_features))}
-            lengths |= {len(record.stderr)} if trees is None else set()
+            lengths |= {len(fields["stderr"])} if trees is None else set()
             if encoder is not None:
                 lengths.add(encoder.width if trees is None else len(encoder.columns))
             if lengths != {n_features} or not n_features or record.family not in FAMILY:
                 raise ValueError("its parts do not agree")
             ranges = None if record.ranges is None else np.reshape(record.ranges, (2, n_features))
         return cls(_doubt=record.doubt, _encoder=encoder, _ranges=ranges, _trees=trees, **fields)
+
+
+def _by_class(record: ModelRecord, fields: dict[str, Any]) -> dict[str, Any]:
+    """The fields that have an axis for classes, if there are any."""
+    shape = () if record.classes is None else (len(as_classes(record.classes)),)
+    if np.shape(record.intercept) != shape or bool(shape) != (record.family == MULTINOMIAL):
+        raise ValueError("its classes are badly described")
+    if not shape:
+        return {}
+    shaped = {name: fields[name].reshape(-1, *shape) for name in ("coef", "stderr")}
+    errors = np.full(shape, np.array(record.intercept_stderr, np.float64))
+    return shaped | {"intercept": np.array(record.intercept), "intercept_stderr": errors}
 
 
 _SHARED_FIELDS = Model.__dataclass_fields__.keys() & ModelRecord.__struct_fields__

@@ -224,7 +224,7 @@ def fingerprint(keys: Any, sizes: IndexArray, labels: FloatArray) -> int:
     """A hash of what was published of some bags. Those of a release's parts add up, modulo 2⁶⁴."""
     hashes = np.zeros(len(sizes), np.uint64)
     numbers = [keys.astype(np.int64)] if keys.dtype.kind in "iu" else []
-    for words in *numbers, sizes, labels + 0.0:
+    for words in *numbers, sizes, *np.atleast_2d(np.add(labels.T, 0.0, order="C")):
         absorb(words.view(np.uint64), hashes)
     return int(hashes.sum())
 

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from fastagg._bags import GIVEN, Bags
+from fastagg._classes import Classes
 from fastagg._design.matrix import ColumnScales
-from fastagg._models.families import FAMILY
+from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.passes import Objective, Part, Parts
 from fastagg._privacy.calibration import noise_variances
+from fastagg._privacy.classes import class_noise_variances
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release
 from fastagg._utils.choices import FAMILIES, LEARNERS, LOSSES, WEIGHTS, sorts_labels
@@ -36,7 +38,7 @@ class Settings:
 
     def __post_init__(self) -> None:
         as_choice(self.loss, "loss", ("auto", *LOSSES))
-        as_choice(self.family, "family", FAMILIES)
+        as_choice(self.family, "family", (*FAMILIES, MULTINOMIAL))
         as_choice(self.weights, "weights", WEIGHTS)
         as_choice(self.learner, "learner", LEARNERS)
         is_tuned = isinstance(self.alpha, str) and self.alpha == "auto"
@@ -62,6 +64,7 @@ class Provenance:
     privacy: Privacy | None = None
     noises_rows: bool = False
     """Whether the noise was added to each row's label, before the bags' labels were made."""
+    classes: Classes | None = None
 
     @classmethod
     def of(cls, release: Release) -> "Provenance":
@@ -72,11 +75,14 @@ class Provenance:
             bags._depend_on_labels,
             release.privacy,
             release._noises_rows,
+            release.classes,
         )
 
     def release(self, bags: Bags, labels: FloatArray) -> Release:
         """Some of its bags."""
-        return Release(bags, labels, self.mode, self.privacy)._noised(self.noises_rows)
+        return Release(bags, labels, self.mode, self.privacy, self.classes)._noised(
+            self.noises_rows
+        )
 
     @property
     def epsilon(self) -> float | None:
@@ -86,10 +92,20 @@ class Provenance:
         """The variance that privacy added to the label of a bag of each size."""
         if self.privacy is None:
             return np.zeros(len(sizes))
+        if self.classes is not None:
+            return class_noise_variances(self.privacy, sizes, self.mode)
         return noise_variances(self.privacy, sizes, self.mode, self.noises_rows)
 
     def settled(self, settings: Settings) -> Settings:
-        """With the loss that suits these bags in place of "auto"."""
+        """With the loss that suits these bags in place of "auto", and the family of classes."""
+        if self.classes is not None and settings.family == "poisson":
+            raise InputError(
+                "these labels are classes, not counts. Leave out `family` and any `exposure`."
+            )
+        if self.classes is not None:
+            settings = replace(settings, family=MULTINOMIAL)
+        elif settings.family == MULTINOMIAL:
+            raise InputError("the multinomial family needs a release made with `classes=`.")
         suited = "instance" if sorts_labels(self.strategy) else "bag"
         return replace(settings, loss=suited) if settings.loss == "auto" else settings
 

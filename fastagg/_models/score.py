@@ -33,13 +33,21 @@ class Score(Displayed, float):
         return f"{self:.4f} (95% from {self.interval[0]:.4f} to {self.interval[1]:.4f})"
 
 
+def stacked_for_score(labels: FloatArray, means: FloatArray, noise: FloatArray) -> FloatArray:
+    return np.stack([labels, means, np.broadcast_to(noise, labels.T.shape).T])
+
+
 def explained(found: Iterable[FloatArray]) -> Score:
-    """From arrays (3, m) of bags' labels, mean predictions and variances of noise."""
+    """From arrays (3, m) of bags' labels, mean predictions and variances of noise.
+
+    A further axis holds classes, over which squared errors are added.
+    """
     labels, predictions, noise = np.hstack(list(found))
     unit = float(np.ptp(labels)) or 1.0
-    missed, total = (((labels - each) / unit) ** 2 for each in (predictions, labels.mean()))
+    missed, total = (((labels - each) / unit) ** 2 for each in (predictions, labels.mean(axis=0)))
     noise = noise / unit / unit
     missed, total = missed - noise, total - noise * (1 - 1 / len(labels))
+    missed, total = (each.reshape(len(labels), -1).sum(axis=1) for each in (missed, total))
     if total.mean() <= 2 * total.std() / len(total) ** 0.5 * noise.any() or len(labels) < 3:
         return Score(np.nan)
     ratio = float(missed.mean() / total.mean())

@@ -29,13 +29,23 @@ def grid(model: "Model") -> list[list[str]]:
             ["", "importance"],
             *([printable(names[j]), f"{importances[j]:.3f}"] for j in largest),
         ]
-    listed = list(range(len(names)))
-    if len(names) > _MOST_LISTED:
+    classes = [""] if model.classes is None else [f"{each}: " for each in model.classes]
+    coefs, stderrs = (each.reshape(len(names), -1).T for each in (model.coef, model.stderr))
+    intercepts, errors = np.atleast_1d(model.intercept, model.intercept_stderr)
+    listed = list(range(coefs.size))
+    if coefs.size > _MOST_LISTED:
         units = 1.0 if model._encoder is None else model._encoder.deviations
-        listed = _largest(np.abs(model.coef) * units)
-    rows = [(printable(names[j]), model.coef[j], model.stderr[j]) for j in listed]
-    if model.intercept or model.intercept_stderr:
-        rows.insert(0, ("(intercept)", model.intercept, model.intercept_stderr))
+        listed = _largest((np.abs(coefs) * units).ravel())
+    rows = [
+        (printable(f"{name}(intercept)"), intercept, error)
+        for name, intercept, error in zip(classes, intercepts, errors, strict=True)
+        if intercept or (error and model.classes is None)
+    ]
+    rows += [
+        (printable(classes[c] + names[j]), coefs[c, j], stderrs[c, j])
+        for c, j in (divmod(place, len(names)) for place in listed)
+        if model.classes is None or coefs[c].any()
+    ]
     table = [["", "coef", "stderr", "95% from", "to"]]
     for name, coef, stderr in rows:
         cells = coef, stderr, coef - 1.96 * stderr, coef + 1.96 * stderr
@@ -50,8 +60,12 @@ def notes(model: "Model") -> list[str]:
         lines.append(f"It is a model of the count for each unit of {unit}.")
     if model.alpha:
         lines.append(f"alpha = {model.alpha:.3g}.")
-    if model._width > (_MOST_LISTED if model._trees is None else _LARGEST_LISTED):
-        lines.append(f"These are the {_LARGEST_LISTED} largest of {model._width:,} effects.")
+    n_effects = model.coef.size or model._width
+    if n_effects > (_MOST_LISTED if model._trees is None else _LARGEST_LISTED):
+        lines.append(f"These are the {_LARGEST_LISTED} largest of {n_effects:,} effects.")
+    if model.classes is not None and model._trees is None:
+        first = model.classes[int(np.argmin(np.abs(model.intercept) + np.abs(model.coef).sum(0)))]
+        lines.append(f"Each is an effect on the log odds of its class against {quoted(first)}.")
     if model._trees is not None:
         trees, linear = (
             "not measurable" if score is None else f"{score:.4f}"

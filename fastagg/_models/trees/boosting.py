@@ -153,7 +153,10 @@ class Booster:
         return self.params | shape | self.own | objective
 
     def _dataset(self, bins: Any = None) -> Any:
-        labels, params = np.zeros(self.matrix.shape[0]), self.params | self.own
+        labels, params = (
+            np.zeros(self.matrix.shape[0]),
+            self.params | self.own | {"objective": "none"},
+        )
         return self.lightgbm.Dataset(
             self.matrix,
             labels,

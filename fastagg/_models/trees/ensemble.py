@@ -67,6 +67,7 @@ class Ensemble:
     def scores(self, X: Features) -> FloatArray:
         """The boosters' mean raw score. The threads are ours: OpenMP's hang after a fork."""
         boosters = self._boosters
+        width = boosters[0].num_model_per_iteration()
 
         def of_rows(rows: slice) -> FloatArray:
             matrix = tree_matrix(X[rows])
@@ -75,4 +76,4 @@ class Ensemble:
             )
 
         found = parallel_map(of_rows, chunks(len(X), 2048), available_cores())
-        return np.concatenate([np.empty(0), *found])
+        return np.concatenate(found or [np.empty((0, width) if width > 1 else 0)])

@@ -14,7 +14,7 @@ from fastagg._models.linear import fit_parts, pairing_cautions
 from fastagg._models.model import Model
 from fastagg._models.passes import fingerprint
 from fastagg._models.problem import Provenance, Settings
-from fastagg._models.score import explained
+from fastagg._models.score import explained, stacked_for_score
 from fastagg._models.trees.boosting import Booster, Fold, held_out_loss
 from fastagg._models.trees.ensemble import Ensemble, checksum, import_lightgbm, tree_matrix
 from fastagg._release import Release, bag_means
@@ -63,6 +63,7 @@ def fit_trees(
         "max_delta_step": 0.0 if settings.family == "gaussian" else 2.0,
         "seed": int(generator.integers(2**31 - 1)),
     }
+    params |= {} if release.classes is None else {"num_class": len(release.classes)}
     own = _own_params(settings.params or {}, inputs.names)
     booster = Booster(tree_matrix(inputs.X), inputs.categories, loss, folds, params, own)
     texts, gains, trees = booster.fit(progress or (lambda _: None))
@@ -94,6 +95,7 @@ def fit_trees(
         cautions=tuple(map(Message, cautions)),
         epsilon=source.epsilon,
         release_id=f"{fingerprint(bags.keys, bags.sizes, release.labels):016x}",
+        classes=release.classes,
         _doubt=None,
         _trees=Ensemble(texts, checksum(texts), (gains / (gains.sum() or 1.0)).tolist(), *scores),
     )
@@ -143,6 +145,6 @@ def _score(folds: list[Fold], scores: list[FloatArray], source: Provenance) -> f
     for fold, each in zip(folds, scores, strict=False):
         held, family = fold.held_loss._release, FAMILY[fold.held_loss.family]
         means = bag_means(family.mean(np.minimum(each, 300.0) if family.code else each), held.bags)
-        found.append(np.stack([held.labels, means, source.noise(held.bags.sizes)]))
+        found.append(stacked_for_score(held.labels, means, source.noise(held.bags.sizes)))
     score = explained(found)
     return None if np.isnan(score) else float(score)
