@@ -17,23 +17,37 @@ def audit(
     original: Annotated[
         str | None, Option(metavar="IN", help="The labelled input, to measure what is given away.")
     ] = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COL", help="Give the worst case for its subgroups.")
+    ] = None,
+    previous: Annotated[
+        list[str] | None,
+        Option(metavar="RELEASE", help="Another that the receiver has, or a glob."),
+    ] = None,
+    key: Annotated[
+        list[str] | None, Option(metavar="COL", help="Recognises a row in those. By default all.")
+    ] = None,
 ) -> Result:
-    """Check a release against its manifest. Exit 1 on a violation."""
+    """Check a release against its manifest, and count exposed labels. Exit 1 on a violation."""
     from fastagg._files.manifest import MismatchError
     from fastagg._files.read import opened
-    from fastagg._tables.audit import audit_file, original_options
+    from fastagg._tables.audit import AuditOptions, audit_file, original_options
     from fastagg._tables.memory import Budget
     from fastagg._tables.release.result import no_manifest, opened_release
+    from fastagg._utils.storage import shown
 
+    options = AuditOptions(by=by, previous=previous, key=key)
     try:
         with opened_release(source, room=Budget.of(None).cache) as (released, manifest):
             if manifest is None:
                 raise no_manifest(source)
             if original is None:
-                result = audit_file(released, manifest, None)
+                result = audit_file(released, manifest, None, options, shown(source))
             else:
                 with opened(original, original_options(released, manifest, reading)) as labelled:
-                    result = audit_file(released, manifest, labelled.whole())
+                    result = audit_file(
+                        released, manifest, labelled.whole(), options, shown(source)
+                    )
     except MismatchError as error:
         print(f"Violation: {error}")
         return {"violations": [str(error)]}

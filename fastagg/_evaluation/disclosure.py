@@ -1,6 +1,6 @@
 """What a release gives away, measured against the true labels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +11,7 @@ from fastagg._design.blocks import Blocks, Features, as_features
 from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space
 from fastagg._evaluation.disguise import disguise_notice, revealing_columns, sample_step
+from fastagg._evaluation.worst_case import Range, Seen, WorstCase, fixed_rows, worst_case
 from fastagg._models.block_passes import new_part
 from fastagg._models.linear import fit_parts
 from fastagg._models.problem import Provenance, Settings
@@ -58,6 +59,8 @@ class Audit(Displayed):
         Whether a linear model of the features does, with no release at all.
     tree_guess_error_ratio : float or None
         `guess_error_ratio` for an outsider who has boosted trees, if one was tried.
+    worst_case : WorstCase or None
+        From `audit`: the rows whose label is fixed exactly, as `n_fixed`, and its `subgroups`.
     """
 
     n_rows: int
@@ -75,6 +78,7 @@ class Audit(Displayed):
     revealing_columns: tuple[str, ...] = ()
     features_suffice: bool = False
     tree_guess_error_ratio: float | None = None
+    worst_case: WorstCase | None = None
 
     @property
     def reveals_labels(self) -> bool:
@@ -116,16 +120,31 @@ class Audit(Displayed):
                 f"Labels guessed right: {self.guess_accuracy:.1%} with the release, "
                 f"{self.baseline_accuracy:.1%} from features alone."
             )
+        lines += [] if self.worst_case is None else [str(self.worst_case)]
         return "\n".join([*lines, "Computed from true labels: for the owner only."])
 
 
 @documented
-def audit(X: FeaturesLike | None, y: ArrayLike, release: Release) -> Audit:
+def audit(
+    X: FeaturesLike | None,
+    y: ArrayLike,
+    release: Release,
+    *,
+    by: ArrayLike | None = None,
+    previous: Release | Sequence[Release] = (),
+) -> Audit:
     """Measure what `release` tells an outsider who knows X about the true labels `y`.
 
     The outsider is given a linear model fitted to all true labels, and the best linear mix of its
     prediction, its bag's mean prediction and the bag's label. A cleverer one may do better: this
     is evidence of disclosure, never proof of safety.
+
+    Parameters
+    ----------
+    by : array_like of shape (n_rows,), optional
+        Each row's subgroup, for the worst case.
+    previous : Release or list of Release, optional
+        Other releases of the same rows, in the same order, for the worst case.
 
     Returns
     -------
@@ -149,7 +168,21 @@ def audit(X: FeaturesLike | None, y: ArrayLike, release: Release) -> Audit:
     names = column_names(X) or [f"x{column}" for column in range(features.shape[1])]
     columns = ((names[place], values) for place, values in _columns_of(features[::step]))
     revealing = revealing_columns(columns, labels[::step])
-    return replace(audit_bags(features, labels, release), revealing_columns=revealing)
+    others = previous if isinstance(previous, Sequence) else [previous]
+    worst = _worst_case(labels, [release, *map(as_release, others)], by)
+    result = audit_bags(features, labels, release)
+    return replace(result, revealing_columns=revealing, worst_case=worst)
+
+
+def _worst_case(y: FloatArray, releases: list[Release], by: ArrayLike | None) -> WorstCase:
+    groups = {} if by is None else {"subgroup": np.asarray(by).ravel()}
+    for values in groups.values():
+        require_rows("by", len(values), "y", len(y))
+    for each in releases[1:]:
+        require_rows("a previous release", len(each.bags.ids), "y", len(y))
+    shared_index(bags=releases[0].bags, by=by)
+    known, rows = Range.of(y), [np.arange(len(y))] * len(releases)
+    return worst_case(fixed_rows([*map(Seen, releases, rows)], known), rows, str(known), groups)
 
 
 def _columns_of(X: Features) -> Iterator[tuple[int, FloatArray]]:

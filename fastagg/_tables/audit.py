@@ -1,6 +1,7 @@
 """Auditing a released table: does it keep its manifest's word, and what does it give away?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,11 +12,12 @@ import pyarrow as pa
 from fastagg._bags import Bags
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS
-from fastagg._columns.frames import Batch, as_batch, find_column, to_arrow
+from fastagg._columns.frames import Batch, as_batch, find_column, find_columns
 from fastagg._columns.hashing import cell_words
 from fastagg._columns.survey import Survey
 from fastagg._evaluation.disclosure import Audit, audit_bags
 from fastagg._evaluation.tree_outsider import tree_guess_error_ratio
+from fastagg._evaluation.worst_case import WorstCase
 from fastagg._files.inputs import in_memory, is_path
 from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._files.options import ReadOptions
@@ -24,13 +26,17 @@ from fastagg._labels import BAG, BAG_LABEL
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, one_label_a_bag
 from fastagg._tables.bag_columns import bag_labels, bags_of
+from fastagg._tables.given_away import Opened, given_away, subgroup_values
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
+from fastagg._tables.options import Names, as_names
 from fastagg._tables.release.digest import disguises
-from fastagg._tables.release.result import TableRelease, is_unread, no_manifest, opened_lazily
+from fastagg._tables.release.result import TableRelease, no_manifest
+from fastagg._tables.release.several import each_release, opened_any
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import InputOptions, takes
+from fastagg._utils.storage import shown
 from fastagg._utils.types import FloatArray, IndexArray
 
 _SHORT_FLOATS = pa.float16(), pa.float32()
@@ -50,22 +56,50 @@ class TableAudit(Displayed):
         Empty if the release is sound.
     disclosure : Audit or None
         What it gives away, if the original table was given.
+    worst_case : WorstCase or None
+        Unless there are violations: the rows whose label is fixed exactly, as `n_fixed`, and its
+        `subgroups`.
     """
 
     description: str
     privacy: Privacy | None
     violations: tuple[str, ...]
     disclosure: Audit | None
+    worst_case: WorstCase | None = None
 
     def __str__(self) -> str:
         lines = [self.description, str(self.disclosure or f"Guarantee: {self.privacy or 'none'}.")]
+        lines += [] if self.worst_case is None else [str(self.worst_case)]
         lines += [f"Violation: {violation}." for violation in self.violations]
         sound = "Passed: bag sizes, one label a bag, groups and counts agree with the manifest."
         return "\n".join(lines if self.violations else [*lines, sound])
 
 
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions(InputOptions):
+    """
+    Parameters
+    ----------
+    by : str or list of str, optional
+        Columns of the release or the original. The worst case is given for each one's subgroups.
+    previous : TableRelease, path-like or list of them, optional
+        Other releases that a receiver has, or a glob of them.
+    key : str or list of str, optional
+        The columns that recognise a row in `previous`. By default all that the releases share.
+    """
+
+    by: Names = None
+    previous: Any = None
+    key: Names = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.key and not self.previous:
+            raise InputError("`key=` recognises rows in `previous=`. Add that, or leave it out.")
+
+
 # Type checkers cannot follow `takes` past an optional input.
-_reading: Callable[[Any], Callable[..., TableAudit]] = takes(InputOptions)
+_reading: Callable[[Any], Callable[..., TableAudit]] = takes(AuditOptions)
 
 
 @_reading
@@ -91,21 +125,22 @@ def audit_table(released: Any, original: Any = None, options: Any = None) -> Tab
     >>> audit_table(fa.release_table(table, label="y", min_size=2)).violations
     ()
     """
+    with _opened(released, "the release") as (name, source, stored):
+        labelled = in_memory(original, options, partial(original_options, source, stored))
+        batch = None if original is None else as_batch(labelled)
+        return audit_file(source, stored, batch, options, name)
+
+
+@contextmanager
+def _opened(released: Any, name: str) -> Iterator[tuple[str, Source, Manifest]]:
+    """What to call a release, its rows and its manifest."""
     if not (isinstance(released, TableRelease) or is_path(released)):
         raise InputError("an audit needs the manifest. Pass a TableRelease, or a release's path.")
-
-    def audited(source: Source, stored: Manifest) -> TableAudit:
-        ManifestRecord.of(stored, "the manifest")
-        labelled = in_memory(original, options, partial(original_options, source, stored))
-        return audit_file(source, stored, None if original is None else as_batch(labelled))
-
-    if not is_unread(released):
-        table = to_arrow(released.table)
-        return audited(Source(table.schema, [table]), released.manifest)
-    with opened_lazily(released, ReadOptions(), 0) as (source, stored):
+    with opened_any(released, ReadOptions(), 0) as (source, stored):
         if stored is None:
             raise no_manifest(released)
-        return audited(source, stored)
+        ManifestRecord.of(stored, "the manifest")
+        yield shown(released) if is_path(released) else name, source, stored
 
 
 def original_options(released: Source, stored: Manifest, reading: ReadOptions) -> ReadOptions:
@@ -129,19 +164,36 @@ def original_options(released: Source, stored: Manifest, reading: ReadOptions) -
     )
 
 
-def audit_file(released: Source, stored: Manifest, original: Batch | None) -> TableAudit:
+def audit_file(
+    released: Source, stored: Manifest, original: Batch | None, options: AuditOptions, name: str
+) -> TableAudit:
     """Without an `original`, only the columns of bags, labels and groups are gathered."""
     manifest = ManifestRecord.of(stored)
     columns = kept = released.schema.names
+    unpublished = [] if original is None else original.table.column_names
+    by = find_columns(options.by, list(dict.fromkeys([*columns, *unpublished])), "`by`")
     if original is None:
-        checked = BAG, BAG_LABEL, *manifest.within, manifest.bags_from
-        kept = [name for name in columns if name in checked]
-    return _audit(released.whole(kept).table, columns, manifest, original)
+        checked = BAG, BAG_LABEL, *manifest.within, manifest.bags_from, *by
+        kept = [each for each in columns if each in checked]
+    table = released.whole(kept).table
+    result, truth = _checked(table, columns, manifest), None
+    if result.violations:
+        return result
+    groups = {each: subgroup_values(table, each) for each in by if each in columns}
+    if original is not None:
+        disclosure, rows, truth = _disclosure(table, manifest, original)
+        result = replace(result, disclosure=disclosure)
+        groups |= {c: subgroup_values(original.table, c)[rows] for c in by if c not in columns}
+    with ExitStack() as stack:
+        releases = [Opened(name, released, manifest)]
+        for place, each in enumerate(each_release(options.previous), 1):
+            called, source, other = stack.enter_context(_opened(each, f"previous release {place}"))
+            releases.append(Opened(called, source, ManifestRecord.of(other)))
+        worst = given_away(releases, as_names(options.key), groups, truth)
+    return replace(result, worst_case=worst)
 
 
-def _audit(
-    table: pa.Table, columns: list[str], manifest: ManifestRecord, original: Batch | None
-) -> TableAudit:
+def _checked(table: pa.Table, columns: list[str], manifest: ManifestRecord) -> TableAudit:
     privacy, description = manifest.guarantee, counted(len(table), "row")
     violations = _column_violations(columns, len(table), manifest)
     if {BAG, BAG_LABEL} <= set(table.column_names) and len(table):
@@ -152,8 +204,7 @@ def _audit(
             f"strategy {quoted(manifest.strategy)}."
         )
         violations += _bag_violations(table, bags, manifest)
-    disclosure = None if original is None or violations else _disclosure(table, manifest, original)
-    return TableAudit(description, privacy, tuple(violations), disclosure)
+    return TableAudit(description, privacy, tuple(violations), None)
 
 
 def _column_violations(columns: list[str], n_rows: int, manifest: ManifestRecord) -> list[str]:
@@ -202,18 +253,22 @@ def _bag_violations(table: pa.Table, bags: Bags, manifest: ManifestRecord) -> li
     return [f"{fault} in {among(rows)}" for fault, rows in faults.items() if len(rows)] + violations
 
 
-def _disclosure(table: pa.Table, manifest: ManifestRecord, original: Batch) -> Audit:
+def _disclosure(
+    table: pa.Table, manifest: ManifestRecord, original: Batch
+) -> tuple[Audit, IndexArray, FloatArray]:
+    """The audit, and each released row's place in the original and its label there."""
     label, columns = manifest.label.described(), original.table.column_names
     missing = "drop" if label.missing == "error" else label.missing
     reader = LabelReader.of(label.name, columns, label.positive, missing)
     truth = replace(reader, is_private=manifest.privacy is not None).read_whole(original)[1]
     bags, labels = bag_labels(table, BAG, BAG_LABEL)
     kinds = manifest.feature_kinds
-    y = truth[_original_rows(table, labels[bags.ids], original.table, truth, kinds)]
+    rows = _original_rows(table, labels[bags.ids], original.table, truth, kinds)
+    y = truth[rows]
     X = Survey.of(Batch(table), kinds).encoder(list(kinds), None).standardised(table)
     release = Release(bags, labels, manifest.mode, manifest.guarantee)
     audit = replace(audit_bags(X, y, release), revealing_columns=disguises(table, y))
-    return replace(audit, tree_guess_error_ratio=tree_guess_error_ratio(X, y, release))
+    return replace(audit, tree_guess_error_ratio=tree_guess_error_ratio(X, y, release)), rows, y
 
 
 def _original_rows(

@@ -50,7 +50,11 @@ def test_every_route_gives_one_model(policies, cli, quiet):
     released.save("out.parquet")
     counts = fa.fit_table(released).predict(policies)
     bare = fa.fit_table(released.table, loss="bag", exposure="years")
-    for model in bare, fa.fit_table("out.csv", memory_limit="200KB"), fastagg.dask.fit("out.parquet"):
+    for model in (
+        bare,
+        fa.fit_table("out.csv", memory_limit="200KB"),
+        fastagg.dask.fit("out.parquet"),
+    ):
         assert model.predict(policies) == pytest.approx(counts)
     cli("fit out.csv -o model.json")
     for flags, wanted in ("", counts), ("--exposure 1", counts / policies.years):

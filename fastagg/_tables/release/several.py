@@ -1,0 +1,55 @@
+"""Several releases, as a caller may name them: one, a list, or a glob or folder of them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from fastagg._columns.frames import as_batch
+from fastagg._files.inputs import is_path
+from fastagg._files.listing import is_delta, is_many, listed
+from fastagg._files.manifest import Manifest, manifest_path
+from fastagg._files.options import ReadOptions
+from fastagg._files.source import Source
+from fastagg._tables.release.result import TableRelease, is_unread, opened_lazily
+from fastagg._utils.stores import Place, place
+
+
+def each_release(given: Any) -> list[Any]:
+    """The releases in `given`, in its order."""
+    if isinstance(given, list | tuple):
+        return [release for each in given for release in each_release(each)]
+    if given is None:
+        return []
+    return (_matched(place(given)) if is_path(given) else None) or [given]
+
+
+def _matched(path: Place) -> list[Place]:
+    """The releases in a glob or a folder; none if it is one release, or parts with no manifests.
+
+    A file belongs to the nearest release that holds it, which may be a folder of parts.
+    """
+    if not is_many(path) or is_delta(path) or manifest_path(path).exists():
+        return []
+    files: list[Place] = [each.file for each in listed(path)]
+    owners = {}
+    for folder in dict.fromkeys(file.parents[0] for file in files):
+        owners[folder] = folder if manifest_path(folder).exists() else None
+    found = [file if manifest_path(file).exists() else owners[file.parents[0]] for file in files]
+    if not any(found):
+        return []
+    return list(dict.fromkeys(each or file for each, file in zip(found, files, strict=True)))
+
+
+@contextmanager
+def opened_any(
+    released: Any, reading: ReadOptions, room: float
+) -> Iterator[tuple[Source, Manifest | None]]:
+    """A release in any form, and its manifest if it has one."""
+    if is_unread(released):
+        with opened_lazily(released, reading, room) as found:
+            yield found
+        return
+    is_bare = not isinstance(released, TableRelease)
+    batch = as_batch(released if is_bare else released.table)
+    source = Source(batch.table.schema, [batch.table], batch.locate)
+    yield source, None if is_bare else released.manifest
