@@ -1,137 +1,101 @@
-"""`python -m bench.paper` reruns the experiments of Agarwal et al. (2025).
+"""`python -m bench.paper` reruns Tables 1 to 3 of Agarwal et al. (2025) in its text's setting."""
 
-It prints the tables of docs/paper.md, and draws its plots into docs/images.
-"""
-
-import sys
-import time
+import warnings
+from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
-import pandas as pd
+import numpy as np
 
 import fastagg as fa
-from bench.common import data_file, markdown, standardised
+from bench.common import markdown
+from fastagg._utils.types import FloatArray
 
-STRATEGIES = [
-    "random",
-    "superbags",
-    "labels",
-    "kmeans",
-    "whitened",
-    "condition",
-    "variance",
-    "joint",
-]
-GRID = {
-    "strategies": STRATEGIES,
-    "modes": ["llp", "mir"],
-    "losses": ["instance", "bag", "aggregate"],
-    "rng": 0,
-}
-SIZES = [10, 50, 100]
-ROWS = 66_667  # Of which 50,000 are released, and the rest held out.
-IMAGES = Path(__file__).parents[1] / "docs" / "images"
+N_ROWS, N_FEATURES, SIGMA, N_RUNS = 50_000, 32, 0.5, 15
+SIZES, EPSILONS = (10, 50), (0.5, 1, 2)
+BOUNDS = -17, 17  # Three standard deviations of a label.
+STRATEGIES = "whitened", "kmeans", "random", "labels"
+PAIRINGS = ("llp", "bag"), ("mir", "instance"), ("mir", "aggregate")
+
+Key = tuple[object, ...]
 
 
-def experiments() -> Iterator[tuple[str, pd.DataFrame]]:
-    known = {**GRID, "repeats": 3, "intercept": False}
-    for make in fa.make_isotropic, fa.make_independent, fa.make_correlated:
-        X, y, coef = make(ROWS, rng=0)
-        name = make.__name__.removeprefix("make_")
-        result = fa.compare(
-            X, y, min_sizes=SIZES, epsilons=[None, 1], bounds=(-2, 2), coef=coef, **known
-        )
-        if name != "isotropic":
-            result.plots()["k"].savefig(IMAGES / f"paper-{name}.png", dpi=80)
-        yield name, result.table.to_pandas()
-    for colour in "red", "white":
-        frame = pd.read_csv(data_file(f"winequality-{colour}.csv"), sep=";")
-        y = frame.pop("quality")
-        result = fa.compare(
-            standardised(frame),
-            y,
-            min_sizes=SIZES,
-            epsilons=[None, 1],
-            bounds=(3, 9),
-            repeats=10,
-            **GRID,
-        )
-        if colour == "white":
-            result.plots()["k"].savefig(IMAGES / "paper-wine.png", dpi=80)
-        yield f"{colour} wine", result.table.to_pandas()
-    for family in "binomial", "poisson":
-        X, y, coef = fa.make_independent(ROWS, family=family, signal=16, rng=0)
-        yield (
-            family,
-            fa.compare(X, y, min_sizes=10, family=family, coef=coef, **known).table.to_pandas(),
-        )
+def rows_of(kind: str, rng: np.random.Generator) -> FloatArray:
+    X = rng.standard_normal((N_ROWS, N_FEATURES))
+    if kind == "independent":
+        return X * np.sqrt(rng.uniform(0.1, 10, N_FEATURES))
+    return X @ rng.standard_normal((N_FEATURES, N_FEATURES)) if kind == "correlated" else X
 
 
-def figure(row: pd.Series) -> str:
-    """Parameter error as a multiple of that with all labels, or for wine the R² lost."""
-    if pd.notna(row.failure):
-        return "–"
-    if pd.isna(row.parameter_error):
-        return f"{row.score_lost:.3f}" if row.score_lost < 10 else f"{row.score_lost:,.0f}"
-    multiple = row.parameter_error / row.full_parameter_error
-    return f"{multiple:.1f}" if multiple < 100 else f"{multiple:,.0f}"
+def one_run(kind: str, k: int, rng: np.random.Generator) -> Iterator[tuple[Key, float]]:
+    X, coef = rows_of(kind, rng), rng.standard_normal(N_FEATURES)
+    y = rng.normal(X @ coef, SIGMA)
+
+    def error(release: fa.Release, loss: str) -> float:
+        return float(np.sum((fa.fit(X, release, loss=loss, intercept=False).coef - coef) ** 2))
+
+    for strategy in STRATEGIES:
+        bags = fa.make_bags(X, y, min_size=k, strategy=strategy, rng=rng)
+        for mode, loss in PAIRINGS if kind == "isotropic" else PAIRINGS[:1]:
+            yield (kind, mode, loss, strategy), error(fa.release(y, bags, mode=mode, rng=rng), loss)
+        if kind == "isotropic" and strategy in ("kmeans", "labels"):
+            for epsilon in EPSILONS:
+                release = private(y, bags, k, fa.Privacy(epsilon, BOUNDS, 1e-5))
+                yield (epsilon, strategy), error(release, "instance")
+        if strategy in ("whitened", "random"):
+            centroids = np.column_stack([np.bincount(bags.ids, x) / bags.sizes for x in X.T])
+            condition = np.linalg.cond(centroids.T @ centroids)
+            yield (kind, "theirs", strategy), SIGMA**2 * bags.n_bags / k * condition**2
+            yield (
+                (kind, "ours", strategy),
+                fa.error_bound(X, bags, mode="llp", loss="bag", sigma=SIGMA),
+            )
+    if kind == "isotropic":
+        release = fa.priorboost(X, y, min_size=k, rng=rng)
+        yield from ((("priorboost", loss), error(release, loss)) for loss in ("instance", "bag"))
 
 
-def table(results: pd.DataFrame, query: str, keys: list[str], column: str = "figure") -> str:
-    chosen = results.query(query).groupby(keys, sort=False)
-    return markdown(
-        [*keys, *STRATEGIES],
-        ([*key, *rows.set_index("strategy")[column][STRATEGIES]] for key, rows in chosen),
-    )
+def private(y: FloatArray, bags: fa.Bags, k: int, privacy: fa.Privacy) -> fa.Release:
+    if not bags.saw_labels:
+        return fa.release(y, bags, mode="mir", privacy=privacy)
+    noisy = fa.privatize(y, privacy)
+    return fa.release(noisy, fa.make_bags(y=noisy, min_size=k, strategy="labels"), mode="mir")
 
 
 def main() -> None:
-    start = time.perf_counter()
-    results = pd.concat(
-        [frame.assign(data=name) for name, frame in experiments()], ignore_index=True
+    warnings.simplefilter("ignore", fa.FastaggWarning)
+    found, rng = defaultdict(list), np.random.default_rng(0)
+    for kind in "isotropic", "independent", "correlated":
+        for k in SIZES * N_RUNS:
+            for key, value in one_run(kind, k, rng):
+                found[k, *key].append(value)
+
+    def cell(*key: object) -> str:
+        return " / ".join(f"{np.mean(found[k, *key]):.2g}" for k in SIZES)
+
+    def table(title: str, head: list[str], rows: list[list[object]]) -> None:
+        print(title, markdown(head, rows), sep="\n")
+
+    kinds, plain = ("independent", "correlated"), STRATEGIES[1:]
+    rows = [
+        [f"{m.upper()}, {loss}", *(cell("isotropic", m, loss, s) for s in plain)]
+        for m, loss in PAIRINGS
+    ]
+    table("Table 1", ["", *plain], rows)
+    rows = [[epsilon, *(cell(epsilon, s) for s in ("kmeans", "labels"))] for epsilon in EPSILONS]
+    table("Table 2", ["ε", "kmeans", "labels"], rows)
+    rows = [[kind, *(cell(kind, "llp", "bag", s) for s in STRATEGIES)] for kind in kinds]
+    table("Table 3", ["Rows", *STRATEGIES], rows)
+    rows = [
+        [kind, s, cell(kind, "llp", "bag", s), cell(kind, "ours", s), cell(kind, "theirs", s)]
+        for kind in ("isotropic", *kinds)
+        for s in ("whitened", "random")
+    ]
+    table("Theorem 2", ["Rows", "Bags", "Measured", "`error_bound`", "Theorem 2"], rows)
+    table(
+        "PriorBoost",
+        ["Loss", "Error"],
+        [[loss, cell("priorboost", loss)] for loss in ("instance", "bag")],
     )
-    results = results.assign(
-        figure=results.apply(figure, axis=1),
-        kappa=results.condition_number.map("{:,.1f}".format),
-        k=results.min_size,
-        epsilon=results.epsilon.fillna(0),
-        glm=results.data.isin(["binomial", "poisson"]),
-    )
-    plain = "epsilon == 0 and not glm"
-    print(
-        "Instance loss",
-        table(results, f"{plain} and loss == 'instance' and k == 10", ["data", "mode"]),
-        sep="\n",
-    )
-    print(
-        "Bag loss, LLP",
-        table(results, f"{plain} and loss == 'bag' and mode == 'llp'", ["data", "k"]),
-        sep="\n",
-    )
-    print(
-        "Aggregate loss, MIR",
-        table(results, f"{plain} and loss == 'aggregate' and mode == 'mir' and k == 10", ["data"]),
-        sep="\n",
-    )
-    print(
-        "Condition number",
-        table(
-            results, f"{plain} and loss == 'bag' and mode == 'llp' and k == 10", ["data"], "kappa"
-        ),
-        sep="\n",
-    )
-    private = "epsilon == 1 and mode == 'llp' and loss != 'aggregate'"
-    private += " and data in ['independent', 'white wine']"
-    print(
-        "ε = 1, LLP",
-        table(results.sort_values(["data", "loss", "k"]), private, ["data", "loss", "k"]),
-        sep="\n",
-    )
-    print("GLMs, k = 10", table(results, "glm", ["data", "mode", "loss"]), sep="\n")
-    print(f"{len(results):,} cells in {(time.perf_counter() - start) / 60:.1f} minutes")
-    if len(sys.argv) > 1:
-        results.to_csv(sys.argv[1], index=False)
 
 
 if __name__ == "__main__":
