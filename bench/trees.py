@@ -13,6 +13,8 @@ import fastagg as fa
 from bench.common import data_file, markdown
 
 N_SPLITS = 3
+ONE_KIND = {"num_leaves": 31, "learning_rate": 0.1, "feature_fraction": 0.5}
+"""For the fits to a label a row, which have enough labels to need no choice of tree."""
 
 
 class Data(NamedTuple):
@@ -52,7 +54,7 @@ def learners(data: Data, epsilon: float | None) -> Iterator[list[object]]:
         for seed, training, held in data.splits():
             released = fa.release_table(training, label="y", min_size=k, seed=seed, **noise)
             trees = {"learner": "trees", "seed": seed}
-            fits = {"alpha": "auto"}, trees | {"loss": "instance"}, trees
+            fits = {"alpha": "auto"}, trees | {"loss": "instance", "params": ONE_KIND}, trees
             models = (fa.fit_table(released, family=data.family, **options) for options in fits)
             scores.append([data.score(model, held) for model in models])
         yield [data.name, k, *(f"{mean:.3f}" for mean in np.mean(scores, axis=0))]
@@ -62,7 +64,9 @@ def on_all_labels(data: Data) -> str:
     scores = []
     for seed, training, held in data.splits():
         singletons = training.assign(row=range(len(training)))
-        model = fa.fit_table(singletons, bag="row", label="y", learner="trees", seed=seed)
+        model = fa.fit_table(
+            singletons, bag="row", label="y", learner="trees", seed=seed, params=ONE_KIND
+        )
         scores.append(data.score(model, held))
     return f"{np.mean(scores):.3f}"
 
@@ -81,8 +85,8 @@ def main(parts: list[str]) -> None:
     warnings.simplefilter("ignore", fa.FastaggWarning)
     head = ["Data", "k", "Linear", "Trees on (row, bag label)", "Trees by the bag loss"]
     if "trees" in parts:
-        pairs = [(data, on_all_labels(data)) for data in tables()]
-        rows = [[*row, full] for data, full in pairs for row in learners(data, None)]
+        pairs = [(list(learners(data, None)), on_all_labels(data)) for data in tables()]
+        rows = [[*row, full] for some, full in pairs for row in some]
         print(markdown([*head, "Trees on all labels"], rows))
     if "noise" in parts:
         print(markdown(head, [row for data in tables() for row in learners(data, 1.0)]))

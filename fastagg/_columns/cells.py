@@ -126,7 +126,7 @@ def categories(table: pa.Table, name: str) -> pa.DictionaryArray:
     elif pa.types.is_floating(kind) and pc.any(pc.match_substring(values, "e+")).as_py():
         whole = (f"{float(each):.0f}" if "e+" in each else each for each in values.to_pylist())
         values = pc.if_else(matches(values, r"-?\d(\.\d{1,9})?e\+1\d"), list(whole), values)
-    return pa.DictionaryArray.from_arrays(encoded.indices, alike(values))
+    return pa.DictionaryArray.from_arrays(encoded.indices, alike(values), safe=False)
 
 
 def alike(values: pa.Array) -> pa.Array:
@@ -173,13 +173,20 @@ def spellings(table: pa.Table, name: str) -> pa.DictionaryArray:
 
     The dictionary may repeat a value.
     """
-    encoded = texts(table, name).dictionary_encode()
+    if is_text(table.field(name).type) and len(table) > 4096:  # Tidy each value just once.
+        cells = table[name].dictionary_encode(null_encoding="encode").combine_chunks()
+        tidy = texts(pa.table({name: cells.dictionary}), name).dictionary_encode()
+        is_same = len(tidy.dictionary) == len(tidy)
+        codes = cells.indices if is_same else tidy.indices.take(cells.indices)
+        encoded = pa.DictionaryArray.from_arrays(codes, tidy.dictionary, safe=False)
+    else:
+        encoded = texts(table, name).dictionary_encode()
     lower = pc.utf8_lower(encoded.dictionary)
     values = pc.if_else(matches(lower, "true|false"), lower, encoded.dictionary)
     if not pc.all(pc.string_is_ascii(values), min_count=0).as_py():
         plain = (normalize("NFC", value).replace("\u00a0", " ") for value in values.to_pylist())
         values = pa.array(plain, values.type)
-    return pa.DictionaryArray.from_arrays(encoded.indices, values)
+    return pa.DictionaryArray.from_arrays(encoded.indices, values, safe=False)
 
 
 def floats(column: Any) -> FloatArray:

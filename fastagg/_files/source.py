@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import pyarrow as pa
 
 from fastagg._columns.frames import Batch
-from fastagg._utils.threads import chunks
+from fastagg._utils.threads import chunks, read_ahead
 
 if TYPE_CHECKING:
     from fastagg._files.parts import Part
@@ -55,7 +55,7 @@ class Source:
     def batches(self, rows: int = 1) -> Iterator[Batch]:
         """All rows as they are read, or `rows` to twice as many at a time; fewer of long rows."""
         first, count, size, waiting = 0, 0, 0, []
-        for table in self.tables:
+        for table in read_ahead(self.tables):
             for some in chunks(len(table), rows if rows > 1 else len(table) + 1):
                 waiting.append(table[some])
                 count, size = count + len(waiting[-1]), size + waiting[-1].nbytes

@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
@@ -108,6 +108,21 @@ def in_background(task: Callable[[_Item], object]) -> Iterator[Callable[[_Item],
     with ThreadPoolExecutor(1) as helper:
         yield start
         finish()
+
+
+def read_ahead(items: Iterable[_Item]) -> Iterator[_Item]:
+    """The same items, each made on another thread while the caller works on the one before."""
+    iterator = iter(items)
+    if available_cores() == 1:
+        yield from iterator
+        return
+    with ThreadPoolExecutor(1) as helper:
+        context, end = copy_context(), object()
+        coming: Future[Any] = helper.submit(context.run, next, iterator, end)
+        while (item := coming.result()) is not end:
+            coming = helper.submit(context.run, next, iterator, end)
+            yield item
+            del item
 
 
 def parallel_sum(task: Callable[[_Item], Any], items: Sequence[_Item], threads: int) -> Any:
