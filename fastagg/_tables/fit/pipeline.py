@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._bags import Bags
+from fastagg._bags.orders import inverse
 from fastagg._columns import cells
 from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, find_column, find_columns, take
@@ -250,5 +251,10 @@ def _select(columns: list[str], batch: Batch) -> pa.Table:
 
 
 def _part(encoder: Encoder, columns: ReleasedColumns, table: pa.Table) -> Part:
-    X, exposure = encoder.matrix(Batch(table)), columns.exposures(Batch(table))
-    return new_part(X, *columns.read(table), available_cores(), exposure)
+    (bags, labels), exposure, places = columns.read(table), columns.exposures(Batch(table)), None
+    if encoder.uses_codes:  # Its part wants the rows by bag, and would otherwise copy them.
+        order = bags._order
+        bags, places = bags._of_rows(order)[0], inverse(order)
+        exposure = None if exposure is None else exposure[order]
+    X = encoder.matrix(Batch(table), places=places)
+    return new_part(X, bags, labels, available_cores(), exposure)
