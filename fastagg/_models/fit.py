@@ -19,10 +19,10 @@ from fastagg._models.trees.ensemble import tree_categories
 from fastagg._models.trees.learner import TreeInputs, fit_trees
 from fastagg._release import Release, as_release
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import InputError, warn
+from fastagg._utils.errors import warn
 from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.threads import using_threads
-from fastagg._utils.types import FeaturesLike, Progress, Seed
+from fastagg._utils.types import FeaturesLike, FloatArray, Progress, Seed
 from fastagg._utils.validation import as_threads, require_finite, require_rows
 
 
@@ -82,11 +82,9 @@ def fit(
     names, source = column_names(X), Provenance.of(release)
     names = names if names and len(set(names)) == features.shape[1] else None
     if learner == "trees":
-        if exposure is not None:
-            raise InputError("trees cannot take an exposure. Use `learner=linear`.")
         with using_threads(threads):
             model = fit_trees(
-                tree_inputs(features, names), release, settings, source, rng, progress
+                tree_inputs(features, names, exposures), release, settings, source, rng, progress
             )
     else:
         part = new_part(features, release.bags, release.labels, threads, exposures)
@@ -100,14 +98,16 @@ def fit(
     return warn_about(replace(model, uses_exposure=exposure is not None))
 
 
-def tree_inputs(X: Features, names: list[str] | None = None) -> TreeInputs:
+def tree_inputs(
+    X: Features, names: list[str] | None = None, exposure: FloatArray | None = None
+) -> TreeInputs:
     if isinstance(X, Blocks):
-        return TreeInputs(X, names, tree_categories(X), X, None)
+        return TreeInputs(X, names, tree_categories(X), X, None, exposure)
     gaps = np.isnan(X := np.asarray(X, np.float64))
     filled = np.where(gaps, 0.0, X)
     require_finite(filled, "X")
     filled += gaps * (filled.sum(axis=0) / np.maximum(len(X) - gaps.sum(axis=0), 1))
-    return TreeInputs(X, names, [], filled, filled.std(axis=0))
+    return TreeInputs(X, names, [], filled, filled.std(axis=0), exposure)
 
 
 def warn_about(model: Model) -> Model:

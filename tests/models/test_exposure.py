@@ -108,6 +108,14 @@ def test_the_unit_of_exposure_moves_only_the_intercept(rng):
     assert one.coef == pytest.approx(COEF, abs=0.1)
 
 
+def test_trees_learn_rates_and_not_exposures(rng, quiet):
+    X, years, _, released = claims(rng, n=4000)
+    quick = {"num_leaves": 4, "learning_rate": 0.2, "feature_fraction": 1, "num_iterations": 60}
+    model = fa.fit(X, released, exposure=years, learner="trees", params=quick, rng=0)
+    assert np.median(np.abs(np.log(model.predict(X)) - (X @ COEF - 0.2))) < 0.15
+    assert min(model._trees.held_out_score, model._trees.linear_score) > 0.75
+
+
 def test_scores_are_of_counts(rng, tmp_path):
     X, years, _, released = claims(rng)
     fa.fit(X, released, exposure=years).save(tmp_path / "model.json")

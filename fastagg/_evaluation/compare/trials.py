@@ -213,10 +213,9 @@ class Trial:
     def _fit(self, released: Release, loss: str, learner: str) -> Model:
         X, settings, source = self.split.X, self.grid.settings, Provenance.of(released)
         if learner == "trees":
-            if self.split.exposure is not None:
-                raise InputError("trees cannot take an exposure. Use `learner=linear`.")
             settings = Settings(loss, settings.family, learner=learner)
-            return fit_trees(tree_inputs(X), released, settings, source, self.rng)
+            inputs = tree_inputs(X, None, self.split.exposure)
+            return fit_trees(inputs, released, settings, source, self.rng)
         part = new_part(X, released.bags, released.labels, available_cores(), self.split.exposure)
         is_few = released.bags.n_bags < 10
         alpha = 0.0 if settings.alpha == "auto" and is_few else settings.alpha

@@ -36,6 +36,7 @@ class TreeInputs(NamedTuple):
     linear: Features
     """The same rows for a linear model to be compared with, in these `units`."""
     units: FloatArray | None
+    exposure: FloatArray | None = None
 
 
 def fit_trees(
@@ -52,7 +53,7 @@ def fit_trees(
             f"trees need at least {_FEWEST_BAGS} bags, to hold some out, and there are "
             f"{bags.n_bags}. Use `learner=linear`."
         )
-    loss = _loss_of(release, settings)
+    loss = _loss_of(release, settings, inputs.exposure)
     folds = [
         Fold(training, held, loss.subset(training), loss.subset(held))
         for training, held in loss.folds(_N_FOLDS, generator)
@@ -101,9 +102,9 @@ def fit_trees(
     )
 
 
-def _loss_of(release: Release, settings: Settings) -> BagLoss:
+def _loss_of(release: Release, settings: Settings, exposure: FloatArray | None) -> BagLoss:
     """Noise that no guarantee declares is estimated from the labels outside the family's range."""
-    loss = BagLoss(release, settings.family, settings.loss)
+    loss = BagLoss(release, settings.family, settings.loss, exposure=exposure)
     beyond = release.labels - np.clip(release.labels, *FAMILY[settings.family].limits)
     if release.privacy is None and beyond.any():
         loss._allow_for(np.full(len(beyond), 2 * np.mean(beyond**2)))
@@ -135,7 +136,8 @@ def _linear_scores(
     training = fold.training_loss._release
     is_thin = 10 <= training.bags.n_bags < 20 * inputs.linear.shape[1]
     settings = Settings(settings.loss, settings.family, "auto" if is_thin else 1e-6, weights="size")
-    part = new_part(inputs.linear[fold.training], training.bags, training.labels, available_cores())
+    X, exposure = inputs.linear[fold.training], fold.training_loss._exposure
+    part = new_part(X, training.bags, training.labels, available_cores(), exposure)
     model = fit_parts(part.alone, settings, source, units=inputs.units)
     return times(inputs.linear[fold.held], model.coef) + model.intercept
 
@@ -144,7 +146,11 @@ def _score(folds: list[Fold], scores: list[FloatArray], source: Provenance) -> f
     found = []
     for fold, each in zip(folds, scores, strict=False):
         held, family = fold.held_loss._release, FAMILY[fold.held_loss.family]
-        means = bag_means(family.mean(np.minimum(each, 300.0) if family.code else each), held.bags)
+        means, exposure = (
+            family.mean(np.minimum(each, 300.0) if family.code else each),
+            fold.held_loss._exposure,
+        )
+        means = bag_means(means if exposure is None else means * exposure, held.bags)
         found.append(stacked_for_score(held.labels, means, source.noise(held.bags.sizes)))
     score = explained(found)
     return None if np.isnan(score) else float(score)
