@@ -34,6 +34,7 @@ from ._tables.compare import compare_table as compare_table
 from ._tables.fit.api import fit_table as fit_table
 from ._tables.release.result import TableRelease as TableRelease
 from ._tables.release.to_frame import release_table as release_table
+from ._utils.errors import BudgetError as BudgetError
 from ._utils.errors import FastaggWarning as FastaggWarning
 from ._utils.errors import InputError as InputError
 

@@ -178,6 +178,7 @@ def release_batches(
     >>> next(function([batch]))["bag_label"].to_pylist()
     [2.0, 6.0, 2.0, 6.0]
     """
+    options.require_one_machine()
     randomness = Randomness.of(options.rng, options.privacy is not None)
 
     def release(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

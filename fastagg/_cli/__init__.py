@@ -13,6 +13,7 @@ from fastagg._cli.compare import compare
 from fastagg._cli.compile import compile
 from fastagg._cli.demo import demo
 from fastagg._cli.fit import fit
+from fastagg._cli.ledger import ledger
 from fastagg._cli.predict import predict
 from fastagg._cli.release import release
 from fastagg._cli.scheduled import Command, reporting
@@ -26,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in demo, release, fit, predict, score, audit, compare, pick, join, compile:
+for command in demo, release, fit, predict, score, audit, ledger, compare, pick, join, compile:
     app.command(cls=Command)(reporting(command))
 
 

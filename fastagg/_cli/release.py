@@ -9,6 +9,7 @@ from typer import Option
 from fastagg._cli import options as shared
 from fastagg._cli.cluster import connected
 from fastagg._cli.console import Result, progress_bar, say
+from fastagg._cli.ledger import counts, nothing_new, released_night
 from fastagg._cli.options import choices, reads_text
 from fastagg._files.options import ReadOptions
 from fastagg._utils.choices import MODES, RELEASE_STRATEGIES, SMALL_GROUPS
@@ -59,6 +60,21 @@ def release(
     delta: Annotated[
         float | None, Option(metavar="D", help="Use Gaussian noise, for (E, D).")
     ] = None,
+    ledger: Annotated[
+        str | None, Option(metavar="DIR", help="Remember here which rows went out.")
+    ] = None,
+    key: Annotated[
+        str | None, Option(metavar="COL", help="For the ledger: what tells rows apart.")
+    ] = None,
+    person: Annotated[
+        str | None, Option(metavar="COL", help="Make E hold for all of a person's labels.")
+    ] = None,
+    max_rows: Annotated[
+        int | None, Option(metavar="N", help="The most rows of one person.")
+    ] = None,
+    budget: Annotated[
+        float | None, Option(metavar="EPSILON", help="Cap a person's or a row's total E.")
+    ] = None,
     memory_limit: shared.MemoryLimit = None,
     scheduler: shared.Scheduler = None,
     threads: shared.Threads = None,
@@ -67,34 +83,46 @@ def release(
     ] = False,
 ) -> Result:
     """Replace a table's labels by one label a bag."""
+    from fastagg._files.ledger.store import Ledger
     from fastagg._files.manifest import manifest_path
     from fastagg._files.read import opened
     from fastagg._files.stamp import Stamp
     from fastagg._files.write import kind_of, require_separate
     from fastagg._tables.executor import LocalExecutor
     from fastagg._tables.memory import Budget
+    from fastagg._tables.release.night import Night
     from fastagg._tables.release.options import ReleaseOptions
+    from fastagg._tables.release.persons import file_release
     from fastagg._tables.release.result import summary
-    from fastagg._tables.release.to_file import FileRelease
     from fastagg._utils.storage import shown
 
     options = ReleaseOptions(**ReleaseOptions.among(locals()))
-    require_separate([output, manifest_path(output)], [source])
+    require_separate([output, manifest_path(output), *filter(None, [ledger])], [source])
     if scheduler is None:
         kind_of(output)
-        budget, reading = Budget.of(memory_limit), reading.choosing(options)
+        memory, reading = Budget.of(memory_limit), reading.choosing(options)
         if options.privacy is not None:
             reading = replace(reading, private_label=label, withheld=tuple(drop or ()))
             reading = replace(reading, published=tuple(publish) if publish else None)
         with ExitStack() as stack:
             with steered_by_labels():  # How a text file is read is guessed from all of its cells.
-                table = stack.enter_context(opened(source, reading, budget.cache))
+                table = stack.enter_context(opened(source, reading, memory.cache))
             progress = stack.enter_context(progress_bar("Bagging"))
-            job = FileRelease(LocalExecutor(table, budget), options, progress)
+            executor = LocalExecutor(table, memory)
+            if ledger is not None:
+                kept = stack.enter_context(Ledger.locked(ledger, key, dry_run))
+                night = Night(kept, executor, options, progress)
+                if not dry_run:
+                    return released_night(night, output, reading.escape)
+                if (planned := night.rehearse()) is None:
+                    return nothing_new(night)
+                return _rehearsed(planned, table.schema.names, output) | {"ledger": counts(night)}
+            job = file_release(executor, options, progress)
             if dry_run:
                 return _rehearsed(job.rehearse(), table.schema.names, output)
             manifest, audit = job.save(output, reading.escape)
     else:
+        options.require_one_machine()
         with ExitStack() as stack:
             with steered_by_labels():  # The parts' types of the label may differ.
                 stack.enter_context(connected(scheduler, source))

@@ -18,7 +18,7 @@ import typer
 from typer.core import TyperCommand
 
 from fastagg._cli.console import Result, hearing, say, with_flags
-from fastagg._utils.errors import InputError, LabelNotice, MissingExtra, printable
+from fastagg._utils.errors import BudgetError, InputError, LabelNotice, MissingExtra, printable
 from fastagg._utils.threads import using_threads
 
 
@@ -63,7 +63,7 @@ class _Run:
         except BrokenPipeError:
             raise
         except (InputError, MissingExtra, MemoryError, OSError) as error:
-            self.fail(2, _explained(error))
+            self.fail(3 if isinstance(error, BudgetError) else 2, _explained(error))
 
     def document(self, command: str | None) -> str:
         told = {name: vars(self)[name] for name in ("exit_code", "error", "notices", "result")}
@@ -85,7 +85,8 @@ def _flags(
 def reporting(command: Callable[..., Result | None]) -> Callable[..., None]:
     """Turn a command's warnings into notices, and bad input into one message and exit 2.
 
-    A command prints for people, and returns its result for `--json`. One with "violations" exits 1.
+    A command prints for people, and returns its result for `--json`. One with "violations" exits 1,
+    and a spent budget 3.
     """
 
     @wraps(command)

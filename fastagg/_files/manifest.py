@@ -21,8 +21,9 @@ from fastagg._files.write import kind_of, write_tables
 from fastagg._labels import Label
 from fastagg._privacy.calibration import mechanism
 from fastagg._privacy.guarantee import Privacy
+from fastagg._privacy.persons import for_each_row
 from fastagg._utils.choices import MODES
-from fastagg._utils.errors import InputError
+from fastagg._utils.errors import InputError, counted
 from fastagg._utils.records import Record
 from fastagg._utils.storage import PathLike, drafting, exclusively, publish, read_bytes, shown
 from fastagg._utils.stores import Place, Remote, place
@@ -49,9 +50,17 @@ class PrivacyRecord(Struct, omit_defaults=True):
     noise: str
     added_to: str | None
     binary: bool = False
+    unit: str = "row"
+    """From version 2 it may be "person", with that column's name and the most rows of one."""
+    person: str | None = None
+    max_rows: int | None = None
 
     def __post_init__(self) -> None:
         Privacy(self.epsilon, self.bounds, self.delta)
+        if self.unit != ("row" if self.max_rows is None else "person") or (
+            self.max_rows is not None and self.max_rows < 1
+        ):
+            raise ValueError("the unit of its guarantee is badly described")
 
 
 class ManifestRecord(Record, tag="fastagg release", kw_only=True):
@@ -94,6 +103,19 @@ class ManifestRecord(Record, tag="fastagg release", kw_only=True):
 
     @property
     def guarantee(self) -> Privacy | None:
+        """That of each row, which the noise follows."""
+        stated, max_rows = self.stated, self.privacy and self.privacy.max_rows
+        return for_each_row(stated, max_rows) if stated and max_rows else stated
+
+    @property
+    def promise(self) -> str:
+        most = self.privacy and self.privacy.max_rows
+        unit = f", for a person of up to {counted(most, 'row')}" if most else ""
+        return f"{self.stated or 'none'}{unit}"
+
+    @property
+    def stated(self) -> Privacy | None:
+        """The guarantee for its unit, a row or a person."""
         stored = self.privacy
         if stored is None:
             return None

@@ -34,7 +34,8 @@ class ReadOptions:
     def choosing(self, options: Any) -> Self:
         """For the first read of a table, by a workflow with these `ColumnOptions`."""
         codes = filter(None, (getattr(options, name, None) for name in ("id", "bag")))
-        unused = *options.ignore, *options.drop
+        owners = filter(None, (getattr(options, name, None) for name in ("key", "person")))
+        unused = *options.ignore, *options.drop, *owners
         return replace(
             self,
             text=tuple(map(str, (*options.categorical, *codes))),

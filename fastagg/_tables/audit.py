@@ -27,7 +27,7 @@ from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, one_label_a_bag
 from fastagg._tables.bag_columns import bag_labels, bags_of
 from fastagg._tables.given_away import Opened, given_away, subgroup_values
-from fastagg._tables.groups import group_keys
+from fastagg._tables.groups import count_keys, group_keys
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import Names, as_names
 from fastagg._tables.release.digest import disguises
@@ -59,6 +59,10 @@ class TableAudit(Displayed):
     worst_case : WorstCase or None
         Unless there are violations: the rows whose label is fixed exactly, as `n_fixed`, and its
         `subgroups`.
+    unit : {"row", "person"}
+        Whose labels `privacy` is for.
+    max_rows : int or None
+        The most rows that a person has in the release, if that is the unit.
     """
 
     description: str
@@ -66,10 +70,18 @@ class TableAudit(Displayed):
     violations: tuple[str, ...]
     disclosure: Audit | None
     worst_case: WorstCase | None = None
+    unit: str = "row"
+    max_rows: int | None = None
 
     def __str__(self) -> str:
-        lines = [self.description, str(self.disclosure or f"Guarantee: {self.privacy or 'none'}.")]
+        disclosure = self.disclosure and replace(self.disclosure, privacy=self.privacy)
+        lines = [self.description, str(disclosure or f"Guarantee: {self.privacy or 'none'}.")]
         lines += [] if self.worst_case is None else [str(self.worst_case)]
+        if self.max_rows is not None:
+            most = counted(self.max_rows, "row")
+            lines.append(f"Unit of the guarantee: a person, with up to {most} in this release.")
+        elif self.privacy is not None:
+            lines.append("Unit of the guarantee: a row.")
         lines += [f"Violation: {violation}." for violation in self.violations]
         sound = "Passed: bag sizes, one label a bag, groups and counts agree with the manifest."
         return "\n".join(lines if self.violations else [*lines, sound])
@@ -173,7 +185,8 @@ def audit_file(
     unpublished = [] if original is None else original.table.column_names
     by = find_columns(options.by, list(dict.fromkeys([*columns, *unpublished])), "`by`")
     if original is None:
-        checked = BAG, BAG_LABEL, *manifest.within, manifest.bags_from, *by
+        person = manifest.privacy and manifest.privacy.person
+        checked = BAG, BAG_LABEL, *manifest.within, manifest.bags_from, person, *by
         kept = [each for each in columns if each in checked]
     table = released.whole(kept).table
     result, truth = _checked(table, columns, manifest), None
@@ -194,7 +207,7 @@ def audit_file(
 
 
 def _checked(table: pa.Table, columns: list[str], manifest: ManifestRecord) -> TableAudit:
-    privacy, description = manifest.guarantee, counted(len(table), "row")
+    privacy, description = manifest.stated, counted(len(table), "row")
     violations = _column_violations(columns, len(table), manifest)
     if {BAG, BAG_LABEL} <= set(table.column_names) and len(table):
         bags = bags_of(table, BAG)
@@ -204,7 +217,14 @@ def _checked(table: pa.Table, columns: list[str], manifest: ManifestRecord) -> T
             f"strategy {quoted(manifest.strategy)}."
         )
         violations += _bag_violations(table, bags, manifest)
-    return TableAudit(description, privacy, tuple(violations), None)
+    result, stored = TableAudit(description, privacy, tuple(violations), None), manifest.privacy
+    if stored is None or stored.max_rows is None:
+        return result
+    if stored.person in table.column_names and len(table):
+        persons = count_keys(group_keys(table, [stored.person or ""]))
+        if persons["rows"].to_numpy().max() > stored.max_rows:
+            violations.append(f"a person has more than {counted(stored.max_rows, 'row')}")
+    return replace(result, violations=tuple(violations), unit=stored.unit, max_rows=stored.max_rows)
 
 
 def _column_violations(columns: list[str], n_rows: int, manifest: ManifestRecord) -> list[str]:

@@ -50,6 +50,7 @@ def _on_tables(rng: np.random.Generator) -> None:
     usual: dict[str, Any] = {"label": "y", "min_size": 5, "rng": 0}
     for strategy in RELEASE_STRATEGIES:
         release_table(table, strategy=strategy, within="group", **usual)
+    release_table(table, person="a", **usual)
     many_levels = table.append_column("shop", pa.array([f"s{n % 300}" for n in range(1200)]))
     for each in table, many_levels:
         released = release_table(each, epsilon=1.0, bounds=(0, 1), **usual)

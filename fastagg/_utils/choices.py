@@ -54,7 +54,7 @@ LOSSES = ("instance", "bag", "aggregate")
 FAMILIES = ("gaussian", "binomial", "poisson")
 LEARNERS = ("linear", "trees")
 WEIGHTS = ("equal", "size")
-SMALL_GROUPS = ("error", "drop", "pool")
+SMALL_GROUPS = ("error", "drop", "pool", "hold")
 GENERATORS = ("isotropic", "independent", "correlated")
 
 

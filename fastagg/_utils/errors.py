@@ -1,4 +1,4 @@
-"""The one error and the one warning that fastagg raises, and the wording of their messages.
+"""The errors and the warning that fastagg raises, and the wording of their messages.
 
 A message names an option in backticks: `min_size`, or with an equals sign for one that is to be
 passed, as in `drop=` or `missing_labels=drop`. Python spells that as a keyword and the command line
@@ -53,6 +53,16 @@ class InputError(ValueError):
 
     def __init__(self, *args: object) -> None:
         super().__init__(*(Message(each) if isinstance(each, str) else each for each in args))
+
+
+class BudgetError(InputError):
+    """Nothing was released, because the new rows would take their ε past the `budget`.
+
+    Parameters
+    ----------
+    *args : str
+        The message.
+    """
 
 
 class FastaggWarning(UserWarning):

@@ -13,13 +13,14 @@ from fastagg._tables.census import Roles
 from fastagg._tables.exposure import exposure_column
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import BagOptions, LabelOptions, Names, as_names, require_free
+from fastagg._tables.release.recurring import RecurringOptions
 from fastagg._utils.choices import MODES, RELEASE_STRATEGIES, SMALL_GROUPS, traits
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.validation import as_choice, as_real
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReleaseOptions(BagOptions, LabelOptions):
+class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
     """
     Parameters
     ----------
@@ -33,8 +34,8 @@ class ReleaseOptions(BagOptions, LabelOptions):
         For the "joint" strategy, as in `make_bags`.
     keep_order : bool
         Keep the input's order. By default rows are shuffled, to hide a sort by label.
-    small_groups : {"error", "drop", "pool"}
-        What to do with groups below `min_size`.
+    small_groups : {"error", "drop", "pool", "hold"}
+        What to do with groups below `min_size`. "hold" keeps them in the `ledger` for later.
     bags_from : str, optional
         A column that fixes the bags.
     publish : str or list of str, optional
@@ -78,6 +79,7 @@ class ReleaseOptions(BagOptions, LabelOptions):
             noise_scale(as_privacy(self.privacy), self.min_size if self.mode == "mir" else 1)
             if self._labels_are(self.privacy.bounds):
                 self.__dict__["privacy"] = replace(self.privacy, binary=True)
+        self._check_recurring(self.privacy, self.small_groups == "hold")
 
     def _labels_are(self, bounds: tuple[float, float]) -> bool:
         """Whether these options alone make each label one of the bounds."""

@@ -5,7 +5,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -73,13 +73,20 @@ class TableRelease(Displayed):
     def save(self, path: PathLike, *, escape: bool = True) -> None:
         """Write the table, in the format that `path` ends in, and its manifest beside it.
 
-        Both appear whole or not at all.
+        Both appear whole or not at all. Under a ledger, a night with nothing new writes nothing.
 
         Parameters
         ----------
         escape : bool
             In CSV, guard text that looks like a formula.
         """
+        # A ledger leaves here what records the saving.
+        recording = self.__dict__.get("_saving", lambda _: nullcontext(True))
+        with recording(path) as has_rows:
+            if has_rows:
+                self._write(path, escape)
+
+    def _write(self, path: PathLike, escape: bool) -> None:
         if self._waiting is None:
             tables = iter([published(to_arrow(self.table, named_index=True))])
         else:
@@ -198,5 +205,5 @@ def summary(stored: Manifest) -> str:
         f"{manifest.n_rows:,} of {counted(manifest.n_input_rows, 'row')} in "
         f"{counted(manifest.n_bags, 'bag')} of at least {manifest.min_size:,}, "
         f"{manifest.mode.upper()}, strategy {printable(manifest.strategy)}, "
-        f"guarantee: {manifest.guarantee or 'none'}{pooled}{left_out}"
+        f"guarantee: {manifest.promise}{pooled}{left_out}"
     )

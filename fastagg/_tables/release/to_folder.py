@@ -48,6 +48,7 @@ class ClusterOptions(ReleaseOptions):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.require_one_machine()
         if self.partition_rows is not None:
             as_count(self.partition_rows, "partition_rows")
         if self.keep_order:

@@ -1,0 +1,1 @@
+"""The folder that remembers which rows went out."""

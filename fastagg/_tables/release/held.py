@@ -1,0 +1,68 @@
+"""Rows that a ledger held back, as the last rows of a later night's input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from fastagg._columns import cells
+from fastagg._columns.frames import columns_among
+from fastagg._files.parts import conformed, unified
+from fastagg._files.source import Source
+from fastagg._files.write import typed
+from fastagg._utils.errors import steered_by_labels
+
+_MARKS = [cells.INTEGERS, cells.NUMBERS, cells.MOSTLY_NUMBERS, None]
+"""Each allows what those before it do."""
+
+
+def with_held(source: Source, held: pa.Table, ledger: Path) -> Source:
+    """The source's columns, in types that fit both. One that the held rows lack is empty there."""
+    ours = {name: columns_among([name], held.column_names) for name in source.columns}
+    theirs = {name: min(found) for name, found in ours.items() if found}
+    held = pa.Table.from_arrays(
+        [held[old] for old in theirs.values()],
+        schema=pa.schema([held.field(old).with_name(new) for new, old in theirs.items()]),
+    )
+    retyped = [
+        each.name for each in held.schema if each.type != source.schema.field(each.name).type
+    ]
+    held, empty = _typed(held, retyped), _typed(source.schema.empty_table(), retyped)
+    with steered_by_labels():  # The label's type may be one that changed.
+        schema = unified("the input and the held rows", [empty.schema, held.schema], [])
+    for place, field in enumerate(empty.schema):
+        if field.name in theirs and field.name not in retyped:
+            mark = max(cells.mark(field), cells.mark(held.field(field.name)), key=_MARKS.index)
+            noted = {k: v for k, v in (field.metadata or {}).items() if k != cells.MARK}
+            noted |= {cells.MARK: mark} if mark else {}
+            schema = schema.set(place, schema.field(place).with_metadata(noted))
+    schema = schema.with_metadata(schema.metadata or {})
+    tables = _Joined(source, held, schema, retyped, ledger)
+    return Source(schema, tables, tables.locate)
+
+
+def _typed(table: pa.Table, names: list[str]) -> pa.Table:
+    """With these columns as numbers, if they are a text file's numbers."""
+    for name in names:
+        one = typed(table.select([name]))
+        table = table.set_column(table.column_names.index(name), one.field(0), one[0])
+    return table
+
+
+@dataclass(frozen=True)
+class _Joined:
+    source: Source
+    held: pa.Table
+    schema: pa.Schema
+    retyped: list[str]
+    ledger: Path
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        for table in self.source.tables:
+            yield conformed(_typed(table, self.retyped), {}, self.schema, Path("the input"))
+        yield conformed(self.held, {}, self.schema, self.ledger)
+
+    def locate(self, row: int) -> str:
+        is_held = row >= sum(map(len, self.source.tables))
+        return "in a row that the ledger holds" if is_held else self.source.locate(row)

@@ -1,0 +1,233 @@
+"""One night under a ledger: the rows that are new, their release, and the entry that records it."""
+
+import hashlib
+import hmac
+import math
+import os
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from datetime import UTC, datetime
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pyarrow as pa
+
+from fastagg._files.ledger.index import Entry
+from fastagg._files.ledger.store import Ledger, plain_name, same_name
+from fastagg._files.manifest import Manifest
+from fastagg._files.write import write_tables
+from fastagg._tables.executor import LocalExecutor
+from fastagg._tables.release.held import with_held
+from fastagg._tables.release.options import ReleaseOptions
+from fastagg._tables.release.persons import SelectedRelease
+from fastagg._tables.release.selection import Selection, label_columns, only
+from fastagg._utils.errors import BudgetError, InputError, counted, quoted, warn
+from fastagg._utils.storage import PathLike, shown
+from fastagg._utils.stores import resolved
+from fastagg._utils.types import BoolArray, FloatArray, Progress
+
+
+class Night:
+    """Decides what goes out and what is held. Only `commit` changes the ledger."""
+
+    def __init__(
+        self, ledger: Ledger, executor: LocalExecutor, options: ReleaseOptions, progress: Progress
+    ) -> None:
+        self.ledger, self.options, columns = ledger, options, executor.source.columns
+        self.labels = sorted(map(plain_name, label_columns(options, columns)))
+        self._require_known_persons()
+        held = ledger.held(self.labels)
+        if held is not None:
+            executor = replace(executor, source=with_held(executor.source, held, ledger.folder))
+        self.selection = selection = Selection(executor, options, ledger.subkey)
+        self.keys, n_rows = selection.distinct["key"], len(selection.kept)
+        is_stored = np.arange(n_rows) >= n_rows - (0 if held is None else len(held))
+        self.was_held = self.keys.among(is_stored)
+        is_tonights = self.keys.among(selection.kept & ~is_stored)
+        selection.kept &= ~(is_stored & is_tonights[self.keys.ids])  # The fresher copy stands.
+
+        self.name = self._fingerprint(is_tonights)
+        alike = (each for each in ledger.index.releases if each.night == self.name)
+        self.earlier = next((each for each in alike if each.waiting or is_tonights.any()), None)
+        """This very night's release, if it was made before."""
+        self.release: SelectedRelease | None = None
+        self.to_hold = self._choose()
+        if self.earlier is not None:
+            self.to_hold = is_stored
+            selection.leave_out("night already released", selection.kept)
+        elif selection.n_kept and not self._is_spent():
+            self.release = SelectedRelease(selection, progress)
+        self._warn_of_unsaved()
+
+    @property
+    def n_held(self) -> int:
+        return int(self.to_hold.sum())
+
+    def commit(self, output: PathLike | None = None, escape: bool = True) -> Entry | None:
+        """Draw the release and record it, in one step. Return its entry, if it is yet to go out."""
+        ledger = self.ledger
+        if self.earlier is not None:
+            return self.earlier if self.earlier.waiting else None
+        entry = None if self.release is None else self._staged(self.release, output, escape)
+        has_changed = (self.keys.among(self.to_hold) != self.was_held).any()
+        if has_changed:
+            ledger.stage_held(self.labels, self._held_rows() if self.n_held else None)
+        if entry is not None:
+            ledger.index.releases.append(entry)
+        if has_changed or entry is not None:
+            ledger.commit()
+        self._require_budget()
+        return entry
+
+    def rehearse(self) -> Manifest | None:
+        """The manifest of what `commit` would return, after all of its work but the writing."""
+        if self.earlier is not None:
+            return self.earlier.waiting
+        self._require_budget()
+        return None if self.release is None else self.release.rehearse()
+
+    def _require_budget(self) -> None:
+        if self.earlier is None and self._is_spent():
+            whose = "persons" if self.options.person else "rows"
+            raise BudgetError(
+                f"the budget of {self.options.budget:g} is spent: "
+                f"{counted(self.selection.left_out['over budget'], 'new row')} would take their "
+                f"{whose} past it, and no bag can be made of the rest. Nothing was released. "
+                "Lower `epsilon`, or raise `budget`."
+            )
+
+    def _is_spent(self) -> bool:
+        selection = self.selection
+        return "over budget" in selection.left_out and selection.n_kept < self.options.min_size
+
+    def _choose(self) -> BoolArray:
+        """Leave out what may not go, and return the rows to hold."""
+        selection, options, keys = self.selection, self.options, self.keys
+        is_out, self.spent = np.zeros(len(keys), np.bool_), {"key": np.zeros(len(keys))}
+        for entry, places in self.ledger.holders("keys", keys.digests):
+            is_out[places] |= not set(entry.labels).isdisjoint(self.labels)
+            self.spent["key"][places] += _cost(entry.epsilon, entry.max_rows)
+        selection.leave_out("already released", is_out[keys.ids])
+        selection.leave_out("repeated key", selection.above("key", 1))
+        if (persons := selection.distinct.get("person")) is not None:
+            self.spent["person"] = np.zeros(len(persons))
+            for entry, places in self.ledger.holders("persons", persons.digests):
+                self.spent["person"][places] += _cost(entry.epsilon)
+        if options.budget is not None:
+            unit = "key" if persons is None else "person"
+            is_over = self._totals(unit) > options.budget * (1 + 1e-12)
+            selection.leave_out("over budget", is_over[selection.distinct[unit].ids])
+        was_held = self.was_held[keys.ids]
+        to_hold = selection.cap() & was_held  # No later input need have them.
+        if options.small_groups == "hold":
+            to_hold |= selection.leave_out("held", selection.in_small_groups())
+        elif options.small_groups == "drop" and selection.roles.groups:
+            selection.leave_out("small group", selection.in_small_groups() & ~was_held)
+            to_hold |= selection.leave_out("held", selection.in_small_groups())
+        if self._is_spent():
+            to_hold |= selection.kept & was_held
+        return to_hold
+
+    def _totals(self, unit: str) -> FloatArray:
+        """The ε of each key or person, if it is in tonight's release."""
+        privacy, share = self.options.privacy, self.options.max_rows if unit == "key" else None
+        return self.spent[unit] + _cost(None if privacy is None else privacy.epsilon, share)
+
+    def _staged(self, release: SelectedRelease, output: PathLike | None, escape: bool) -> Entry:
+        ledger, selection, name = self.ledger, self.selection, release.job.release_id
+        tables = release.published()
+        if output is not None:
+            ledger.require_vacant(output)
+            tables = _writable(tables, output)
+        ledger.stage_rows(name, "release", tables)
+        went, privacy = selection.kept.copy(), self.options.privacy
+        went[selection.kept] = release.bags >= 0
+        counts, most = {"person": 0}, {"person": math.inf}
+        for unit in self.spent:
+            found = selection.distinct[unit].among(went)
+            ledger.stage_digests(
+                name, f"{unit}s", selection.distinct[unit].digests.compress(found, 1)
+            )
+            counts[unit], most[unit] = int(found.sum()), float(self._totals(unit)[found].max())
+        return Entry(
+            release_id=name,
+            made=datetime.now(UTC).isoformat(timespec="seconds"),
+            night=self.name,
+            labels=self.labels,
+            n_rows=counts["key"],
+            person=selection.names.get("person"),
+            n_persons=counts["person"],
+            epsilon=None if privacy is None else privacy.epsilon,
+            delta=0.0 if privacy is None else privacy.delta,
+            max_rows=self.options.max_rows and int(self.options.max_rows),
+            most_for_a_row=most["key"] if most["key"] < math.inf else None,
+            most_for_a_person=most["person"] if most["person"] < math.inf else None,
+            output=None if output is None else os.fspath(resolved(output)),
+            escape=escape,
+            waiting=release.manifest(),
+        )
+
+    def _held_rows(self) -> pa.Table:
+        """Only the columns that their release will need."""
+        selection, roles = self.selection, self.selection.roles
+        needed = {*roles.carried, *roles.groups, *selection.labels, *selection.names.values()}
+        source = only(selection.executor.source, self.to_hold)
+        rows = source.whole([name for name in source.columns if name in needed]).table
+        return rows.replace_schema_metadata(None)
+
+    def _fingerprint(self, is_tonights: BoolArray) -> str:
+        """The same for the same keys under the same options, whatever their order and labels."""
+        given = {
+            each.name: value
+            for each in fields(ReleaseOptions)
+            if each.name not in ("threads", "ledger", "rng")
+            and (value := getattr(self.options, each.name)) not in (each.default, ())
+        }
+        told = repr(sorted(given.items()))
+        digest = hmac.new(self.ledger.subkey("night"), told.encode(), hashlib.sha256)
+        digest.update(self.keys.digests.compress(is_tonights, 1).astype("<u8").tobytes())
+        return digest.hexdigest()
+
+    def _require_known_persons(self) -> None:
+        person = self.options.person
+        if person is None or self.options.budget is None:
+            return
+        for entry in self.ledger.index.releases:
+            if not same_name(entry.person or "", person):
+                raise InputError(
+                    f"the ledger's release of {entry.made} was not made by {quoted(person)}, so no "
+                    "person's total is known. Leave out `budget`, or leave out `person` to cap "
+                    "each row's."
+                )
+
+    def _warn_of_unsaved(self) -> None:
+        waiting = (each for each in self.ledger.index.releases if each.waiting and not each.output)
+        if unsaved := [each for each in waiting if each is not self.earlier]:
+            warn(
+                f"the ledger keeps {counted(len(unsaved), 'earlier release')} that was never "
+                f"saved, the first of {unsaved[0].made}. Run its night again and save it, or run "
+                f"fastagg ledger {shown(self.ledger.folder)} --save OUT."
+            )
+
+    def finish_others(self) -> list[Entry]:
+        """Write out what other nights committed before they were killed."""
+        waiting = (each for each in self.ledger.index.releases if each.waiting and each.output)
+        others = [each for each in waiting if each is not self.earlier]
+        for entry in others:
+            self.ledger.deliver(entry, entry.output or "", entry.escape)
+        return others
+
+
+def _cost(epsilon: float | None, shared_by: int | None = None) -> float:
+    return math.inf if epsilon is None else epsilon / (shared_by or 1)
+
+
+def _writable(tables: Iterator[pa.Table], output: PathLike) -> Iterator[pa.Table]:
+    """The same tables, once it is known that the output's format takes their columns."""
+    first = next(tables)
+    with TemporaryDirectory(prefix="fastagg-") as folder:
+        gaps = pa.table({each.name: pa.nulls(1, each.type) for each in first.schema})
+        write_tables([gaps], Path(folder, "trial"), output)
+    return chain([first], tables)

@@ -1,0 +1,94 @@
+"""`release_table` under a ledger. The release is committed before the caller sees any of it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import narwhals as nw
+import numpy as np
+import pyarrow as pa
+
+from fastagg._columns.frames import appended
+from fastagg._columns.published import published
+from fastagg._files.ledger.store import Ledger
+from fastagg._files.manifest import Manifest, new_manifest
+from fastagg._files.write import require_separate
+from fastagg._labels import BAG, BAG_LABEL, Label
+from fastagg._tables.executor import LocalExecutor
+from fastagg._tables.release.night import Night
+from fastagg._tables.release.options import ReleaseOptions
+from fastagg._tables.release.persons import restated
+from fastagg._tables.release.result import Spooled, TableRelease
+from fastagg._utils.storage import PathLike
+from fastagg._utils.types import Progress
+
+
+def released_night(
+    executor: LocalExecutor,
+    options: ReleaseOptions,
+    progress: Progress,
+    wrap: Callable[[Iterator[pa.Table], Manifest], TableRelease],
+) -> TableRelease:
+    """The ledger keeps the release until it is saved, and until then a rerun gives it again."""
+    with Ledger.locked(options.ledger or "", options.key) as ledger:
+        night = Night(ledger, executor, options, progress)
+        night.finish_others()
+        if (entry := night.commit()) is None:
+            result = wrap(*_empty(night))
+        else:
+            result = wrap(ledger.rows(entry), dict(entry.waiting or {}))
+    release_id = None if entry is None else entry.release_id
+    result.__dict__["_saving"] = partial(_saving, ledger.folder, release_id)
+    return result
+
+
+def spooled(as_polars: bool, tables: Iterator[pa.Table], manifest: Manifest) -> TableRelease:
+    return Spooled(tables, as_polars).released(manifest)
+
+
+def like(frame: Any, tables: Iterator[pa.Table], manifest: Manifest) -> TableRelease:
+    """As the same kind of table as `frame`."""
+    table = published(pa.concat_tables(tables, promote_options="permissive"))
+    if isinstance(frame, pa.Table | pa.RecordBatch):
+        return TableRelease(table, manifest)
+    backend = nw.get_native_namespace(frame)
+    return TableRelease(nw.from_arrow(table, backend=backend).to_native(), manifest)
+
+
+@contextmanager
+def _saving(folder: Path, release_id: str | None, path: PathLike) -> Iterator[bool]:
+    """Says whether there is anything to write, and records that it was."""
+    if release_id is None:
+        yield False
+        return
+    require_separate([path], [folder])
+    with Ledger.locked(folder) as ledger:
+        ledger.require_vacant(path, release_id)
+        yield True
+        for entry in ledger.index.releases:
+            if entry.release_id == release_id and entry.waiting:
+                ledger.delivered(entry, path)
+
+
+def _empty(night: Night) -> tuple[Iterator[pa.Table], Manifest]:
+    """A release of no rows, whose manifest counts those that were left out."""
+    options, selection = night.options, night.selection
+    table = selection.executor.source.schema.empty_table().select(selection.roles.carried)
+    table = published(appended(table, {BAG: np.zeros(0, np.int64), BAG_LABEL: np.zeros(0)}))
+    manifest = new_manifest(
+        mode=options.mode,
+        strategy=options.bagging,
+        saw_labels=False,
+        min_size=int(options.min_size),
+        n_rows=0,
+        n_bags=0,
+        left_out={},
+        columns=table.column_names,
+        kinds={},
+        label=Label(selection.labels[0], None, options.missing_labels, ()),
+        within=[],
+        privacy=options.privacy,
+    )
+    return iter([table]), restated(manifest, selection)

@@ -1,0 +1,159 @@
+"""Which rows of an input go into a release, when a ledger or a cap on each person's has a say.
+
+The choice is made before the pipeline starts, which then sees only the chosen rows. It goes by
+keys, persons, groups and published cells, and where those tie by a secret draw: never by a label's
+value or by a row's place.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from fastagg._columns.frames import find_column, take
+from fastagg._columns.identities import Distinct, digests_of, identities
+from fastagg._files.source import Source
+from fastagg._tables.executor import LocalExecutor
+from fastagg._tables.groups import group_keys
+from fastagg._tables.options import as_names
+from fastagg._tables.release.options import ReleaseOptions
+from fastagg._tables.release.randomness import SAMPLE, Randomness
+from fastagg._utils.errors import InputError, counted
+from fastagg._utils.types import BoolArray, FloatArray, IndexArray, WordArray
+
+_ROW_BYTES = 100  # Digests, their order and a copy, at the peak of sorting them.
+
+
+class Selection:
+    """Starts with every row, and counts those that each step leaves out."""
+
+    def __init__(
+        self, executor: LocalExecutor, options: ReleaseOptions, subkey: Callable[[str], bytes]
+    ) -> None:
+        """`subkey` gives the secret under which to digest each kind of column."""
+        self.executor, self.options = executor, options
+        self.roles, reader = options.on(executor.head())
+        self.left_out: dict[str, int] = {}
+        asked = {"key": options.key, "person": options.person}
+        self.names = {
+            role: find_column(name, executor.source.columns, f"`{role}`")
+            for role, name in asked.items()
+            if name is not None
+        }
+        self.labels = label_columns(options, executor.source.columns)
+        for role in (role for role, name in self.names.items() if name in self.labels):
+            raise InputError(
+                f"`{role}` is the label, which must choose no rows. Name another column."
+            )
+        found: dict[str, list[WordArray]] = {role: [] for role in self.names}
+        if self.roles.groups and options.ledger is not None:
+            found["group"] = []
+        gaps = [np.zeros(0, np.bool_)]
+        for batch in executor.source.batches():
+            _require_room(batch.first + len(batch.table), executor.budget.room)
+            for role, pieces in found.items():
+                texts = (
+                    group_keys(batch.table, self.roles.groups)
+                    if role == "group"
+                    else identities(batch, self.names[role], role)
+                )
+                pieces.append(digests_of(texts, subkey(role)))
+            gaps.append(reader.tally(batch)[1] if reader.drops else np.zeros(len(texts), np.bool_))
+        self.distinct = {
+            role: Distinct.of(np.hstack([np.empty((2, 0), np.uint64), *found.pop(role)]))
+            for role in list(found)
+        }
+        self.kept: BoolArray = np.ones(sum(map(len, gaps)), np.bool_)
+        self.leave_out("missing label", np.concatenate(gaps))
+
+    @property
+    def n_kept(self) -> int:
+        return int(self.kept.sum())
+
+    def leave_out(self, reason: str, rows: BoolArray) -> BoolArray:
+        """Return those of the rows that had been kept so far."""
+        rows = rows & self.kept
+        if count := int(rows.sum()):
+            self.left_out[reason] = self.left_out.get(reason, 0) + count
+        self.kept &= ~rows
+        return rows
+
+    def above(self, role: str, most: int) -> BoolArray:
+        """The kept rows beyond `most` for each key or person."""
+        ids, above = self.distinct[role].ids, np.zeros(len(self.kept), np.bool_)
+        rows = np.flatnonzero(self.kept & (self._sizes(role) > most))
+        if len(rows):
+            ranks = [self._randomness.secret(SAMPLE, 1).fractions(len(rows))]
+            if "key" in self.distinct:
+                ranks.append(self.distinct["key"].ids[rows].astype(np.float64))
+            if role == "key" or self._randomness.is_seeded:
+                ranks.append(self._published_ranks[rows])
+            rows = rows[np.lexsort((*ranks, ids[rows]))]
+            above[rows[most:]] = ids[rows[most:]] == ids[rows[:-most]]
+        return above
+
+    def in_small_groups(self) -> BoolArray:
+        """Without groups, all rows are one."""
+        sizes = self._sizes("group") if "group" in self.distinct else self.n_kept
+        return self.kept & (sizes < self.options.min_size)
+
+    def cap(self) -> BoolArray:
+        """Leave out each person's rows above the most that the options allow."""
+        if self.options.max_rows is None:
+            return np.zeros(len(self.kept), np.bool_)
+        return self.leave_out("above max rows", self.above("person", self.options.max_rows))
+
+    def chosen(self) -> LocalExecutor:
+        """The rows that are kept, as a table of their own."""
+        return replace(self.executor, source=only(self.executor.source, self.kept))
+
+    def _sizes(self, role: str) -> IndexArray:
+        """For each row, how many kept rows share its key, person or group."""
+        found = self.distinct[role]
+        return np.bincount(found.ids[self.kept], minlength=len(found))[found.ids]
+
+    @cached_property
+    def _randomness(self) -> Randomness:
+        drawn = Randomness.of(self.options.rng, self.options.privacy is not None)
+        return drawn if drawn.is_seeded else replace(drawn, seed=0)
+
+    @cached_property
+    def _published_ranks(self) -> FloatArray:
+        keys, batches = self._randomness.keys, self.executor.source.batches()
+        return np.concatenate([keys(each.table, self.roles.carried, {}) for each in batches])
+
+
+def label_columns(options: ReleaseOptions, columns: list[str]) -> list[str]:
+    return [find_column(name, columns, "`label`") for name in as_names(options.label)]
+
+
+def only(source: Source, kept: BoolArray) -> Source:
+    """Some rows of a source. Messages still give their places in the whole."""
+    if kept.all():
+        return source
+
+    def locate(row: int) -> str:
+        return source.locate(int(np.flatnonzero(kept)[row]))
+
+    return Source(source.schema, _Filtered(source, kept), locate)
+
+
+@dataclass(frozen=True)
+class _Filtered:
+    source: Source
+    kept: BoolArray
+
+    def __iter__(self) -> Iterator[pa.Table]:
+        for table, first, _ in self.source.batches():
+            if len(rows := np.flatnonzero(self.kept[first : first + len(table)])):
+                yield table if len(rows) == len(table) else take(table, rows)
+
+
+def _require_room(n_rows: int, room: float) -> None:
+    if n_rows > (most := max(int(room / _ROW_BYTES), 10**6)):
+        raise InputError(
+            f"keys and persons are sorted in memory, which has room for {counted(most, 'row')}. "
+            "Raise `memory_limit`, or release the input in parts under one `ledger`."
+        )
