@@ -24,7 +24,8 @@ from fastagg._labels import BAG, BAG_LABEL
 from fastagg._models.model import Model
 from fastagg._tables.cluster import Outcome, delivered
 from fastagg._tables.dask_executor import DaskExecutor, DaskPartitions, as_frame, in_pandas
-from fastagg._tables.fit.pipeline import FitOptions, fit_release
+from fastagg._tables.fit.api import fit_on
+from fastagg._tables.fit.pipeline import FitOptions
 from fastagg._tables.memory import Budget
 from fastagg._tables.release.pipeline import partitioned, surveyed
 from fastagg._tables.release.result import opened_release, summary
@@ -125,12 +126,12 @@ def fit(released: Any, options: FitOptions) -> Model:
     """
     on_cluster = partial(DaskExecutor, budget=Budget.of("1GB"), threads=options.threads)
     if isinstance(released, DaskRelease):
-        return fit_release(on_cluster(released.table, is_shuffled=True), released.manifest, options)
+        return fit_on(on_cluster(released.table, is_shuffled=True), released.manifest, options)
     if not is_path(released):
-        return fit_release(on_cluster(released), None, options)
+        return fit_on(on_cluster(released), None, options)
     stamp = Stamp(released)
     with opened_release(released, room=0) as (source, manifest):
-        model = fit_release(on_cluster(source), manifest, options)
+        model = fit_on(on_cluster(source), manifest, options)
     stamp.check()
     return model
 

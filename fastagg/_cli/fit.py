@@ -17,7 +17,10 @@ from fastagg._utils.choices import LEARNERS, LOSSES, MODES, WEIGHTS
 def fit(
     reading: ReadOptions,
     source: Annotated[
-        str, Argument(metavar="RELEASE", help="A release, or any file of bag labels.")
+        str,
+        Argument(
+            metavar="RELEASE", help="A release, any file of bag labels, or rows for --totals."
+        ),
     ],
     output: Annotated[
         str, Option("-o", "--output", metavar="MODEL.json", help="Where to save the model.")
@@ -37,13 +40,26 @@ def fit(
     seed: shared.Seed = None,
     intercept: Annotated[bool, Option(help="Fit an intercept.")] = True,
     weights: Annotated[
-        str, Option(metavar=choices(WEIGHTS), help="How much each bag counts.")
-    ] = "equal",
+        str | None, Option(metavar=choices(WEIGHTS), help="By default equal, or size for totals.")
+    ] = None,
     bag: Annotated[
         str | None, Option(metavar="COL", help="For a file made elsewhere: its bag ids.")
     ] = None,
     label: Annotated[str | None, Option(metavar="COL", help="And each row's bag label.")] = None,
     mode: Annotated[str | None, Option(metavar=choices(MODES), help="And what those are.")] = None,
+    totals: Annotated[
+        str | None, Option(metavar="FILE", help="Totals by group, for rows that have no labels.")
+    ] = None,
+    on: Annotated[
+        list[str] | None, Option(metavar="A,B", help="The columns that name a group in both.")
+    ] = None,
+    total: Annotated[
+        list[str] | None, Option(metavar="COL", help="Each group's total, or one column a class.")
+    ] = None,
+    count: Annotated[str | None, Option(metavar="COL", help="Each group's true size.")] = None,
+    total_is: Annotated[
+        str, Option(metavar="sum|mean|share|percent", help="By default read from the cells.")
+    ] = "auto",
     features: shared.Features = None,
     ignore: shared.Ignore = None,
     categorical: shared.Categorical = None,
@@ -56,14 +72,18 @@ def fit(
     from fastagg._files.manifest import manifest_path
     from fastagg._files.write import require_separate
     from fastagg._tables.executor import LocalExecutor
-    from fastagg._tables.fit.pipeline import FitOptions, fit_release
+    from fastagg._tables.fit.api import fit_on
+    from fastagg._tables.fit.pipeline import FitOptions
     from fastagg._tables.memory import Budget
     from fastagg._tables.release.result import opened_release
+    from fastagg._tables.totals.figures import TotalsFile
 
     pairs = [each.partition("=") for each in param or ()]
     params = {name: typed_value(value) for name, _, value in pairs} or None
-    options = FitOptions(**FitOptions.among(locals() | {"alpha": typed_value(alpha)}))
-    require_separate([output], [source, manifest_path(source)])
+    given = {"alpha": typed_value(alpha), "weights": weights or FitOptions.weights}
+    given["totals"] = totals and TotalsFile.of(totals, reading, is_only_file=False)
+    options = FitOptions(**FitOptions.among(locals() | given))
+    require_separate([output], [source, manifest_path(source), *filter(None, [totals])])
     if scheduler is None:
         budget = Budget.of(memory_limit)
         with (
@@ -71,7 +91,7 @@ def fit(
             progress_bar("Fitting") as progress,
         ):
             options = replace(options, progress=progress)
-            model = fit_release(LocalExecutor(table, budget), manifest, options)
+            model = fit_on(LocalExecutor(table, budget), manifest, options)
     else:
         with connected(scheduler, source):
             from fastagg import dask

@@ -5,24 +5,20 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastagg._utils.errors import InputError
+from fastagg._utils.options import Default
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import as_vector, require_rows
 
 _Family = TypeVar("_Family", bound=str | None)
 
-
-class _Default(str):
-    """A default that can be told from the same word when a caller passes it."""
-
-
-GAUSSIAN_UNLESS_IMPLIED: str = _Default("gaussian")
+GAUSSIAN_UNLESS_IMPLIED: str = Default("gaussian")
 
 
 def implied_family(asked: _Family, has_exposure: bool) -> _Family | str:
     """Poisson with an exposure, and otherwise what was asked for."""
     if not has_exposure:
-        return str(asked) if isinstance(asked, _Default) else asked
-    if asked not in (None, "poisson") and not isinstance(asked, _Default):
+        return str(asked) if isinstance(asked, Default) else asked
+    if asked not in (None, "poisson") and not isinstance(asked, Default):
         raise InputError(
             f"an exposure is for counts, so it cannot go with the {asked} family. "
             "Use `family=poisson`, or leave `family` out."

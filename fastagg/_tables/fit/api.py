@@ -1,15 +1,18 @@
 """`fit_table`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastagg._columns.frames import as_batch
-from fastagg._files.inputs import read_options
+from fastagg._files.inputs import is_path, read_options
+from fastagg._files.manifest import Manifest
 from fastagg._models.model import Model
-from fastagg._tables.executor import LocalExecutor
+from fastagg._tables.executor import Executor, LocalExecutor
 from fastagg._tables.fit.pipeline import FitOptions, fit_release
 from fastagg._tables.memory import Budget
 from fastagg._tables.release.result import TableRelease, is_unread, opened_lazily
+from fastagg._tables.totals.figures import TotalsFile
+from fastagg._tables.totals.fit import fit_totals
 from fastagg._utils.options import StreamOptions, takes
 
 
@@ -20,13 +23,13 @@ class TableFitOptions(StreamOptions, FitOptions):
 
 @takes(TableFitOptions)
 def fit_table(released: Any, options: TableFitOptions) -> Model:
-    """Fit a model to a released table.
+    """Fit a model to a released table, or to rows and their groups' totals.
 
     Parameters
     ----------
     released : TableRelease, path-like or DataFrame
         A release, a saved one, or a bare table, query or stream, which needs its `loss` or its
-        columns named.
+        columns named. With `totals`, the rows.
 
     Returns
     -------
@@ -41,10 +44,20 @@ def fit_table(released: Any, options: TableFitOptions) -> Model:
     >>> model.predict(pa.table({"x": [3]})).round(6).tolist()
     [6.0]
     """
-    reading, budget = read_options(options, released), Budget.of(options.memory_limit)
+    is_for_totals = is_path(options.totals) and not is_path(released)
+    reading = read_options(options, options.totals if is_for_totals else released)
+    budget = Budget.of(options.memory_limit)
+    if is_path(options.totals):
+        options = replace(options, totals=TotalsFile.of(options.totals, reading, is_for_totals))
     if is_unread(released):
         with opened_lazily(released, reading, budget.cache) as (source, stored):
-            return fit_release(LocalExecutor(source, budget), stored, options)
+            return fit_on(LocalExecutor(source, budget), stored, options)
     is_bare = not isinstance(released, TableRelease)
     table, manifest = (released, None) if is_bare else (released.table, released.manifest)
-    return fit_release(LocalExecutor.of(as_batch(table)), manifest, options)
+    return fit_on(LocalExecutor.of(as_batch(table)), manifest, options)
+
+
+def fit_on(executor: Executor, manifest: Manifest | None, options: FitOptions) -> Model:
+    if options.totals is None:
+        return fit_release(executor, manifest, options)
+    return fit_totals(executor, manifest is not None, options)

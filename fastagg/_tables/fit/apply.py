@@ -48,7 +48,10 @@ def _predicted(
     model: Model, encoder: Encoder, batches: Iterable[Batch], exposure: str | float | None = None
 ) -> FloatArray:
     return np.concatenate(
-        [np.empty(0), *(each for _, each in predicted(model, encoder, batches, exposure))]
+        [
+            np.empty((0, *np.shape(model.intercept))),
+            *(each for _, each in predicted(model, encoder, batches, exposure)),
+        ]
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -34,16 +34,17 @@ from fastagg._tables.executor import Executor, Routing
 from fastagg._tables.exposure import exposure_column, read_exposure
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import ColumnOptions
+from fastagg._tables.totals.options import TotalsOptions
 from fastagg._utils.choices import MODES, traits
 from fastagg._utils.errors import InputError, quoted, warn
-from fastagg._utils.options import SeededOptions
+from fastagg._utils.options import Default, SeededOptions
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray, Progress
 from fastagg._utils.validation import as_choice
 
 
 @dataclass(frozen=True, kw_only=True)
-class FitOptions(ColumnOptions, SeededOptions):
+class FitOptions(TotalsOptions, ColumnOptions, SeededOptions):
     """
     Parameters
     ----------
@@ -55,6 +56,8 @@ class FitOptions(ColumnOptions, SeededOptions):
         For counts, the column of each row's time at risk. By default the manifest's.
     alpha : float or "auto"
         The ridge penalty, on standardised numbers. "auto" chooses it on held-out bags.
+    weights : {"equal", "size"}
+        Whether bags count alike, or by their rows. With `totals` the default is "size".
     bag : str, optional
         For a table made elsewhere, its column of bag ids.
     label : str, optional
@@ -66,7 +69,7 @@ class FitOptions(ColumnOptions, SeededOptions):
     exposure: str | None = None
     alpha: float | str = 0.0
     intercept: bool = True
-    weights: str = "equal"
+    weights: str = Default("equal")
     bag: str | None = None
     label: str | None = None
     mode: str | None = None
@@ -83,6 +86,24 @@ class FitOptions(ColumnOptions, SeededOptions):
         return Settings(
             self.loss, family, self.alpha, self.intercept, self.weights, self.learner, self.params
         )
+
+
+class BagSource(Protocol):
+    """Where a fit finds the bags, labels and exposures of a table's rows."""
+
+    @property
+    def bag(self) -> str: ...
+
+    @property
+    def exposure(self) -> str | None: ...
+
+    @property
+    def names(self) -> list[str]:
+        """All the columns that it reads."""
+
+    def read(self, table: pa.Table) -> tuple[Bags, FloatArray]: ...
+
+    def exposures(self, batch: Batch) -> FloatArray | None: ...
 
 
 @dataclass(frozen=True)
@@ -166,6 +187,22 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
         )
 
     columns, settings = replace(columns, limits=limits), options.settings(family)
+    model = fit_rows(executor, census, encoder, columns, settings, source, options)
+    if manifest is not None:  # Rows to be predicted will be written as the release's input was.
+        encoder = encoder.spelt_as(manifest.spellings or {})
+    return warn_about(replace(model, _encoder=encoder))
+
+
+def fit_rows(
+    executor: Executor,
+    census: Census,
+    encoder: Encoder,
+    columns: BagSource,
+    settings: Settings,
+    source: Provenance,
+    options: FitOptions,
+) -> Model:
+    """The shuffle and the passes, once a census has settled the features."""
     capacity = executor.budget.rows(census.n_bytes / census.n_rows, encoder.row_width)
     n_parts, used = (
         -(-census.n_rows // capacity),
@@ -173,8 +210,6 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
     )
     routing = Routing(used, partial(bag_parts, columns.bag, n_parts), n_parts, capacity)
     if options.learner == "trees":
-        if exposure is not None:
-            raise InputError("trees cannot take an exposure. Use `learner=linear`.")
         table = _gathered(executor, routing)
         X, names = raw_matrix(encoder, Batch(table), {}), list(encoder.kinds)
         inputs = TreeInputs(
@@ -183,6 +218,7 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
             category_places(encoder),
             encoder.matrix(Batch(table)),
             encoder.units,
+            columns.exposures(Batch(table)),
         )
         release = source.release(*columns.read(table))
         del table
@@ -191,10 +227,7 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
         with executor.shuffle(routing) as partitions:
             parts = partitions.prepared(partial(_part, encoder, columns))
             model = fit_parts(parts, settings, source, encoder.names, encoder.units)
-    if manifest is not None:  # Rows to be predicted will be written as the release's input was.
-        encoder = encoder.spelt_as(manifest.spellings or {})
-    model = replace(model, uses_exposure=exposure is not None, exposure=columns.exposure)
-    return warn_about(replace(model, _encoder=encoder))
+    return replace(model, uses_exposure=columns.exposure is not None, exposure=columns.exposure)
 
 
 def _gathered(executor: Executor, routing: Routing) -> pa.Table:
@@ -250,7 +283,7 @@ def _select(columns: list[str], batch: Batch) -> pa.Table:
     return batch.table.select(columns)
 
 
-def _part(encoder: Encoder, columns: ReleasedColumns, table: pa.Table) -> Part:
+def _part(encoder: Encoder, columns: BagSource, table: pa.Table) -> Part:
     (bags, labels), exposure, places = columns.read(table), columns.exposures(Batch(table)), None
     if encoder.uses_codes:  # Its part wants the rows by bag, and would otherwise copy them.
         order = bags._order

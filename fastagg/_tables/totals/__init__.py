@@ -1,0 +1,1 @@
+"""Fitting rows to totals by group that someone else published."""
