@@ -9,6 +9,7 @@ from fastagg._utils.container import memory_limit
 from fastagg._utils.errors import InputError, quoted, warn
 
 _PROGRAM = 480e6  # Python, Numba's compiler, Arrow, and the batches on their way in and out.
+_SQUARE_MATRICES = 12
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,18 @@ class Budget:
         return self.room / 8
 
     def rows(self, row_bytes: float, n_features: int) -> int:
-        """How many rows can be worked on at once: three copies, their features, and indices."""
-        return max(1, int(0.85 * self.room / (3 * row_bytes + 14 * n_features + 160)))
+        """How many rows can be worked on at once: three copies, their features, and indices.
+
+        Whitening and fitting also hold some matrices of all pairs of features.
+        """
+        matrices = _SQUARE_MATRICES * 8 * n_features**2
+        if matrices > max(0.75 * self.room, 50e6):
+            warn(
+                f"{n_features:,} features need about {matrices / 1e6:,.0f} MB beside the rows, so "
+                "the job may pass its memory limit. Raise `memory_limit`, or use fewer columns."
+            )
+        room = max(self.room - matrices, self.room / 4) if n_features > 200 else self.room
+        return max(1, int(0.85 * room / (3 * row_bytes + 14 * n_features + 160)))
 
 
 def batch_rows(capacity: int) -> int:

@@ -128,7 +128,18 @@ def read_ahead(items: Iterable[_Item]) -> Iterator[_Item]:
 def parallel_sum(task: Callable[[_Item], Any], items: Sequence[_Item], threads: int) -> Any:
     """The sum of `task(item)`, added in a fixed order, with few terms alive at once."""
     batches = chunks(len(items), max(1, len(items) // 32))
-    return sum(parallel_map(lambda batch: sum(map(task, items[batch])), batches, threads))
+    lock, waiting, total, n_added = threading.Lock(), dict[int, Any](), 0, 0
+
+    def add(place: int) -> None:
+        nonlocal total, n_added
+        part = sum(map(task, items[batches[place]]))
+        with lock:
+            waiting[place] = part
+            while n_added in waiting:
+                total, n_added = total + waiting.pop(n_added), n_added + 1
+
+    parallel_map(add, range(len(batches)), threads)
+    return total
 
 
 class _BlasLimit:
