@@ -10,6 +10,7 @@ import pyarrow as pa
 import scipy.sparse
 
 from fastagg._columns.frames import Batch
+from fastagg._kernels.sieve import match_sorted
 from fastagg._models.bag_loss import BagLoss
 from fastagg._models.fit import fit
 from fastagg._release import release
@@ -56,6 +57,8 @@ def _on_tables(rng: np.random.Generator) -> None:
         released = release_table(each, epsilon=1.0, bounds=(0, 1), **usual)
         for family in "gaussian", "binomial":
             fit_table(released, family=family, alpha=1.0).predict(each)
+    words = np.zeros(1, np.uint64)
+    match_sorted(words, words, 58, words, np.empty((2, 1), np.int64))  # A ledger's, with no folder.
     executor = LocalExecutor.of(Batch(table))
     job = surveyed(executor, ReleaseOptions(**usual))
     with partitioned(job, executor, job.roles.carried, capacity=600):

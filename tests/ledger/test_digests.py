@@ -80,3 +80,12 @@ def test_digests_that_share_a_half_are_told_apart(rng, tmp_path, monkeypatch):
     found = Finder(ours.digests).places(tmp_path / "keys", len(theirs))
     stored = set(zip(*theirs.digests.tolist(), strict=True))
     assert sorted(found) == [place for place, pair in enumerate(pairs) if pair in stored]
+
+
+def test_digests_are_found_among_many(rng, tmp_path):
+    digests = Distinct.of(rng.integers(0, 2**64, (2, 300_000), np.uint64)).digests
+    for our_share, their_share in (0.5, 0.6), (0.9, 0.001), (0.0001, 0.9), (0, 0.1):
+        is_ours, is_theirs = rng.random((2, 300_000)) < [[our_share], [their_share]]
+        write_segment(digests.compress(is_theirs, 1), tmp_path / "keys")
+        found = Finder(digests.compress(is_ours, 1)).places(tmp_path / "keys", is_theirs.sum())
+        assert np.array_equal(found, np.flatnonzero(is_theirs[is_ours]))

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastagg._files.spill import packed, unpacked
+from fastagg._utils.storage import sync
 from fastagg._utils.threads import chunks, in_background
 
 _PIECE_BYTES = 2**23
@@ -36,6 +37,7 @@ def seal(tables: Iterable[pa.Table], path: Path, secret: bytes) -> None:
         def write(table: pa.Table) -> None:
             for some in chunks(len(table), 1 + len(table) * _PIECE_BYTES // (1 + table.nbytes)):
                 writer.write_table(pa.table([[packed(table[some])]], _SCHEMA))
+            sync(path)  # Now, while the next table is made, and not all at the end.
 
         with in_background(write) as start_write:
             for table in tables:

@@ -26,6 +26,7 @@ from fastagg._files.write import with_metadata
 from fastagg._utils.errors import InputError, printable, quoted, warn
 from fastagg._utils.storage import PathLike, read_bytes, reason, shown, sync
 from fastagg._utils.stores import resolved
+from fastagg._utils.threads import available_cores, chunks, parallel_map
 from fastagg._utils.types import IndexArray, WordArray
 
 _INDEX, _SECRET, _LOCK, _DRAFT = "ledger.json", "secret", ".lock", ".ledger.json.partial"
@@ -95,11 +96,15 @@ class Ledger:
     def holders(self, kind: str, digests: WordArray) -> Iterator[tuple[Entry, IndexArray]]:
         """Each release, and the places of those sorted "keys" or "persons" that were in it."""
         finder = Finder(digests)
-        for entry in self.index.releases:
-            if n_stored := entry.n_rows if kind == "keys" else entry.n_persons:
-                with self._reading(_name(entry.release_id, kind)) as path:
-                    places = finder.places(path, n_stored)
-                yield entry, places
+        entries = [each for each in self.index.releases if kind == "keys" or each.n_persons]
+
+        def search(entry: Entry) -> tuple[Entry, IndexArray]:
+            n_stored = entry.n_rows if kind == "keys" else entry.n_persons
+            with self._reading(_name(entry.release_id, kind)) as path:
+                return entry, finder.places(path, n_stored)
+
+        for some in chunks(len(entries), 8 * available_cores()):
+            yield from parallel_map(search, entries[some], available_cores())
 
     def held(self, labels: list[str]) -> pa.Table | None:
         for each in self.index.held:

@@ -83,8 +83,9 @@ class Selection:
     def above(self, role: str, most: int) -> BoolArray:
         """The kept rows beyond `most` for each key or person."""
         ids, above = self.distinct[role].ids, np.zeros(len(self.kept), np.bool_)
-        rows = np.flatnonzero(self.kept & (self._sizes(role) > most))
-        if len(rows):
+        if len(self.distinct[role]) == len(ids):
+            return above
+        if len(rows := np.flatnonzero(self.kept & (self._sizes(role) > most))):
             ranks = [self._randomness.secret(SAMPLE, 1).fractions(len(rows))]
             if "key" in self.distinct:
                 ranks.append(self.distinct["key"].ids[rows].astype(np.float64))
@@ -147,8 +148,15 @@ class _Filtered:
 
     def __iter__(self) -> Iterator[pa.Table]:
         for table, first, _ in self.source.batches():
-            if len(rows := np.flatnonzero(self.kept[first : first + len(table)])):
-                yield table if len(rows) == len(table) else take(table, rows)
+            kept = self.kept[first : first + len(table)]
+            if kept.all():
+                yield table
+            elif kept.any():
+                try:
+                    table = table.filter(kept)
+                except pa.ArrowNotImplementedError:  # It has views.
+                    table = take(table, np.flatnonzero(kept))
+                yield table
 
 
 def _require_room(n_rows: int, room: float) -> None:
