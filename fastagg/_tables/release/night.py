@@ -180,10 +180,10 @@ class Night:
     def _fingerprint(self, is_tonights: BoolArray) -> str:
         """The same for the same keys under the same options, whatever their order and labels."""
         given = {
-            each.name: value
+            each.name: sorted(map(repr, value)) if isinstance(value, tuple) else value
             for each in fields(ReleaseOptions)
             if each.name not in ("threads", "ledger", "rng")
-            and (value := getattr(self.options, each.name)) not in (each.default, ())
+            and repr(value := getattr(self.options, each.name)) not in (repr(each.default), "()")
         }
         told = repr(sorted(given.items()))
         digest = hmac.new(self.ledger.subkey("night"), told.encode(), hashlib.sha256)
