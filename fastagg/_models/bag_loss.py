@@ -53,18 +53,20 @@ class BagLoss(Displayed):
         family = implied_family(family, exposure is not None)
         settings = source.settled(Settings(loss, family))
         self.family, self.loss = settings.family, settings.loss
-        self._mean_label: Any = np.average(release.labels, axis=0, weights=release.bags.sizes)
+        self._mean_label: Any = np.average(release.labels, 0, release.bags._weights(True))
         if release.classes is None:
             require_plausible(self._mean_label, family, release.privacy)
         else:
             require_shares(self._mean_label, release.privacy is not None)
-        self._allow_for(source.noise(release.bags.sizes))
+        self._allow_for(source.noise_of(release.bags))
         self._subsets: dict[bytes, BagLoss] = {}
 
     def _allow_for(self, noise: FloatArray) -> None:
         """Set what is added to a mean and to its complement, for noise of these variances."""
         bags, labels = self._release.bags, self._release.labels
         self._noise = noise
+        # In the other families the shifts weigh a noisy bag down.
+        self._trust = bags._trust if self.family == "gaussian" else None
         if self._release.classes is not None:
             return
         extra = noise * (bags.sizes if self._release.mode == "llp" else 1)
@@ -110,6 +112,9 @@ class BagLoss(Displayed):
         values, ids, factors = loss._passes(scores)
         gradient, curvature = np.empty((2, len(ids)))
         row_derivatives(values, ids, FAMILY[self.family].code, factors, gradient, curvature)
+        if loss._trust is not None:
+            weights = loss._trust[loss._release.bags.ids]
+            return gradient * weights, curvature * weights
         return gradient, curvature
 
     def metric(self, scores: ArrayLike, dataset: Any = None) -> tuple[Any, ...]:
@@ -239,4 +244,4 @@ class BagLoss(Displayed):
         losses = sizes * FAMILY[self.family].loss((labels + shifts) / width, means, complements)
         if self.loss == "instance":
             losses = np.bincount(self._release.bags.ids, losses)
-        return losses
+        return losses if self._trust is None else losses * self._trust

@@ -215,7 +215,7 @@ class BlockPart(Part):
             scores = scores + np.repeat(np.log(self.bag_exposure[tile]), sizes)
         else:
             scores = self._offset(scores, members)
-        weights = self._weights(objective.by_size and objective.loss != "instance", tile)
+        weights = self.bags._weights(objective.by_size and objective.loss != "instance", tile)
         weights = weights if counted is None else weights * counted[tile]
         if objective.loss == "instance":
             labels, weights = np.repeat(labels, sizes), np.repeat(weights, sizes)

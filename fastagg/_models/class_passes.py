@@ -82,7 +82,7 @@ class ClassPasses:
     ) -> FloatArray:
         objective, bags = self.objective, part.bags
         bounds, order = bags._bounds, bags._order
-        noise = self.source.noise(bags.sizes) + self.stray_noise
+        noise = self.source.noise_of(bags) + self.stray_noise
         shifts = class_shifts(noise, bags.sizes, self.source.mode)
         weights = bags.sizes.astype(float) ** objective.by_size
         if self.fold is not None:

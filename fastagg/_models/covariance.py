@@ -38,7 +38,7 @@ def _gradient_gram(
     terms, tiles = part.terms(objective, theta, gradients=True)
     sums, bags, code = None, part.bags, FAMILY[objective.family].code
     is_by_row = objective.loss == "instance" and bags.n_bags < len(bags.ids)
-    if is_by_row and part.exposure is not None:
+    if is_by_row and (part.exposure is not None or bags._trust is not None):
         sums = np.zeros((bags.n_bags, len(theta) + 1))
         for tile in tiles:
             np.add.at(sums, bags.ids[tile], terms(tile)[0])

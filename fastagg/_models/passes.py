@@ -51,6 +51,8 @@ class PartSummary(NamedTuple):
     label_sum_by_bag: float
     exposure_sum_by_row: float
     exposure_sum_by_bag: float
+    weight_by_row: float
+    weight_by_bag: float
     columns: ColumnScales
     counts: IndexArray | None
     """How many values each column stores, if they are not all stored."""
@@ -89,11 +91,15 @@ class Part:
 
     def summary(self) -> PartSummary:
         exposure = np.ones(self.bags.n_bags) if self.bag_exposure is None else self.bag_exposure
-        sums = float(self.labels @ self.bags.sizes), float(self.labels.sum())
-        exposed = float(exposure @ self.bags.sizes), float(exposure.sum())
+        by_row, by_bag = self.bags._weights(True), self.bags._weights(False)
+        sums = float(self.labels @ by_row), float((self.labels * by_bag).sum())
+        exposed = float(exposure @ by_row), float((exposure * by_bag).sum())
+        weights = float(by_row.sum()), float(by_bag.sum())
         columns = self.design.scales(), self.design.counts()
         digest = fingerprint(self.bags.keys, self.bags.sizes, self.labels)
-        return PartSummary(len(self.bags.ids), self.bags.n_bags, *sums, *exposed, *columns, digest)
+        return PartSummary(
+            len(self.bags.ids), self.bags.n_bags, *sums, *exposed, *weights, *columns, digest
+        )
 
     @np.errstate(all="ignore")
     def gram(self, objective: Objective, theta: FloatArray, basis: FloatArray | None) -> FloatArray:
@@ -164,7 +170,7 @@ class Part:
     ) -> tuple[FloatArray, MeanLoss]:
         """For the bags in `tile`: their mean predictions' gradients in θ, and the loss at those."""
         X, order, sizes = self.design.native, self._members(tile), self.bags.sizes[tile]
-        family, weights = FAMILY[objective.family], self._weights(objective.by_size, tile)
+        family, weights = FAMILY[objective.family], self.bags._weights(objective.by_size, tile)
         origin, place = objective.origin, len(objective.origin)
         if self.exposure is not None:  # To the kernel, an offset is a column of coefficient 1.
             X = np.column_stack([self.design.rows(order), np.log(self.exposure[order])])
@@ -200,8 +206,9 @@ class Part:
         exposures = self.exposure if by_row else self.bag_exposure
 
         def of_single_rows(tile: slice) -> tuple[FloatArray, float]:
-            labels = self.labels[bags.ids[tile] if by_row else tile]
-            weights = self._weights(objective.by_size and not by_row, tile)
+            some = bags.ids[tile] if by_row else tile
+            labels = self.labels[some]
+            weights = bags._weights(objective.by_size and not by_row, some)
             if (exposure := of_rows(exposures, tile)) is not None:
                 # A count with an offset has the loss of its rate, weighed by its exposure.
                 labels, weights = labels / exposure, weights * exposure
@@ -215,9 +222,6 @@ class Part:
 
     def _members(self, tile: slice) -> IndexArray:
         return self.bags._order[self.bags._bounds[tile.start] : self.bags._bounds[tile.stop]]
-
-    def _weights(self, by_size: bool, tile: slice) -> FloatArray:
-        return self.bags.sizes[tile].astype(float) if by_size else np.ones(tile.stop - tile.start)
 
 
 def fingerprint(keys: Any, sizes: IndexArray, labels: FloatArray) -> int:

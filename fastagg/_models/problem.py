@@ -96,6 +96,10 @@ class Provenance:
             return class_noise_variances(self.privacy, sizes, self.mode)
         return noise_variances(self.privacy, sizes, self.mode, self.noises_rows)
 
+    def noise_of(self, bags: Bags) -> FloatArray:
+        """`noise`, for bags that may have been pooled from several releases."""
+        return self.noise(bags.sizes) if bags._noise is None else bags._noise
+
     def settled(self, settings: Settings) -> Settings:
         """With the loss that suits these bags in place of "auto", and the family of classes."""
         if self.classes is not None and settings.family == "poisson":
@@ -137,16 +141,17 @@ class Problem:
     @classmethod
     def of(cls, parts: Parts, settings: Settings, privacy: Privacy | None = None) -> "Problem":
         """The `loss` of `settings` must not be "auto"."""
-        totals, counts, largest, digest = np.zeros(6), None, None, 0
+        totals, counts, largest, digest = np.zeros(8), None, None, 0
         for summary in parts(Part.summary):
-            totals, digest = totals + summary[:6], (digest + summary.fingerprint) % 2**64
+            totals, digest = totals + summary[:8], (digest + summary.fingerprint) % 2**64
             if summary.counts is not None:
                 counts = summary.counts if counts is None else counts + summary.counts
             largest = summary if largest is None or summary.n_rows > largest.n_rows else largest
         assert largest is not None
-        n_rows, n_bags, by_row, by_bag, exposure_by_row, exposure_by_bag = totals.tolist()
+        n_rows, n_bags, by_row, by_bag, exposure_by_row, exposure_by_bag, *weights = totals.tolist()
         by_size = settings.loss == "instance" or settings.weights == "size"
-        weight, mean_label = (n_rows, by_row / n_rows) if by_size else (n_bags, by_bag / n_bags)
+        weight = weights[0] if by_size else weights[1]
+        mean_label = (by_row if by_size else by_bag) / weight
         require_plausible(mean_label, settings.family, privacy)
         columns, intercept = largest.columns, bool(settings.intercept)
         origin = columns.medians if intercept else np.zeros_like(columns.medians)

@@ -83,7 +83,7 @@ def _leaving_one_out(sample: list[Part], problem: Problem, units: FloatArray | N
     tiles = [(part, tile) for part in sample for tile in part.bag_tiles()]
     centroids = np.vstack([part.centroids_of(objective.origin, tile) for part, tile in tiles])
     labels = np.concatenate([part.labels for part in sample])
-    weights = np.concatenate([part.bags.sizes ** float(objective.by_size) for part in sample])
+    weights = np.concatenate([part.bags._weights(objective.by_size) for part in sample])
     weights /= weights.sum()
     if objective.intercept:
         centroids, labels = centroids - weights @ centroids, labels - weights @ labels

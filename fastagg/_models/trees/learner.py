@@ -151,6 +151,6 @@ def _score(folds: list[Fold], scores: list[FloatArray], source: Provenance) -> f
             fold.held_loss._exposure,
         )
         means = bag_means(means if exposure is None else means * exposure, held.bags)
-        found.append(stacked_for_score(held.labels, means, source.noise(held.bags.sizes)))
+        found.append(stacked_for_score(held.labels, means, source.noise_of(held.bags)))
     score = explained(found)
     return None if np.isnan(score) else float(score)
