@@ -189,11 +189,13 @@ def test_held_rows_wait_sealed_until_their_bag_fills(events, night, cli):
     assert shown(cli)["rows_held"] == 0
 
 
-def test_an_empty_night_can_pool_what_is_held(events, night):
+def test_an_empty_night_can_pool_what_is_held(events, night, cli):
+    events[:0].to_csv("empty.csv", index=False)
+    line = f"{NIGHT.replace('in.parquet', 'empty.csv')} --within shop --small-groups pool --strict"
     for start in 0, 6:
         rows = events[start : start + 6].assign(shop=list("aabbcc"))
         night(rows, "none.parquet", "--within shop --small-groups hold")
-        night(rows[:0], f"{start}.parquet", "--within shop --small-groups pool")
+        cli(f"{line} -o {start}.parquet")
         assert ids(f"{start}.parquet") == list(rows.id)
 
 

@@ -25,6 +25,9 @@ def with_held(source: Source, held: pa.Table, ledger: Path) -> Source:
         [held[old] for old in theirs.values()],
         schema=pa.schema([held.field(old).with_name(new) for new, old in theirs.items()]),
     )
+    if not len(source.head()):  # Its types say nothing.
+        fields = (held.field(each.name) if each.name in theirs else each for each in source.schema)
+        source = Source(pa.schema(fields), [])
     retyped = [
         each.name for each in held.schema if each.type != source.schema.field(each.name).type
     ]
