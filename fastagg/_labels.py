@@ -6,6 +6,11 @@ BAG, BAG_LABEL = "bag", "bag_label"
 """The columns that a release adds."""
 
 
+def is_bag_label(column: str) -> bool:
+    """Whether a release would call one of its labels, or one class of it, by this name."""
+    return column == BAG_LABEL or column.startswith(f"{BAG_LABEL}_")
+
+
 @dataclass(frozen=True)
 class Label:
     name: str
@@ -15,9 +20,22 @@ class Label:
     """For a row with no label: "error", "drop", or the number to give it."""
     values: tuple[float, ...] = ()
     """Its two values as released, if it is known to have just two."""
+    classes: tuple[str, ...] = ()
+    """If it has any, a row's label is its place among them, and a bag's is its share of each."""
+    stem: str = BAG_LABEL
+    """What the names of its released columns begin with."""
+
+    @property
+    def kind(self) -> str:
+        return "classes" if self.classes else "binary" if self.values else "number"
+
+    @property
+    def columns(self) -> list[str]:
+        return [f"{self.stem}_{name}" for name in self.classes] or [self.stem]
 
     def family(self, asked: str | None) -> tuple[str, tuple[float, float]]:
         """The family to fit, and the values that count as 0 and 1 in it."""
-        family = asked or ("binomial" if self.values else "gaussian")
+        usual = {"classes": "multinomial", "binary": "binomial", "number": "gaussian"}[self.kind]
+        family = asked or usual
         zero, one = self.values if self.values and family == "binomial" else (0.0, 1.0)
         return family, (zero, one)

@@ -20,7 +20,7 @@ from fastagg._files.manifest import (
 from fastagg._files.read import opened, parquet_parts
 from fastagg._files.source import Source
 from fastagg._files.stamp import Stamp
-from fastagg._labels import BAG, BAG_LABEL
+from fastagg._labels import BAG, is_bag_label
 from fastagg._models.model import Model
 from fastagg._tables.cluster import Outcome, delivered
 from fastagg._tables.dask_executor import DaskExecutor, DaskPartitions, as_frame, in_pandas
@@ -98,7 +98,8 @@ def release(frame: Any, options: ClusterOptions) -> DaskRelease:
 def _release(frame: Any, options: ClusterOptions) -> DaskRelease:
     executor = DaskExecutor(frame, Budget.of(options.memory_limit), options.threads)
     job = surveyed(executor, options)
-    meta = executor.meta[job.roles.carried].assign(**{BAG: np.int64(0), BAG_LABEL: 0.0})
+    added = {BAG: np.int64(0), **dict.fromkeys(job.reader.added, 0.0)}
+    meta = executor.meta[job.roles.carried].assign(**added)
     capacity = options.partition_rows or executor.budget.rows(job.row_bytes, job.encoder.row_width)
     with partitioned(job, executor, job.roles.carried, capacity) as partitions:
         task = partial(_in_pandas, bagging(job, partitions.sizes), meta, options.threads)
@@ -153,7 +154,9 @@ def _in_pandas(
     table, report = outcome.result
     types = {name: kind for name, kind in meta.dtypes.items() if kind.name != "category"}
     is_arrow = all(
-        hasattr(types[name], "pyarrow_dtype") for name in types.keys() - {BAG, BAG_LABEL}
+        hasattr(types[name], "pyarrow_dtype")
+        for name in types
+        if name != BAG and not is_bag_label(name)
     )
     frame = in_pandas(table) if is_arrow else table.to_pandas()
     return frame.astype(types), outcome._replace(result=report)

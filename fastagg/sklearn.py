@@ -31,14 +31,14 @@ from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, needs_extra
 from fastagg._utils.pairing import shared_index
 from fastagg._utils.types import FloatArray, Seed
-from fastagg._utils.validation import as_vector, require_rows
+from fastagg._utils.validation import as_matrix, as_vector, require_rows
 
 with needs_extra("sklearn", "fastagg.sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
     from sklearn.metrics import accuracy_score, r2_score
     from sklearn.model_selection import BaseCrossValidator
     from sklearn.utils.metadata_routing import MetadataRequest
-    from sklearn.utils.multiclass import check_classification_targets, type_of_target
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, validate_data
 
 __all__ = ["AggregateClassifier", "AggregateRegressor", "BagKFold", "BagScorer", "bag_scorer"]
@@ -129,7 +129,7 @@ class _AggregateEstimator(BaseEstimator):
             means = bag_means(self._mean(X, exposure), released.bags)
             if sample_weight is not None:
                 sample_weight = bag_means(as_vector(sample_weight, "sample_weight"), released.bags)
-            return float(r2_score(released.labels, means, sample_weight=sample_weight))
+            return _explained(released.labels, means, sample_weight)
         if self.fitted_with_bags_:
             raise InputError(
                 "this model was fitted with bags, and scoring single rows against bag labels "
@@ -243,9 +243,10 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
 
 
 class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
-    """Binary classification, logistic or boosted, from bag labels.
+    """Classification, logistic, softmax or boosted, from bag labels.
 
-    With `bags`, a numeric `y` is the share of class 1 in each row's bag.
+    With `bags`, `y` is the class drawn for each row's bag, or that bag's share of class 1, or has
+    a column for its share of each class. A data frame's columns name the classes.
 
     Attributes
     ----------
@@ -266,25 +267,22 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
             The estimator.
         """
         shared_index(X=X, y=y, bags=bags)
-        features, labels = validate_data(self, X, y, **self._arrays)
-        if bags is not None and labels.dtype.kind in "iuf" and _are_shares(labels):
+        is_table = bags is not None and np.ndim(y) == 2 and np.shape(y)[1] > 1
+        features, labels = validate_data(self, X, y, multi_output=is_table, **self._arrays)
+        if is_table:
+            self.classes_ = np.array(list(getattr(y, "columns", range(labels.shape[1]))))
+        elif bags is not None and labels.dtype.kind in "iuf" and _are_shares(labels):
             self.classes_ = np.array([0, 1])
         else:
             check_classification_targets(labels)
             self.classes_ = np.unique(labels)
             if len(self.classes_) == 1:
                 raise InputError("y has one class. A classifier needs rows of two.")
-            if len(self.classes_) > 2:
-                raise InputError(
-                    "Only binary classification is supported. The type of the target is "
-                    f"{type_of_target(labels)}. Fit one model a class."
-                )
-        self._fit(features, self._shares(labels), bags, "binomial")
-        self.coef_, self.intercept_ = self.model_.coef[None], np.array([self.model_.intercept])
+        family = "binomial" if len(self.classes_) == 2 else "multinomial"
+        self._fit(features, _shares(labels, self.classes_), bags, family)
+        self.coef_ = np.atleast_2d(self.model_.coef.T)
+        self.intercept_ = np.atleast_1d(self.model_.intercept)
         return self
-
-    def _shares(self, y: ArrayLike) -> ArrayLike:
-        return y if self.classes_.tolist() == [0, 1] else np.asarray(y) == self.classes_[1]
 
     @documented
     def decision_function(self, X: ArrayLike) -> FloatArray:
@@ -292,8 +290,8 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
 
         Returns
         -------
-        ndarray of shape (n_rows,)
-            The log odds of `classes_[1]`.
+        ndarray of shape (n_rows,) or (n_rows, n_classes)
+            The log odds of `classes_[1]`, or with more than two classes the raw score of each.
         """
         features = as_features(self._features(X))
         return self.model_._raw_scores(features)
@@ -304,11 +302,11 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
 
         Returns
         -------
-        ndarray of shape (n_rows, 2)
+        ndarray of shape (n_rows, n_classes)
             The chance of each of `classes_`.
         """
         chance = self._mean(X)
-        return np.column_stack([1 - chance, chance])
+        return chance if chance.ndim == 2 else np.column_stack([1 - chance, chance])
 
     @documented
     def predict(self, X: ArrayLike) -> NDArray[Any]:
@@ -317,10 +315,10 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
         Returns
         -------
         ndarray of shape (n_rows,)
-            The likelier of `classes_`.
+            The likeliest of `classes_`.
         """
-        positive = self._mean(X) > 0.5
-        return self.classes_[positive.astype(int)]
+        likeliest = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
 
     def score(
         self, X: ArrayLike, y: ArrayLike, bags: Any = None, sample_weight: ArrayLike | None = None
@@ -333,13 +331,8 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
             R² over bags; without bags, accuracy.
         """
         check_is_fitted(self)
-        labels = y if bags is None else self._shares(y)
+        labels = y if bags is None else _shares(y, self.classes_)
         return self._score(X, labels, bags, sample_weight, accuracy_score)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
 
 
 documented(AggregateClassifier, AggregateRegressor)
@@ -411,12 +404,15 @@ class BagScorer:
         self, estimator: Any, X: Any, y: Any, bags: Any = None, exposure: Any = None
     ) -> float:
         if is_classifier(estimator):
-            classes, predictions = estimator.classes_, estimator.predict_proba(X)[:, 1]
-            y = y if classes.tolist() == [0, 1] else np.asarray(y) == classes[1]
+            classes, predictions = estimator.classes_, estimator.predict_proba(X)
+            y, predictions = (
+                _shares(y, classes),
+                predictions[:, 1] if len(classes) == 2 else predictions,
+            )
         else:
             predictions = estimator.predict(X, **_exposed(estimator, exposure))
         released = _release(y, _as_bags(bags), "llp")
-        return float(r2_score(released.labels, bag_means(predictions, released.bags)))
+        return _explained(released.labels, bag_means(predictions, released.bags))
 
     def get_metadata_routing(self) -> Any:
         """Ask for `bags` and `exposure`.
@@ -453,13 +449,30 @@ def _as_bags(ids: Any) -> Bags:
     return ids if isinstance(ids, Bags) else Bags.from_ids(ids)
 
 
+def _shares(y: Any, classes: NDArray[Any]) -> Any:
+    """Of the second class if there are two, and otherwise of each."""
+    if set(getattr(y, "columns", ())) == set(classes.tolist()):
+        y = y[classes.tolist()]
+    if np.ndim(y) == 2 and np.shape(y)[1] > 1:
+        return np.asarray(y)[:, 1] if len(classes) == 2 else y
+    if len(classes) > 2:
+        return np.asarray(y).reshape(-1, 1) == classes
+    return y if classes.tolist() == [0, 1] else np.asarray(y) == classes[1]
+
+
+def _explained(labels: FloatArray, means: FloatArray, weights: Any = None) -> float:
+    pooling = "variance_weighted" if labels.ndim == 2 else "uniform_average"
+    return float(r2_score(labels, means, sample_weight=weights, multioutput=pooling))
+
+
 def _are_shares(labels: NDArray[Any]) -> bool:
     """Whether numbers are fractions, perhaps noisy, and not the names of two classes."""
     return bool((labels % 1).any() or np.isin(labels, (0, 1)).all())
 
 
 def _release(y: ArrayLike, ids: ArrayLike | Bags, mode: str) -> Release:
-    bags, labels = _as_bags(ids), as_vector(y, "y")
+    classes = range(np.shape(y)[1]) if np.ndim(y) == 2 and np.shape(y)[1] > 1 else None
+    bags, labels = _as_bags(ids), as_vector(y, "y") if classes is None else as_matrix(y, "y")
     require_rows("bags", len(bags.ids), "y", len(labels))
     one, differing = one_label_a_bag(labels, bags)
     if len(differing):
@@ -467,4 +480,4 @@ def _release(y: ArrayLike, ids: ArrayLike | Bags, mode: str) -> Release:
             f"y differs within the bag of row {differing[0]}. Give every row its bag's label, as "
             "in release.labels[bags.ids]."
         )
-    return Release(bags, one, mode)
+    return Release(bags, one, mode, classes=classes)

@@ -20,7 +20,7 @@ from fastagg._tables.release.digest import warn_of_disguises
 from fastagg._tables.release.job import Job
 from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.pipeline import capacity_for, partitioned, surveyed
-from fastagg._tables.release.randomness import ROUTE, TRUTH, Randomness
+from fastagg._tables.release.randomness import ROUTE, Randomness, truths_in
 from fastagg._tables.release.result import summary
 from fastagg._tables.release.to_folder import ClusterOptions, bagging, concluded, save_folder
 from fastagg._utils.docstrings import documented
@@ -196,25 +196,31 @@ def _released(table: pa.Table, options: _BatchOptions, randomness: Randomness) -
         find_column(options.row_key, table.column_names, "`row_key`"),
         options.on(table),
     )
-    if name == reader.name or len(table[name].unique()) < len(table):
+    if name in reader.names or len(table[name].unique()) < len(table):
         raise InputError(f"`row_key` {quoted(name)} repeats, or is the label. Give each row an id.")
-    is_text = cells.is_text(cells.value_type(table.field(reader.name)))
-    if is_text and options.positive is None and options.privacy is None:
-        raise InputError("partitions must agree on which label counts as 1. Pass `positive=`.")
+    for label in reader.each:
+        is_text = cells.is_text(cells.value_type(table.field(label.name)))
+        is_open = label.positive is None and not label.classes and options.privacy is None
+        if label.finds_classes or (is_text and is_open):
+            raise InputError(
+                "partitions must agree on which label counts as 1, or on the classes. Pass "
+                "`positive=`, or list the `classes=`."
+            )
     if len(table) < options.min_size:
         raise InputError(f"partition {number} has too few rows for a bag. Use fewer partitions.")
 
     batch = Batch(table.sort_by(name), 0, lambda _: f"in partition {number}")
     roles.candidates.pop(name, None)
     census = Census.of(roles, reader, batch)
-    census.labels.n_positive += 1  # Another partition may hold all the positives.
+    for tally in census.labels.each or [census.labels]:
+        tally.n_positive += 1  # Another partition may hold all the positives.
     # Spark gives several partitions one number, after `coalesce` and in each streaming batch.
     rows = np.sort(row_hashes(batch.table, sorted({name, *roles.carried}), {}))
     job = replace(Job.of(options, roles, reader, census), randomness=randomness.of_partition(rows))
     marked = job.marked(batch, roles.carried)
     bagged = job.bag(marked, 0, job.randomness.secret(ROUTE, 0).word() % 2**_ID_BITS)
     result = job.published(appended(take(marked, bagged.rows), bagged.columns))
-    warn_of_disguises(result, marked[TRUTH].to_numpy()[bagged.rows])
+    warn_of_disguises(result, [y[bagged.rows] for y in truths_in(marked)], job.reader.added)
     return result
 
 

@@ -47,6 +47,14 @@ def test_an_exposure():
         assert model.predict(rows) == pytest.approx([12])
 
 
+def test_classes_and_several_labels():
+    path, rows = FORMATS / "release-2-labels.csv", pa.table({"x": [0.0, 1.0]})
+    assert fa.fit_table(path, label="spend").predict(rows) == pytest.approx([1, 3])
+    for model in fa.fit_table(path, label="party"), fa.Model.load(FORMATS / "model-3-classes.json"):
+        assert model.classes == ("a", "b", "c")
+        assert model.predict(rows).ravel() == pytest.approx([0.5, 0.25, 0.25, 0.25, 0.25, 0.5])
+
+
 def test_a_plan():
     plan = fa.Plan.load(FORMATS / "plan-1.parquet")
     answers = plan.ask.append_column("y", pa.array(range(12)))

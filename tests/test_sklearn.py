@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from sklearn.linear_model import LogisticRegression
@@ -57,6 +58,18 @@ def test_without_bags_it_is_logistic_regression():
     assert AggregateClassifier().fit(X, names).predict_proba(X) == pytest.approx(
         oracle.predict_proba(X), abs=1e-6
     )
+
+
+def test_it_takes_shares_of_several_classes(rng):
+    X = rng.normal(size=(1500, 2))
+    names = np.array(list("abc"))[rng.gumbel(X @ [[2, 0, -2], [0, 2, 0]]).argmax(axis=1)]
+    oracle = LogisticRegression(C=np.inf, tol=1e-10).fit(X, names).predict_proba(X)
+    assert AggregateClassifier().fit(X, names).predict_proba(X) == pytest.approx(oracle, abs=1e-6)
+    bags = np.arange(1500) // 3
+    shares = pd.get_dummies(names).groupby(bags).transform("mean")[["c", "a", "b"]]
+    fitted = AggregateClassifier().fit(X, shares, bags)
+    assert np.mean(fitted.predict(X) == np.array(list("abc"))[oracle.argmax(axis=1)]) > 0.95
+    assert fitted.score(X, shares, bags) == bag_scorer(fitted, X, shares[list("abc")], bags) > 0.4
 
 
 @pytest.mark.parametrize("method", ["predict", "predict_proba"])

@@ -59,6 +59,7 @@ def join(
     label: shared.Label,
     output: shared.Output,
     positive: shared.Positive = None,
+    classes: shared.Classes = None,
 ) -> Result:
     """Check the answers to a pick, and write an MIR release of the answered bags."""
     from fastagg._files.manifest import manifest_path
@@ -71,8 +72,9 @@ def join(
 
     require_separate([output, manifest_path(output)], [plan, answers])
     picked = Plan.load(plan)
-    with opened(answers, api.answer_options(picked, reading)) as table:
-        released = api.join(picked, table.whole(), label=label, positive=positive)
+    given: Result = {"label": label, "positive": positive, "classes": classes}
+    with opened(answers, api.answer_options(picked, api.JoinOptions(**given), reading)) as table:
+        released = api.join(picked, table.whole(), **given)
     released.save(output, escape=reading.escape)
     unanswered = released.manifest["unanswered_bags"]
     print(f"Wrote {shown(output)}: {summary(released.manifest)}. Unanswered bags: {unanswered:,}.")

@@ -63,6 +63,7 @@ def compare(
     categorical: shared.Categorical = None,
     dates: shared.Dates = None,
     positive: shared.Positive = None,
+    classes: shared.Classes = None,
     missing_labels: shared.MissingLabels = "error",
     threads: shared.Threads = None,
 ) -> Result:

@@ -45,7 +45,10 @@ def fit(
     bag: Annotated[
         str | None, Option(metavar="COL", help="For a file made elsewhere: its bag ids.")
     ] = None,
-    label: Annotated[str | None, Option(metavar="COL", help="And each row's bag label.")] = None,
+    label: Annotated[
+        str | None,
+        Option(metavar="COL", help="And its bag labels; or which of a release's labels."),
+    ] = None,
     mode: Annotated[str | None, Option(metavar=choices(MODES), help="And what those are.")] = None,
     totals: Annotated[
         str | None, Option(metavar="FILE", help="Totals by group, for rows that have no labels.")

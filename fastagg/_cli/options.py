@@ -70,6 +70,12 @@ Positive = Annotated[
     str | None,
     Option("--positive", metavar="VALUE", help="The label that counts as 1; all others are 0."),
 ]
+Classes = Annotated[
+    str | None,
+    Option(
+        "--classes", metavar="A,B,C|auto", help="The label's classes. Privacy needs them listed."
+    ),
+]
 MissingLabels = Annotated[
     str, Option("--missing-labels", metavar="error|drop|NUMBER", help="For rows with no label.")
 ]

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from fastagg._cli import labels
 from fastagg._cli import options as shared
 from fastagg._cli.cluster import connected
 from fastagg._cli.console import Result, progress_bar, say
@@ -22,7 +23,7 @@ _STRATEGY_HELP = f"One of {', '.join(RELEASE_STRATEGIES)}."
 def release(
     reading: ReadOptions,
     source: shared.Input,
-    label: shared.Label,
+    label: labels.Labels,
     min_size: shared.MinSize,
     output: shared.Output,
     strategy: Annotated[str, Option(metavar="S", help=_STRATEGY_HELP)] = "whitened",
@@ -44,8 +45,9 @@ def release(
     ] = None,
     categorical: shared.Categorical = None,
     dates: shared.Dates = None,
-    positive: shared.Positive = None,
-    missing_labels: shared.MissingLabels = "error",
+    positive: labels.Positives = None,
+    classes: labels.Classes = None,
+    missing_labels: labels.Missing = None,
     within: shared.Within = None,
     small_groups: Annotated[
         str, Option(metavar=choices(SMALL_GROUPS), help="For groups below K.")
@@ -57,6 +59,7 @@ def release(
         float | None, Option(metavar="E", help="Add noise for label privacy.")
     ] = None,
     bounds: shared.Bounds = None,
+    bounds_of: labels.BoundsOf = None,
     delta: Annotated[
         float | None, Option(metavar="D", help="Use Gaussian noise, for (E, D).")
     ] = None,
@@ -96,13 +99,13 @@ def release(
     from fastagg._tables.release.result import summary
     from fastagg._utils.storage import shown
 
-    options = ReleaseOptions(**ReleaseOptions.among(locals()))
+    options = ReleaseOptions(**ReleaseOptions.among(locals() | labels.label_options(locals())))
     require_separate([output, manifest_path(output), *filter(None, [ledger])], [source])
     if scheduler is None:
         kind_of(output)
         memory, reading = Budget.of(memory_limit), reading.choosing(options)
         if options.privacy is not None:
-            reading = replace(reading, private_label=label, withheld=tuple(drop or ()))
+            reading = replace(reading, private_labels=options.labels, withheld=tuple(drop or ()))
             reading = replace(reading, published=tuple(publish) if publish else None)
         with ExitStack() as stack:
             with steered_by_labels():  # How a text file is read is guessed from all of its cells.

@@ -2,23 +2,32 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bags import Bags
+from fastagg._classes import class_codes, one_hot
 from fastagg._design.blocks import Blocks, Features, as_features
 from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space
 from fastagg._evaluation.disguise import disguise_notice, revealing_columns, sample_step
-from fastagg._evaluation.worst_case import Range, Seen, WorstCase, fixed_rows, worst_case
+from fastagg._evaluation.worst_case import (
+    Range,
+    Seen,
+    WorstCase,
+    fixed_classes,
+    fixed_rows,
+    worst_case,
+)
 from fastagg._models.block_passes import new_part
 from fastagg._models.linear import fit_parts
 from fastagg._models.problem import Provenance, Settings
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, as_release, bag_means, one_label_a_bag
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import Message
+from fastagg._utils.errors import InputError, Message, quoted
 from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.threads import available_cores, row_chunks
@@ -46,7 +55,7 @@ class Audit(Displayed):
         linear model on the features alone. 1 is nothing learned and 0 everything; a mean of k
         unrelated labels gives √(1 − 1/k).
     guess_accuracy, baseline_accuracy : float or None
-        For two-valued labels, the shares guessed right with and without the release.
+        For two-valued labels and classes, the shares guessed right with and without the release.
     homogeneous_share : float
         The share of rows in bags whose labels are all equal.
     homogeneous_by_class : dict
@@ -61,6 +70,8 @@ class Audit(Displayed):
         `guess_error_ratio` for an outsider who has boosted trees, if one was tried.
     worst_case : WorstCase or None
         From `audit`: the rows whose label is fixed exactly, as `n_fixed`, and its `subgroups`.
+    label : str or None
+        Of several labels, the one that these figures are for: the one given away most.
     """
 
     n_rows: int
@@ -73,12 +84,13 @@ class Audit(Displayed):
     guess_accuracy: float | None
     baseline_accuracy: float | None
     homogeneous_share: float
-    homogeneous_by_class: dict[float, float]
+    homogeneous_by_class: dict[Any, float]
     clipped_share: float
     revealing_columns: tuple[str, ...] = ()
     features_suffice: bool = False
     tree_guess_error_ratio: float | None = None
     worst_case: WorstCase | None = None
+    label: str | None = None
 
     @property
     def reveals_labels(self) -> bool:
@@ -98,9 +110,10 @@ class Audit(Displayed):
         together = self.features_suffice and not self.revealing_columns
         verdict = ": this release gives labels away" if self.reveals_labels else ""
         clipped = f"; {self.clipped_share:.1%} of labels were clipped" if self.privacy else ""
+        which = "" if self.label is None else f"Of the labels, {quoted(self.label)} shows most. "
         return (
-            f"Guarantee: {self.privacy or 'none'}. An outsider's error in guessing a label is "
-            f"{self.guess_error_ratio:.2f} of that from features alone{verdict}.\n"
+            f"{which}Guarantee: {self.privacy or 'none'}. An outsider's error in guessing a label "
+            f"is {self.guess_error_ratio:.2f} of that from features alone{verdict}.\n"
             f"{self.homogeneous_share:.1%} of rows are in bags whose labels are all equal{clipped}."
             + ("\nThe features together give the label away: drop some." if together else "")
         )
@@ -110,7 +123,8 @@ class Audit(Displayed):
         if self.revealing_columns:
             lines.insert(0, f"Warning: {Message(disguise_notice(self.revealing_columns))}")
         lines += [
-            f"  among rows labelled {value:g}: {share:.1%}"
+            f"  among rows labelled {quoted(value) if isinstance(value, str) else f'{value:g}'}: "
+            f"{share:.1%}"
             for value, share in self.homogeneous_by_class.items()
         ]
         if self.tree_guess_error_ratio is not None:
@@ -159,7 +173,8 @@ def audit(
     >>> audit(None, y, fa.release(y, bags)).guess_accuracy
     1.0
     """
-    labels = as_vector(y, "y")
+    classes = as_release(release).classes
+    labels = as_vector(y if classes is None else class_codes(y, classes)[1], "y")
     require_rows("y", len(labels), "the release", len(as_release(release).bags.ids))
     features = np.zeros((len(labels), 1)) if X is None else as_features(X)
     require_rows("X", len(features), "y", len(labels))
@@ -181,7 +196,11 @@ def _worst_case(y: FloatArray, releases: list[Release], by: ArrayLike | None) ->
     for each in releases[1:]:
         require_rows("a previous release", len(each.bags.ids), "y", len(y))
     shared_index(bags=releases[0].bags, by=by)
+    if any((each.classes is None) != (releases[0].classes is None) for each in releases):
+        raise InputError("only some of the releases are of classes. Give `previous` of one label.")
     known, rows = Range.of(y), [np.arange(len(y))] * len(releases)
+    if releases[0].classes is not None:
+        return worst_case(fixed_classes([*map(Seen, releases, rows)]), rows, "a class", groups)
     return worst_case(fixed_rows([*map(Seen, releases, rows)], known), rows, str(known), groups)
 
 
@@ -196,7 +215,9 @@ def _columns_of(X: Features) -> Iterator[tuple[int, FloatArray]]:
 
 
 def audit_bags(X: Features, y: FloatArray, release: Release) -> Audit:
-    """`audit`, without its look at single columns."""
+    """`audit`, without its look at single columns. For classes, `y` holds places among them."""
+    if release.classes is not None:
+        return audit_against(linear_guess(X, targets(y, release.classes)), y, release)
     if release.privacy is not None:  # A label that was clipped may be too large to square.
         low, high = release.privacy.bounds
         y = np.clip(y, low - 1e3 * (high - low), high + 1e3 * (high - low))
@@ -205,13 +226,31 @@ def audit_bags(X: Features, y: FloatArray, release: Release) -> Audit:
     return replace(audit_against(baseline, y, release), features_suffice=bool(is_exact))
 
 
+def targets(y: FloatArray, classes: Sequence[Any] | None) -> FloatArray:
+    """What there is to guess: the labels, or an indicator for each class."""
+    return y if classes is None else one_hot(y.astype(np.int64), len(classes))
+
+
+def most_revealing(labels: Sequence[str], audits: Sequence[Audit]) -> Audit:
+    """Of the audits of a release's labels."""
+    if len(audits) == 1:
+        return audits[0]
+    named = (replace(each, label=name) for name, each in zip(labels, audits, strict=True))
+    return min(named, key=lambda each: (not each.reveals_labels, each.guess_error_ratio))
+
+
 def audit_against(baseline: FloatArray, y: FloatArray, release: Release) -> Audit:
     """`audit`, given the predictions from features alone."""
     bags, privacy = release.bags, release.privacy
     clues = [baseline, bag_means(baseline, bags)[bags.ids], release.labels[bags.ids]]
-    guess = linear_guess(np.column_stack(clues), y)
-    unit = float(np.ptp(y)) or 1.0
-    error, baseline_error = (np.linalg.norm((y - each) / unit) for each in (guess, baseline))
+    truth = targets(y, release.classes)
+    if release.classes is None:
+        guess = linear_guess(np.column_stack(clues), y)
+    else:
+        pairs = zip(np.stack(clues).T, truth.T, strict=True)
+        guess = np.column_stack([linear_guess(*pair) for pair in pairs])
+    unit = float(np.ptp(truth)) or 1.0
+    error, baseline_error = (np.linalg.norm((truth - each) / unit) for each in (guess, baseline))
 
     uniform = np.ones(bags.n_bags, np.bool_)
     uniform[bags.ids[one_label_a_bag(y, bags)[1]]] = False
@@ -219,12 +258,17 @@ def audit_against(baseline: FloatArray, y: FloatArray, release: Release) -> Audi
     classes = np.unique(y[:1000])
     classes = np.unique(y) if len(classes) <= _MOST_CLASSES else classes
     accuracy = baseline_accuracy = None
-    if len(classes) == 2:
+    if release.classes is not None:
+        accuracy, baseline_accuracy = (
+            float(np.mean(each.argmax(axis=1) == y)) for each in (guess, baseline)
+        )
+    elif len(classes) == 2:
         accuracy, baseline_accuracy = (
             float(np.mean((each > classes.mean()) == (y == classes[1])))
             for each in (guess, baseline)
         )
     shown = classes.tolist() if len(classes) <= _MOST_CLASSES else []
+    names = shown if release.classes is None else [release.classes[int(c)] for c in shown]
     return Audit(
         n_rows=len(y),
         n_bags=bags.n_bags,
@@ -236,13 +280,18 @@ def audit_against(baseline: FloatArray, y: FloatArray, release: Release) -> Audi
         guess_accuracy=accuracy,
         baseline_accuracy=baseline_accuracy,
         homogeneous_share=float(exposed.mean()),
-        homogeneous_by_class={value: float(exposed[y == value].mean()) for value in shown},
-        clipped_share=float(np.mean(y != np.clip(y, *privacy.bounds))) if privacy else 0.0,
+        homogeneous_by_class={
+            name: float(exposed[y == value].mean())
+            for name, value in zip(names, shown, strict=True)
+        },
+        clipped_share=float(np.mean(truth != np.clip(truth, *privacy.bounds))) if privacy else 0.0,
     )
 
 
 def linear_guess(X: Features, y: FloatArray) -> FloatArray:
     """The fitted values of least squares with an intercept, whatever X's rank."""
+    if y.ndim == 2:
+        return np.column_stack([linear_guess(X, np.ascontiguousarray(each)) for each in y.T])
     if isinstance(X, Blocks):  # With a penalty if levels are many, or they would fit any labels.
         unit = float(np.ptp(y)) or 1.0
         part = new_part(X, Bags.from_ids(np.arange(len(y))), y / unit, available_cores())

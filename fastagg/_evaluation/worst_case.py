@@ -115,6 +115,20 @@ def fixed_rows(seen: Sequence[Seen], known: Range) -> NDArray[np.bool_]:
     return np.stack([alone, alone | _fixed(seen, known)[rows] if seen[1:] else alone])
 
 
+def fixed_classes(seen: Sequence[Seen]) -> NDArray[np.bool_]:
+    """`fixed_rows` for classes: a row's is fixed where it is known, of each, whether it has it."""
+
+    def of_class(release: Release, name: object) -> Release:
+        shares = release.labels[:, [each == name for each in release.classes or ()]].sum(axis=1)
+        return Release(release.bags, shares, release.mode, release.privacy)
+
+    by_class = (
+        [Seen(of_class(release, name), rows) for release, rows in seen]
+        for name in seen[0].release.classes or ()
+    )
+    return np.all([fixed_rows(each, Range(0.0, 1.0, True)) for each in by_class], axis=0)
+
+
 def _fixed(seen: Sequence[Seen], known: Range) -> NDArray[np.bool_]:
     from fastagg._evaluation.deduction import MOST_BAGS, Sums, deduce  # SciPy is slow to import.
 

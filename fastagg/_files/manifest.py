@@ -9,19 +9,21 @@ import hashlib
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 from msgspec import Struct, field
 
+from fastagg._classes import as_classes
 from fastagg._columns.dates import DATE_KINDS
 from fastagg._columns.spelling import Spelling
 from fastagg._files.write import kind_of, write_tables
-from fastagg._labels import Label
+from fastagg._labels import BAG_LABEL, Label
 from fastagg._privacy.calibration import mechanism
 from fastagg._privacy.guarantee import Privacy
 from fastagg._privacy.persons import for_each_row
+from fastagg._privacy.several import share_of
 from fastagg._utils.choices import MODES
 from fastagg._utils.errors import InputError, counted
 from fastagg._utils.records import Record
@@ -38,9 +40,27 @@ class LabelRecord(Struct, omit_defaults=True):
     values: list[float]
     positive: str | None
     missing: str
+    classes: list[str] = field(default_factory=list)
+    privacy: "PrivacyRecord | None" = None
+    """For one of several: its bounds, its noise, and its share of ε and δ."""
 
-    def described(self) -> Label:
-        return Label(self.name, self.positive, self.missing, tuple(self.values))
+    def __post_init__(self) -> None:
+        if len(self.values) not in (0, 2) or (self.kind == "classes") != bool(self.classes):
+            raise ValueError("its label is badly described")
+        if self.classes:
+            as_classes(self.classes)
+
+    @classmethod
+    def of(cls, label: Label, privacy: "PrivacyRecord | None" = None) -> "LabelRecord":
+        missing, classes = label.missing, [*label.classes]
+        missing = classes[int(missing)] if classes and not isinstance(missing, str) else missing
+        return cls(
+            label.name, label.kind, [*label.values], label.positive, str(missing), classes, privacy
+        )
+
+    def described(self, stem: str = BAG_LABEL) -> Label:
+        values, classes = tuple(self.values), tuple(self.classes)
+        return Label(self.name, self.positive, self.missing, values, classes, stem)
 
 
 class PrivacyRecord(Struct, omit_defaults=True):
@@ -94,12 +114,34 @@ class ManifestRecord(Record, tag="fastagg release", kw_only=True):
     escaped: bool = True
     spellings: dict[str, Spelling] = field(default_factory=dict)
     exposure: str | None = None
-    """From version 2."""
+    labels: list[LabelRecord] = field(default_factory=list)
+    """If there are several. These two, and classes, are from version 2."""
 
     def __post_init__(self) -> None:
         check_kinds(self.features, self.feature_kinds)
-        if self.mode not in MODES or len(self.label.values) not in (0, 2):
-            raise ValueError("its mode or its label is badly described")
+        if self.mode not in MODES or any(
+            bool(e.privacy) != bool(self.privacy) for e in self.labels
+        ):
+            raise ValueError("its mode or its labels are badly described")
+
+    @property
+    def described(self) -> list[Label]:
+        """Each of its labels."""
+        several = [each.described(f"{BAG_LABEL}_{each.name}") for each in self.labels]
+        return several or [self.label.described()]
+
+    @property
+    def added(self) -> list[str]:
+        """The columns of bag labels."""
+        return [column for label in self.described for column in label.columns]
+
+    def guarantee_for(self, label: Label) -> Privacy | None:
+        """With that label's own bounds, and the ε and δ that all of them share."""
+        own = next((each.privacy for each in self.labels if each.name == label.name), None)
+        whole = self.guarantee
+        if whole is None or own is None:
+            return whole
+        return Privacy(whole.epsilon, own.bounds, whole.delta, own.binary)
 
     @property
     def guarantee(self) -> Privacy | None:
@@ -111,7 +153,11 @@ class ManifestRecord(Record, tag="fastagg release", kw_only=True):
     def promise(self) -> str:
         most = self.privacy and self.privacy.max_rows
         unit = f", for a person of up to {counted(most, 'row')}" if most else ""
-        return f"{self.stated or 'none'}{unit}"
+        stated = str(self.stated or "none")
+        if self.privacy and (self.labels or self.label.classes):
+            what = counted(len(self.labels), "label") if self.labels else "the classes"
+            stated = f"{stated.partition(', labels')[0]} for {what}"
+        return stated + unit
 
     @property
     def stated(self) -> Privacy | None:
@@ -142,6 +188,7 @@ def new_manifest(
     left_out: dict[str, int],
     kinds: dict[str, str],
     label: Label,
+    several: Sequence[tuple[Label, Privacy | None]] = (),
     spellings: Mapping[str, Spelling | None] | None = None,
     release_id: str | None = None,
     bags_from: str | None = None,
@@ -150,14 +197,22 @@ def new_manifest(
     **fields: Any,
 ) -> Manifest:
     """A manifest of these facts, of what follows from them, and of `ManifestRecord`'s `fields`."""
-    guarantee = None
-    if privacy is not None:
-        noise = mechanism(
-            privacy, 1 if noised == "row" else fields["min_size"], fields["mode"]
-        ).name
-        guarantee = PrivacyRecord(
-            privacy.epsilon, privacy.delta, [*privacy.bounds], noise, noised, privacy.binary
-        )
+    size, mode = 1 if noised == "row" else fields["min_size"], fields["mode"]
+
+    def recorded(privacy: Privacy | None, n_labels: int = 1) -> PrivacyRecord | None:
+        if privacy is None:
+            return None
+        if n_labels == 1:
+            noise = mechanism(privacy, size, mode)
+        elif mode == "mir":
+            noise = mechanism(share_of(privacy, n_labels, size), 1, "llp")
+        else:
+            noise = mechanism(share_of(privacy, n_labels), size, mode)
+        epsilon, delta = privacy.epsilon / n_labels, privacy.delta / n_labels
+        return PrivacyRecord(epsilon, delta, [*privacy.bounds], noise.name, noised, privacy.binary)
+
+    labels = [LabelRecord.of(each, recorded(its, len(several))) for each, its in several]
+    labels = labels if len(labels) > 1 else []
     return ManifestRecord(
         release_id=release_id or uuid.uuid4().hex,
         saw_labels_according_to="fastagg" if bags_from is None else "the owner",
@@ -167,17 +222,12 @@ def new_manifest(
         features=list(kinds),
         feature_kinds=kinds,
         spellings=unusual(spellings or {}),
-        label=LabelRecord(
-            label.name,
-            "binary" if label.values else "number",
-            [*label.values],
-            label.positive,
-            str(label.missing),
-        ),
+        label=LabelRecord.of(label),
+        labels=labels,
         bags_from=bags_from,
-        privacy=guarantee,
+        privacy=recorded(privacy),
         **{
-            "version": 2 if fields.get("exposure") else 1,
+            "version": 2 if fields.get("exposure") or labels or label.classes else 1,
             "pooled_rows": 0,
             "n_partitions": 1,
             **fields,

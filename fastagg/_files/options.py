@@ -21,7 +21,7 @@ class ReadOptions:
     escape: bool = True
     text: tuple[str, ...] = ()
     """Columns that are known not to be numbers."""
-    private_label: str | None = None
+    private_labels: tuple[str, ...] = ()
     withheld: tuple[str, ...] = ()
     """With a private label, the other columns that must have no say in how the rest are read."""
     published: tuple[str, ...] | None = None
@@ -35,10 +35,11 @@ class ReadOptions:
         """For the first read of a table, by a workflow with these `ColumnOptions`."""
         codes = filter(None, (getattr(options, name, None) for name in ("id", "bag")))
         owners = filter(None, (getattr(options, name, None) for name in ("key", "person")))
+        classes = getattr(options, "class_labels", ())
         unused = *options.ignore, *options.drop, *owners
         return replace(
             self,
-            text=tuple(map(str, (*options.categorical, *codes))),
+            text=tuple(map(str, (*options.categorical, *codes, *classes))),
             unused=tuple(map(str, unused)),
         )
 

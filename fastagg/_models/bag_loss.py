@@ -55,7 +55,7 @@ class BagLoss(Displayed):
         self.family, self.loss = settings.family, settings.loss
         self._mean_label: Any = np.average(release.labels, 0, release.bags._weights(True))
         if release.classes is None:
-            require_plausible(self._mean_label, family, release.privacy)
+            require_plausible(float(self._mean_label), family, release.privacy)
         else:
             require_shares(self._mean_label, release.privacy is not None)
         self._allow_for(source.noise_of(release.bags))

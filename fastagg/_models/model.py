@@ -66,7 +66,8 @@ class ModelRecord(Record, tag="fastagg model", kw_only=True):
     uses_exposure: bool = False
     exposure: str | None = None
     classes: tuple[str | bool | int | float, ...] | None = None
-    """These three from version 3. With classes, `coef` and `stderr` hold row after row."""
+    label: str | None = None
+    """These four from version 3. With classes, `coef` and `stderr` hold row after row."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -99,6 +100,8 @@ class Model:
         Whether it was fitted with an exposure, and for a table that column's name.
     classes : tuple or None
         For a model of classes, the columns of its predictions.
+    label : str or None
+        Which label it predicts, if its release had several.
     _doubt, _encoder, _ranges, _trees : optional
         Private: why standard errors would mislead, what is known of the features, and any trees.
     """
@@ -121,6 +124,7 @@ class Model:
     uses_exposure: bool = False
     exposure: str | None = None
     classes: Classes | None = None
+    label: str | None = None
     _doubt: str | None
     _encoder: "Encoder | None" = field(default=None)
     _ranges: FloatArray | None = None

@@ -15,14 +15,14 @@ from fastagg._columns.dates import DATE_KINDS
 from fastagg._columns.frames import Batch, as_batch, find_column, find_columns
 from fastagg._columns.hashing import cell_words
 from fastagg._columns.survey import Survey
-from fastagg._evaluation.disclosure import Audit, audit_bags
+from fastagg._evaluation.disclosure import Audit, audit_bags, most_revealing
 from fastagg._evaluation.tree_outsider import tree_guess_error_ratio
 from fastagg._evaluation.worst_case import WorstCase
 from fastagg._files.inputs import in_memory, is_path
 from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._files.options import ReadOptions
 from fastagg._files.source import Source
-from fastagg._labels import BAG, BAG_LABEL
+from fastagg._labels import BAG
 from fastagg._privacy.guarantee import Privacy
 from fastagg._release import Release, one_label_a_bag
 from fastagg._tables.bag_columns import bag_labels, bags_of
@@ -33,6 +33,7 @@ from fastagg._tables.options import Names, as_names
 from fastagg._tables.release.digest import disguises
 from fastagg._tables.release.result import TableRelease, no_manifest
 from fastagg._tables.release.several import each_release, opened_any
+from fastagg._tables.several import SeveralReader
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import InputOptions, takes
@@ -158,7 +159,7 @@ def _opened(released: Any, name: str) -> Iterator[tuple[str, Source, Manifest]]:
 def original_options(released: Source, stored: Manifest, reading: ReadOptions) -> ReadOptions:
     """For reading the input of a release as it was read then."""
     manifest = ManifestRecord.of(stored)
-    label, kinds = manifest.label.name, manifest.feature_kinds
+    labels, kinds = manifest.described, manifest.feature_kinds
     # A column that was published as text has to be matched as text.
     texts = [
         field.name
@@ -169,10 +170,10 @@ def original_options(released: Source, stored: Manifest, reading: ReadOptions) -
     missing = {word for each in manifest.spellings.values() for word in each.missing}
     return replace(
         reading,
-        text=tuple(texts),
+        text=(*texts, *(label.name for label in labels if label.classes)),
         numbers=numbers,
         missing=(*reading.missing, *sorted(missing)),
-        private_label=label if manifest.privacy else None,
+        private_labels=tuple(label.name for label in labels if manifest.privacy),
     )
 
 
@@ -186,7 +187,7 @@ def audit_file(
     by = find_columns(options.by, list(dict.fromkeys([*columns, *unpublished])), "`by`")
     if original is None:
         person = manifest.privacy and manifest.privacy.person
-        checked = BAG, BAG_LABEL, *manifest.within, manifest.bags_from, person, *by
+        checked = BAG, *manifest.added, *manifest.within, manifest.bags_from, person, *by
         kept = [each for each in columns if each in checked]
     table = released.whole(kept).table
     result, truth = _checked(table, columns, manifest), None
@@ -209,7 +210,7 @@ def audit_file(
 def _checked(table: pa.Table, columns: list[str], manifest: ManifestRecord) -> TableAudit:
     privacy, description = manifest.stated, counted(len(table), "row")
     violations = _column_violations(columns, len(table), manifest)
-    if {BAG, BAG_LABEL} <= set(table.column_names) and len(table):
+    if {BAG, *manifest.added} <= set(table.column_names) and len(table):
         bags = bags_of(table, BAG)
         description += (
             f" in {counted(bags.n_bags, 'bag')} of {bags.sizes.min():,} to "
@@ -250,7 +251,9 @@ def _bag_violations(table: pa.Table, bags: Bags, manifest: ManifestRecord) -> li
     faults = {
         f"fewer than {k} rows": np.flatnonzero((bags.sizes < k)[bags.ids]),
         f"more than {2 * k - 1} rows": np.flatnonzero(too_large[bags.ids]),
-        "no single label": one_label_a_bag(cells.numbers(Batch(table), BAG_LABEL), bags)[1],
+        "no single label": np.concatenate(
+            [one_label_a_bag(cells.numbers(Batch(table), c), bags)[1] for c in manifest.added]
+        ),
     }
     violations = []
     columns = [
@@ -275,20 +278,35 @@ def _bag_violations(table: pa.Table, bags: Bags, manifest: ManifestRecord) -> li
 
 def _disclosure(
     table: pa.Table, manifest: ManifestRecord, original: Batch
-) -> tuple[Audit, IndexArray, FloatArray]:
-    """The audit, and each released row's place in the original and its label there."""
-    label, columns = manifest.label.described(), original.table.column_names
-    missing = "drop" if label.missing == "error" else label.missing
-    reader = LabelReader.of(label.name, columns, label.positive, missing)
-    truth = replace(reader, is_private=manifest.privacy is not None).read_whole(original)[1]
-    bags, labels = bag_labels(table, BAG, BAG_LABEL)
-    kinds = manifest.feature_kinds
-    rows = _original_rows(table, labels[bags.ids], original.table, truth, kinds)
-    y = truth[rows]
+) -> tuple[Audit, IndexArray, list[FloatArray]]:
+    """The audit, and each released row's place in the original and its labels there."""
+    labels, readers, kinds = manifest.described, [], manifest.feature_kinds
+    for label in labels:
+        missing = "drop" if label.missing == "error" else label.missing
+        given = label.name, original.table.column_names, label.positive, missing
+        reader = LabelReader.of(*given, classes=label.classes or None)
+        readers.append(replace(reader, is_private=manifest.privacy is not None))
+    truths = SeveralReader.joining(readers).read_whole(original)[0].read_each(original)
+    releases = [
+        Release(
+            *bag_labels(table, BAG, label.columns),
+            manifest.mode,
+            manifest.guarantee_for(label),
+            label.classes or None,
+        )
+        for label in labels
+    ]
+    first = releases[0]
+    means = first.labels @ np.arange(len(first.classes)) if first.classes else first.labels
+    shared = table.drop_columns([BAG, *manifest.added])
+    rows = _original_rows(shared, means[first.bags.ids], original.table, truths[0], kinds)
+    truths, audits = [each[rows] for each in truths], []
     X = Survey.of(Batch(table), kinds).encoder(list(kinds), None).standardised(table)
-    release = Release(bags, labels, manifest.mode, manifest.guarantee)
-    audit = replace(audit_bags(X, y, release), revealing_columns=disguises(table, y))
-    return replace(audit, tree_guess_error_ratio=tree_guess_error_ratio(X, y, release)), rows, y
+    for y, release in zip(truths, releases, strict=True):
+        by_trees = None if release.classes else tree_guess_error_ratio(X, y, release)
+        audits.append(replace(audit_bags(X, y, release), tree_guess_error_ratio=by_trees))
+    audit = most_revealing([label.name for label in labels], audits)
+    return replace(audit, revealing_columns=disguises(table, truths, manifest.added)), rows, truths
 
 
 def _original_rows(
@@ -303,8 +321,8 @@ def _original_rows(
     Rows that are alike in all of those are paired in the order of their labels, which is the
     pairing that discloses most.
     """
-    classes = np.zeros(len(table) + len(original), np.int64)
-    for name in (name for name in table.column_names if name not in (BAG, BAG_LABEL)):
+    classes = np.zeros(len(released) + len(original), np.int64)
+    for name in table.column_names:
         pair = (table, name), (original, find_column(name, original.column_names, "the release"))
         if not cells.is_readable(table.field(name)):
             continue
@@ -329,7 +347,7 @@ def _original_rows(
         codes = np.unique(np.concatenate(parts), return_inverse=True)[1]
         classes = np.unique(classes * (int(codes.max()) + 1) + codes, return_inverse=True)[1]
 
-    ours, theirs = classes[: len(table)], classes[len(table) :]
+    ours, theirs = classes[: len(released)], classes[len(released) :]
     needed, present = (
         np.bincount(each, minlength=classes.max() + 1) for each in (ours, theirs[~np.isnan(truth)])
     )
@@ -341,8 +359,8 @@ def _original_rows(
     order, their_order = np.lexsort((released, ours)), np.lexsort((truth, theirs))
     wanted = ours[order]
     shift = np.searchsorted(theirs[their_order], wanted) - np.searchsorted(wanted, wanted)
-    rows = np.empty(len(table), np.int64)
-    rows[order] = their_order[np.arange(len(table)) + shift]
+    rows = np.empty(len(ours), np.int64)
+    rows[order] = their_order[np.arange(len(ours)) + shift]
     uncertain = np.isin(ours, ours[one_label_a_bag(truth[rows], Bags.from_ids(ours))[1]]).mean()
     if uncertain > 0.01:
         warn(

@@ -1,5 +1,7 @@
 """Reading bags and their labels from a released table's columns."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 
@@ -18,15 +20,21 @@ def bags_of(table: pa.Table, column: str) -> Bags:
     return Bags.from_ids(cells.keys(table, column).dictionary_encode().indices.to_numpy())
 
 
-def bag_labels(table: pa.Table, bag: str, label: str) -> tuple[Bags, FloatArray]:
+def bag_labels(table: pa.Table, bag: str, columns: Sequence[str]) -> tuple[Bags, FloatArray]:
+    """From one column, or from one for each class."""
     bags = bags_of(table, bag)
+    found = [_one_a_bag(table, bag, bags, name) for name in columns]
+    return bags, found[0] if len(found) == 1 else np.column_stack(found)
+
+
+def _one_a_bag(table: pa.Table, bag: str, bags: Bags, label: str) -> FloatArray:
     labels, differing = one_label_a_bag(cells.numbers(Batch(table), label), bags)
     if len(differing):
         raise InputError(
             f"bag {quoted(table[bag][differing[0]].as_py())} has more than one value in "
             f"{quoted(label)}. Every row must carry its bag's label: check `bag=` and `label=`."
         )
-    return bags, labels
+    return labels
 
 
 def bag_parts(column: str, n_parts: int, table: pa.Table) -> IndexArray:

@@ -15,9 +15,8 @@ from fastagg._files.inputs import in_memory
 from fastagg._models.exposure import implied_family
 from fastagg._privacy.guarantee import Privacy
 from fastagg._tables.exposure import exposure_column, read_exposure
-from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import ColumnOptions, LabelOptions
-from fastagg._utils.errors import FastaggWarning, counted, warn
+from fastagg._utils.errors import FastaggWarning, InputError, counted, warn
 from fastagg._utils.options import InputOptions, takes
 from fastagg._utils.types import IndexArray
 
@@ -52,8 +51,9 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
     """
     batch = as_batch(in_memory(table, options))
     names, bounds = batch.table.column_names, options.bounds
-    reader = LabelReader.of(options.label, names, options.positive, options.missing_labels)
-    reader, y = reader.read_whole(batch)
+    if len(options.labels) > 1:
+        raise InputError("a comparison is of one `label`. Name one, and `drop=` the others.")
+    reader, y = options.reader(names).read_whole(batch)
     column = exposure_column(options.exposure, names, options.features, [reader.name])
     family, (zero, one) = reader.family(implied_family(options.family, column is not None))
     if bounds is not None:
@@ -77,6 +77,7 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
     y = (y[kept] - zero) / (one - zero)
     exposure = None if column is None else read_exposure(batch, column)[kept]
     options = replace(options, family=family, bounds=bounds, exposure=exposure)
+    options = replace(options, classes=reader.classes or None)
     result = compare_splits(encode, y, options)
     private = any(row["epsilon"] for row in result.rows)
     if private and result.family == "binomial" and options.positive is None:

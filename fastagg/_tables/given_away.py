@@ -1,6 +1,7 @@
 """The worst case of released tables, whose rows are recognised by their published cells."""
 
 from collections.abc import Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,19 @@ from numpy.typing import NDArray
 from fastagg._columns import cells
 from fastagg._columns.frames import find_columns
 from fastagg._columns.hashing import row_hashes
-from fastagg._evaluation.worst_case import Range, Seen, WorstCase, fixed_rows, worst_case
+from fastagg._evaluation.worst_case import (
+    Range,
+    Seen,
+    WorstCase,
+    fixed_classes,
+    fixed_rows,
+    worst_case,
+)
 from fastagg._files.manifest import ManifestRecord
 from fastagg._files.source import Source
-from fastagg._labels import BAG, BAG_LABEL
+from fastagg._labels import BAG, Label
 from fastagg._release import Release
-from fastagg._tables.bag_columns import bag_labels
+from fastagg._tables.bag_columns import bag_labels, bags_of
 from fastagg._utils.errors import InputError, counted, quoted, warn
 from fastagg._utils.types import FloatArray, IndexArray, WordArray
 
@@ -30,20 +38,43 @@ def given_away(
     releases: Sequence[Opened],
     key: Sequence[str],
     by: Mapping[str, NDArray[Any]],
-    truth: FloatArray | None,
+    truths: Sequence[FloatArray] | None,
 ) -> WorstCase:
-    """Of the first of `releases`, whose rows have these subgroups and perhaps known labels."""
+    """Of the first of `releases`, whose rows have these subgroups and perhaps known labels.
+
+    Of several labels, a row counts if any is fixed.
+    """
     _require_comparable(releases)
-    tables = [each.source.whole([BAG, BAG_LABEL]).table for each in releases]
-    read = [
-        Release(*bag_labels(table, BAG, BAG_LABEL), each.manifest.mode, each.manifest.guarantee)
-        for table, each in zip(tables, releases, strict=True)
-    ]
+    tables = [each.source.whole([BAG, *each.manifest.added]).table for each in releases]
     rows = [np.arange(len(tables[0]))]
     if releases[1:]:
-        rows = _recognised(_hashes(releases, key), [each.bags.ids for each in read])
-    known = _known(releases, read, truth)
-    return worst_case(fixed_rows([*map(Seen, read, rows)], known), rows, str(known), by)
+        rows = _recognised(_hashes(releases, key), [bags_of(table, BAG).ids for table in tables])
+    fixed, known = [], []
+    for place, wanted in enumerate(releases[0].manifest.described):
+        seen, labels = [], []
+        for table, its_rows, (_, _, manifest) in zip(tables, rows, releases, strict=True):
+            for label in (each for each in manifest.described if _are_alike(each, wanted)):
+                bags, values = bag_labels(table, BAG, label.columns)
+                release = Release(
+                    bags, values, manifest.mode, manifest.guarantee, label.classes or None
+                )
+                seen.append(Seen(release, its_rows))
+                labels.append(label)
+        if wanted.classes:
+            fixed.append(fixed_classes(seen))
+            known.append("a class")
+        else:
+            limits = _known(
+                labels, [each.release for each in seen], truths[place] if truths else None
+            )
+            fixed.append(fixed_rows(seen, limits))
+            known.append(str(limits))
+    return worst_case(np.any(fixed, axis=0), rows, " or else ".join(dict.fromkeys(known)), by)
+
+
+def _are_alike(one: Label, other: Label) -> bool:
+    is_same = (one.name, one.positive) == (other.name, other.positive)
+    return is_same and bool(one.classes) == bool(other.classes)
 
 
 def subgroup_values(table: pa.Table, name: str) -> NDArray[Any]:
@@ -61,25 +92,24 @@ def _require_comparable(releases: Sequence[Opened]) -> None:
                 f"{name} is the same release as {names[manifest.release_id]}. Give it only once."
             )
         names[manifest.release_id] = name
-        ours, theirs = first.manifest.label, manifest.label
-        if (ours.name, ours.positive) != (theirs.name, theirs.positive):
+        ours, pairs = first.manifest.label, product(first.manifest.described, manifest.described)
+        if not any(_are_alike(*pair) for pair in pairs):
             raise InputError(
                 f"{name} releases another label than {first.name}, which has {quoted(ours.name)}. "
                 "Take it out of `previous`."
             )
-        find_columns([BAG, BAG_LABEL], source.columns, name)
+        find_columns([BAG, *manifest.added], source.columns, name)
 
 
-def _known(releases: Sequence[Opened], read: list[Release], truth: FloatArray | None) -> Range:
+def _known(labels: list[Label], read: list[Release], truth: FloatArray | None) -> Range:
     """Two values if the manifests say so. Or else the true range, or a floor that fits."""
-    exact = [each for each in releases if each.manifest.privacy is None]
-    labels = [each.manifest.label for each in exact or releases]
+    labels = [label for label, each in zip(labels, read, strict=True) if not each.privacy] or labels
     values = {value for label in labels for value in label.values}
     if all(label.values for label in labels):
         values |= {float(each.missing) for each in labels if each.missing not in ("error", "drop")}
         return Range.of(np.array([*values]))
     means = np.concatenate([[], *(each.labels for each in read if each.privacy is None)])
-    if truth is not None and not releases[1:]:
+    if truth is not None and not read[1:]:
         return Range.of(truth)
     return Range(0.0) if (means >= 0).all() and (truth is None or truth.min() >= 0) else Range()
 
@@ -89,7 +119,8 @@ def _hashes(releases: Sequence[Opened], key: Sequence[str]) -> list[WordArray]:
     columns = [
         name
         for name in releases[0].source.columns
-        if name not in (BAG, BAG_LABEL) and all(name in each.source.columns for each in releases)
+        if name not in (BAG, *releases[0].manifest.added)
+        and all(name in each.source.columns for each in releases)
     ]
     columns = find_columns(key, columns, "`key`, among the columns of all releases") or columns
     if not columns:

@@ -1,6 +1,7 @@
 """From a table's label column to numbers."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from unicodedata import normalize
@@ -10,15 +11,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastagg._classes import MOST_CLASSES, is_auto
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, find_column
 from fastagg._columns.numerals import undecorated
 from fastagg._labels import Label
+from fastagg._tables.classes import (
+    GAPS,
+    are_words,
+    class_keys,
+    class_places,
+    found_classes,
+    listed_classes,
+)
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import as_real
 
-_MOST_VALUES = 12
+_MOST_VALUES = MOST_CLASSES
 _LARGEST = np.finfo(np.float64).max
 _NUMBER = cells.NUMBER + "|(?i:[+-]?inf(inity)?)"
 
@@ -30,6 +40,8 @@ class LabelTally:
     n_missing: int = 0
     first_missing: str = ""
     n_positive: int = 0
+    each: list["LabelTally"] = field(default_factory=list)
+    """With several labels, their own tallies."""
 
     def add(self, other: Self) -> None:
         if len(self.values) <= _MOST_VALUES:
@@ -37,17 +49,37 @@ class LabelTally:
         self.n_missing += other.n_missing
         self.first_missing = self.first_missing or other.first_missing
         self.n_positive += other.n_positive
+        for ours, theirs in zip(self.each, other.each, strict=True):
+            ours.add(theirs)
 
 
 @dataclass(frozen=True)
 class LabelReader(Label):
     is_private: bool = False
     """Then each label is read from its own cell alone, and no valid one can stop the job."""
+    finds_classes: bool = False
 
     @classmethod
     def of(
-        cls, name: str, columns: list[str], positive: object, missing: object, private: bool = False
+        cls,
+        name: str,
+        columns: list[str],
+        positive: object,
+        missing: object,
+        private: bool = False,
+        classes: object = None,
     ) -> "LabelReader":
+        if classes is not None and positive is not None:
+            raise InputError("a label has `classes` or a `positive` value. Leave one of them out.")
+        finds = is_auto(classes, private)
+        names = () if finds or classes is None else listed_classes(classes)
+        if classes is not None and missing not in ("error", "drop"):
+            if (key := class_keys([missing])[0]) not in class_keys(names):
+                raise InputError(
+                    f"`missing_labels` is {quoted(missing)}. Give error, drop or one of the "
+                    "`classes`, which must then be listed."
+                )
+            missing = class_keys(names).index(key)
         if isinstance(missing, str) and missing not in ("error", "drop"):
             try:
                 missing = float(missing)
@@ -58,11 +90,29 @@ class LabelReader(Label):
         if missing == "drop" and private:
             raise InputError(
                 "under privacy, dropping rows without a label would show which they are. "
-                "Give them a value with `missing_labels=NUMBER`."
+                f"Give them a value with `missing_labels={'CLASS' if names else 'NUMBER'}`."
             )
         policy = missing if isinstance(missing, str) else as_real(missing, "missing_labels")
         spelt = None if positive is None else normalize("NFC", str(positive).strip())
-        return cls(find_column(name, columns, "`label`"), spelt, policy, is_private=private)
+        column = find_column(name, columns, "`label`")
+        return cls(column, spelt, policy, classes=names, is_private=private, finds_classes=finds)
+
+    @property
+    def each(self) -> tuple["LabelReader", ...]:
+        """The readers of its labels, of which it has one."""
+        return (self,)
+
+    @property
+    def names(self) -> list[str]:
+        return [reader.name for reader in self.each]
+
+    @property
+    def added(self) -> list[str]:
+        """The columns of bag labels."""
+        return [column for reader in self.each for column in reader.columns]
+
+    def read_each(self, batch: Batch) -> list[FloatArray]:
+        return [self.read(batch)]
 
     @property
     def drops(self) -> bool:
@@ -92,10 +142,21 @@ class LabelReader(Label):
         values = sorted(tally.values, key=lambda value: (isinstance(value, str), value))
         if tally.n_missing and self.missing == "error":
             drop = "" if private else "Leave those rows out with `missing_labels=drop`. "
+            filling = "CLASS" if self.classes else "NUMBER"
             raise InputError(
                 f"label column {name} is empty or NaN in {counted(tally.n_missing, 'row')}, first "
-                f"{tally.first_missing}. {drop}Give them a value with `missing_labels=NUMBER`."
+                f"{tally.first_missing}. {drop}Give them a value with `missing_labels={filling}`."
             )
+        if self.classes:
+            return self
+        is_unnamed = self.positive is None and not private and isinstance(self.missing, str)
+        if self.finds_classes or (is_unnamed and len(values) > 2 and are_words(values)):
+            if len(values) > MOST_CLASSES:
+                raise InputError(
+                    f"label column {name} has more than {MOST_CLASSES} values, which is the most "
+                    "that can be classes. Check that it is the label, or merge the rare ones."
+                )
+            return replace(self, classes=found_classes(values), finds_classes=False)
         shown = listed(f"{value:g}" if isinstance(value, float) else value for value in values)
         positive = self.positive
         if positive is not None and not tally.n_positive:
@@ -109,7 +170,7 @@ class LabelReader(Label):
             if private or len(values) != 2:
                 raise InputError(
                     f"label column {name} holds text: {shown}. "
-                    "Name the value that counts as 1 with `positive=`."
+                    "Name the value that counts as 1 with `positive=`, or list the `classes=`."
                 )
             positive = values[1]
             warn(f"{quoted(positive)} counts as 1 in {name}. `positive=` overrides this.")
@@ -132,6 +193,10 @@ class LabelReader(Label):
 
     def _column(self, batch: Batch) -> pa.Array:
         """As float64 if it holds numbers or booleans, else as text. A gap is null."""
+        if self.classes:
+            return class_places(batch, self.name, self.classes)
+        if self.finds_classes:
+            return cells.without_missing(cells.keys(batch.table, self.name), ("", *GAPS))
         field = batch.table.field(self.name)
         kind = cells.value_type(field)
         named = self.positive is not None and cells.mark(field) == cells.MOSTLY_NUMBERS
@@ -144,8 +209,7 @@ class LabelReader(Label):
             return self._as_numbers(cells.without_missing(text), batch)
         if self.positive is None and (numbers := _all_numbers(text)) is not None:
             return numbers
-        # "none" can be a class of its own.
-        return cells.without_missing(text, tuple(set(cells.MISSING) - {"none", "nil", "-"}))
+        return cells.without_missing(text, GAPS)
 
     def _as_numbers(self, text: pa.Array, batch: Batch) -> pa.Array:
         values = _numbers_in(undecorated(text)[0])
@@ -153,7 +217,7 @@ class LabelReader(Label):
             raise InputError(
                 f"label column {quoted(self.name)} holds text: {quoted(text[stray.argmax()])} "
                 f"{batch.where(stray.argmax())}. Correct that cell, or name the value that counts "
-                "as 1 with `positive=`."
+                "as 1 with `positive=`, or list the `classes=`."
             )
         return values
 
@@ -194,13 +258,13 @@ def _all_numbers(text: pa.Array) -> pa.Array | None:
     )
 
 
-def with_text_label(table: Any, label: str) -> Any:
-    """A pandas column of Python objects as text, since one label of another type would fail it."""
+def with_text_labels(table: Any, labels: Iterable[str]) -> Any:
+    """pandas columns of Python objects as text, since one label of another type would fail one."""
     if not nw.dependencies.is_pandas_dataframe(table):
         return table
     names = [str(name) for name in table.columns]
-    place = names.index(find_column(label, names, "`label`"))
-    if table.dtypes.iloc[place].name == "object":
-        table = table.copy(deep=False)
-        table.isetitem(place, table.iloc[:, place].map(str, na_action="ignore"))
+    for place in (names.index(find_column(label, names, "`label`")) for label in labels):
+        if table.dtypes.iloc[place].name == "object":
+            table = table.copy(deep=False)
+            table.isetitem(place, table.iloc[:, place].map(str, na_action="ignore"))
     return table

@@ -1,6 +1,6 @@
 """The options that the table workflows share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -10,6 +10,8 @@ from fastagg._columns.dates import ORDERS
 from fastagg._columns.frames import find_columns
 from fastagg._columns.published import telltale_index_columns
 from fastagg._tables.census import Roles
+from fastagg._tables.labels import LabelReader
+from fastagg._tables.several import SeveralReader, for_each_label
 from fastagg._utils.choices import EFFORTS
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.options import Options, SeededOptions
@@ -71,9 +73,50 @@ class ColumnOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class LabelOptions(Options):
-    label: str
+    """
+    Parameters
+    ----------
+    classes : list or "auto", optional
+        The label's classes. "auto" takes those in the column, as text of more than two values does
+        unasked. Under privacy they must be listed.
+    """
+
+    label: Names
     positive: Any = None
-    missing_labels: str | float = "error"
+    classes: Any = None
+    missing_labels: Any = "error"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        labels = as_names(self.label)
+        if not labels:
+            raise InputError("`label` names no column. Give one.")
+        self.__dict__["label"] = labels[0] if len(labels) == 1 else labels
+        if isinstance(self.classes, Iterator):
+            self.__dict__["classes"] = list(self.classes)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return as_names(self.label)
+
+    def by_label(self, option: str, default: Any = None) -> list[Any]:
+        return for_each_label(getattr(self, option), self.labels, option, default)
+
+    @property
+    def class_labels(self) -> list[str]:
+        """Those that were given `classes`, whose cells are read as they are written."""
+        pairs = zip(self.labels, self.by_label("classes"), strict=True)
+        return [name for name, classes in pairs if classes is not None]
+
+    def reader(self, columns: list[str], is_private: bool = False) -> LabelReader:
+        given = self.by_label("positive"), self.by_label("missing_labels", "error")
+        each = zip(self.labels, *given, self.by_label("classes"), strict=True)
+        return SeveralReader.joining(
+            [
+                LabelReader.of(name, columns, positive, missing, is_private, classes)
+                for name, positive, missing, classes in each
+            ]
+        )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -62,7 +62,7 @@ def test_a_changed_release_fails_its_audit(cli, files):
         ("release header.csv --label y -k 5 -o out.csv", "no rows"),
         ("release in.csv --label spnd -k 5 -o out.csv", 'Did you mean "spend"'),
         ("release in.csv --label income -k 5 -o out.csv", "24 rows, first on line 2"),
-        ("release in.csv --label city -k 5 -o out.csv", "--positive"),
+        ("release in.csv --label city -k 5 --epsilon 1 -o out.csv", "--positive"),
         ("release in.csv --label spend -k 5000 -o out.csv", "Lower the minimum"),
         ("release in.csv --label spend -k 0 -o out.csv", "at least 1"),
         ("release in.csv --label spend -k 2.5 -o out.csv", "-k"),

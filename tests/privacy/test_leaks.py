@@ -282,6 +282,32 @@ def test_one_changed_label_changes_only_noisy_values(cli, fix_noise, monkeypatch
     assert seen[0] == seen[1]
 
 
+@pytest.mark.parametrize("route", ["frame", "file", "streamed", "dask", "spark"])
+@pytest.mark.parametrize("labels", [["kind"], ["y", "kind"]])
+def test_one_changed_class_changes_only_noisy_values(cli, fix_noise, monkeypatch, labels, route):
+    """The changed row is the only one of its class, and the only one that is no plain number."""
+    chance, classes = random.Random(f"{labels} {route}"), ["1", "2", "03", "rare"]
+    frame = made(2000, chance.randrange(99))
+    frame = frame.assign(kind=np.array(classes)[(frame.y > 0) * 1])[["a", "b", "user", *labels]]
+    changed = frame.copy()
+    changed.loc[chance.randrange(2000), "kind"] = chance.choice(classes[2:])
+    owner = "kind=" if labels[1:] else ""
+    flags = f"{' '.join(f'--label {name}' for name in labels)} -k 5 --epsilon 1 --bounds -4 4"
+    monkeypatch.setitem(globals(), "FLAGS", f"{flags} --classes {owner}{','.join(classes)}")
+    given = {"label": labels, "classes": {"kind": classes}}
+    monkeypatch.setitem(globals(), "PRIVATE", PRIVATE | given)
+    case = chance.choice(["csv", "parquet"]), chance.choice(BLIND), chance.choice(["llp", "mir"])
+    seed, seen = chance.choice([None, 7]), []
+    for each in frame, changed:
+        fix_noise()
+        table, parts, manifest = private_release(cli, each, route, *case, seed)
+        assert table.filter(like="bag_label").shape[1] == 3 + len(labels)
+        seen.append(
+            (list(table), table[["a", "b", "user", "bag"]].to_dict("list"), parts, manifest)
+        )
+    assert seen[0] == seen[1]
+
+
 @pytest.mark.parametrize(
     ("label", "disguise"),
     [

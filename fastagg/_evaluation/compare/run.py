@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastagg._classes import as_classes, class_codes, looks_like_classes
 from fastagg._datasets import generate
 from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
 from fastagg._design.dense import float_rows
 from fastagg._evaluation.compare.result import Comparison
 from fastagg._evaluation.compare.trials import Cell, Grid, Split, Strategy, Trial, parameters
 from fastagg._models.exposure import as_exposure, implied_family, of_rows
-from fastagg._models.families import FAMILY
+from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.problem import Settings
 from fastagg._privacy.guarantee import Privacy
 from fastagg._utils.choices import (
@@ -69,6 +70,8 @@ class CompareOptions(SeededOptions):
         How many random splits to average over.
     family : str, optional
         By default "binomial" for labels of 0 and 1 and otherwise "gaussian".
+    classes : list or "auto", optional
+        For labels that are classes. Text of more than two values needs none.
     bounds : (float, float), optional
         For privacy. By default the training labels' range, which a real release must not use.
         Labels of 0 and 1 get the noise of `Privacy(epsilon, binary=True)`.
@@ -86,6 +89,7 @@ class CompareOptions(SeededOptions):
     epsilons: Iterable[float | None] | None = None
     repeats: int = 5
     family: str | None = None
+    classes: Any = None
     bounds: tuple[float, float] | None = None
     coef: ArrayLike | None = None
     exposure: Any = None
@@ -113,7 +117,11 @@ def compare(X: FeaturesLike, y: ArrayLike, options: CompareOptions) -> Compariso
     >>> result.table.num_rows, result.recommendation.strategy
     (4, 'whitened')
     """
-    features, labels = as_features(X), as_vector(y, "y")
+    features, codes = as_features(X), None
+    if options.classes is not None or looks_like_classes(y):
+        classes, codes = class_codes(y, "auto" if options.classes is None else options.classes)
+        options = replace(options, classes=classes)
+    labels = as_vector(y if codes is None else codes, "y")
     require_rows("y", len(labels), "X", len(features))
     require_finite_features(features)
     shared_index(X=X, y=y, exposure=options.exposure)
@@ -132,6 +140,8 @@ def compare_synthetic(
     """`compare` on one of the generators, whose model has no intercept."""
     if options.exposure is not None:
         raise InputError("synthetic data has no exposure. Name a table, or leave `exposure=` out.")
+    if options.classes is not None:
+        raise InputError("synthetic data has no classes. Name a table, or leave `classes=` out.")
     family, rng = options.family or "gaussian", as_generator(options.rng)
     X, y, coef = generate(
         as_choice(kind, "generator", GENERATORS), n_rows, n_features, family, 0.5, signal, rng
@@ -150,8 +160,13 @@ def compare_splits(features: Splitter, y: FloatArray, options: CompareOptions) -
     exposure = as_exposure(options.exposure, len(y))
     asked = implied_family(options.family, exposure is not None)
     family = asked or ("binomial" if is_binary else "gaussian")
+    if (asked == MULTINOMIAL) != (options.classes is not None) and asked is not None:
+        raise InputError(
+            "`classes` go with the multinomial family, and with no exposure. Leave `family` out."
+        )
+    family = family if options.classes is None else MULTINOMIAL
     grid, repeats = _grid(options, family, is_binary), as_count(options.repeats, "repeats")
-    if (y != np.clip(y, *FAMILY[family].limits)).any():
+    if options.classes is None and (y != np.clip(y, *FAMILY[family].limits)).any():
         raise InputError(f"some labels are outside the {family} range. Use `family=gaussian`.")
 
     outcomes: dict[Cell, list[dict[str, Any]]] = defaultdict(list)
@@ -176,7 +191,9 @@ def _grid(options: CompareOptions, family: str, is_binary: bool) -> Grid:
     if losses is None:
         losses = LOSSES[:2] if family == "gaussian" else LOSSES
     if strategies is None:
-        strategies = (*_DEFAULTS, "joint") if "mir" in modes else _DEFAULTS
+        strategies = (
+            (*_DEFAULTS, "joint") if "mir" in modes and options.classes is None else _DEFAULTS
+        )
     epsilons = (
         None if epsilon in (None, np.inf) else Privacy(epsilon, options.bounds or (0, 1)).epsilon
         for epsilon in _several(options.epsilons, "epsilons")
@@ -194,6 +211,7 @@ def _grid(options: CompareOptions, family: str, is_binary: bool) -> Grid:
         epsilons=list(dict.fromkeys(epsilons)),
         bounds=options.bounds,
         binary=is_binary and (options.bounds is None or np.array_equal(options.bounds, (0, 1))),
+        classes=None if options.classes is None else as_classes(options.classes),
         effort=as_choice(options.effort, "effort", EFFORTS),
         coef=None if options.coef is None else as_vector(options.coef, "coef"),
     )

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from fastagg._bags import Bags
+from fastagg._classes import Classes
 from fastagg._design.blocks import Blocks, Features
 from fastagg._evaluation.describe import describe_bags
-from fastagg._evaluation.disclosure import audit_against, linear_guess
+from fastagg._evaluation.disclosure import audit_against, linear_guess, targets
 from fastagg._kernels.compiler import work_clock
 from fastagg._models.block_passes import new_part
 from fastagg._models.expected_error import expected_error
@@ -71,13 +72,15 @@ class Grid:
     binary: bool
     effort: str
     coef: FloatArray | None
+    classes: Classes | None = None
+    """If there are any, labels are places among them."""
 
 
 def score(
     family: str, y: FloatArray, predictions: FloatArray, exposure: FloatArray | None = None
 ) -> float:
     """The share of the deviance about the mean that predictions explain: R² for a linear model."""
-    means = predictions, y.mean()
+    means = predictions, y.mean(axis=0)
     if exposure is not None:
         means = predictions * exposure, y.mean() / exposure.mean() * exposure
     fitted, null = (float(FAMILY[family].deviance(y, m).sum()) for m in means)
@@ -95,8 +98,8 @@ class Trial:
             self.plain_X = read_only(X.toarray()) if is_small else X.to_sparse()
         else:
             read_only(X)
-        self.baseline = linear_guess(X, y)
-        singletons = Release(Bags.from_ids(np.arange(len(y))), y)
+        self.baseline = linear_guess(X, truth := targets(y, grid.classes))
+        singletons = Release(Bags.from_ids(np.arange(len(y))), truth, classes=grid.classes)
         self.full = {name: self._fit(singletons, "instance", name) for name in grid.learners}
         self.full_figures = {
             learner: {f"full_{name}": value for name, value in self._figures(model).items()}
@@ -171,6 +174,14 @@ class Trial:
         privacy = (
             None if cell.epsilon is None else Privacy(cell.epsilon, bounds, binary=self.grid.binary)
         )
+        classes = self.grid.classes
+        if (
+            classes
+            and isinstance(strategy, str)
+            and traits(strategy).sees_labels
+            and not sorts_labels(strategy)
+        ):
+            raise InputError("it measures how far apart labels are, and classes have no distances.")
         if isinstance(strategy, str) and traits(strategy).is_adaptive:
             shared: dict[str, Any] = {"family": self.grid.settings.family, "rng": self.rng}
             released = priorboost(
@@ -182,13 +193,18 @@ class Trial:
             traits(strategy).reads if isinstance(strategy, str) else parameters(strategy)
         )
         key = privacy if reads_y else None
+        if classes and key is not None:
+            raise InputError("under privacy it reads noisy numbers, and these labels are classes.")
         if key not in made:
             labels = y if key is None else privatize(y, key)
             bags = self._bags(strategy, labels, cell.min_size)
             seconds = work_clock() - start
             made[key] = labels, bags, seconds, describe_bags(bags, X).condition_number
         labels, bags, seconds, condition = made[key]
-        released = release(labels, bags, mode=cell.mode, privacy=privacy, rng=self.rng)
+        places = range(len(classes)) if classes else None
+        released = release(
+            labels, bags, mode=cell.mode, privacy=privacy, classes=places, rng=self.rng
+        )
         return released, seconds, condition
 
     def _bags(self, strategy: Strategy, y: FloatArray, min_size: int) -> Bags:
@@ -226,10 +242,12 @@ class Trial:
         return fit_parts(part.alone, replace(settings, loss=loss, alpha="auto"), source)
 
     def _figures(self, model: Model) -> dict[str, float | None]:
-        truth = self.grid.coef if model.learner == "linear" else None
+        truth = self.grid.coef if model.learner == "linear" and not model.classes else None
         split, predictions = self.split, model._respond(self.split.held_X)
         return {
-            "score": score(model.family, split.held_y, predictions, split.held_exposure),
+            "score": score(
+                model.family, targets(split.held_y, model.classes), predictions, split.held_exposure
+            ),
             "parameter_error": None if truth is None else float(np.sum((model.coef - truth) ** 2)),
         }
 
@@ -239,6 +257,7 @@ class Trial:
         if (
             released.bags._depend_on_labels
             or model.alpha
+            or model.classes
             or self.split.exposure is not None
             or model.learner == "trees"
             or not isinstance(X, np.ndarray)

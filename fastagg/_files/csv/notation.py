@@ -60,13 +60,11 @@ class NumberReader:
         self.evidence = {name: _Evidence() for name in columns}
         self.choices: dict[str, tuple[bytes, str]] = {}
         self.spellings = dict.fromkeys(columns, Spelling(missing=self.own_missing))
-        self.private_label = options.private_label and find_column(
-            options.private_label, columns, "`label`"
-        )
-        self.withheld = [self.private_label, *find_columns(options.withheld, columns, "`drop`")]
+        self.private = [find_column(name, columns, "`label`") for name in options.private_labels]
+        self.withheld = [*self.private, *find_columns(options.withheld, columns, "`drop`")]
         if options.published is not None:
             self.withheld += set(columns) - {*find_columns(options.published, columns, "`publish`")}
-        self.label_marks: list[str | None] = []
+        self.label_marks: dict[str, list[str | None]] = {}
 
     def see(self, table: pa.Table, first: int) -> None:
         def see_column(name: str) -> None:
@@ -138,9 +136,10 @@ class NumberReader:
             for name, marks in possible.items()
             if len(marks) == 1 and name not in self.withheld
         }
-        if self.private_label:
-            del possible[self.private_label]
-            self.label_marks = self._label_marks(shown)
+        for name in self.private:
+            possible.pop(name, None)
+            if name not in self.text:
+                self.label_marks[name] = self._label_marks(name, shown)
         for name, marks in possible.items():
             if not marks:
                 continue
@@ -187,7 +186,7 @@ class NumberReader:
         elif units:
             cells.report_numerals(name, next(iter(units.values())))
 
-    def _label_marks(self, shown: set[str]) -> list[str | None]:
+    def _label_marks(self, name: str, shown: set[str]) -> list[str | None]:
         """The decimal marks to try on each private label, which cannot learn from the others.
 
         None stands for whichever mark a cell has, so that 1,234 and 1.234 are both just over 1.
@@ -195,7 +194,7 @@ class NumberReader:
         known = self.given or (next(iter(shown)) if len(shown) == 1 else None)
         if known or self.delimiter == ",":
             return [known or ".", *([] if self.given else [OTHER_MARK[known or "."]])]
-        if ambiguous := min(self.evidence[self.private_label or ""].ambiguous.values(), default=()):
+        if ambiguous := min(self.evidence[name].ambiguous.values(), default=()):
             warn(
                 f"the label {quoted(ambiguous[0])} is read as having a decimal mark. If that is a "
                 "thousands mark, say so with `decimal=` or `thousands=`."
@@ -224,8 +223,8 @@ class NumberReader:
         for name, column in zip(table.column_names, table.columns, strict=True):
             column, evidence = self._without_own_missing(column, name), self.evidence[name]
             holds, mark = self.choices.get(name, (None, "."))
-            if name == self.private_label:
-                column = self._cell_by_cell(column)
+            if name in self.label_marks:
+                column = self._cell_by_cell(column, name)
             elif holds and not evidence.is_plain:
                 column = cells.without_missing(column)
                 column = self.notations[mark].plain(
@@ -236,10 +235,10 @@ class NumberReader:
             fields.append(pa.field(name, column.type, metadata=metadata or None))
         return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
-    def _cell_by_cell(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
+    def _cell_by_cell(self, column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
         """Each cell written plainly by the first of the label's marks that reads it."""
         result, bare = column, undecorated(column)[0]
-        for mark in reversed(self.label_marks):
+        for mark in reversed(self.label_marks[name]):
             notation = Notation(",", "") if mark is None else self.notations[mark]
             result = pc.if_else(notation.fits(bare), notation.plain(bare), result)
         return result

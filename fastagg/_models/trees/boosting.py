@@ -28,8 +28,9 @@ _FOCUS = 0.3
 A bag's label cannot tell apart the features that explain it, so this gives ties to the strong ones.
 """
 _ROUNDS = {"num_iterations": 1500, "early_stopping_round": 80}
+_CLASSES_AT_FULL_LENGTH = 5
 _FURTHER = 0.4  # Of a booster's rounds, on all bags.
-_MOST_ROWS_FOR_ALL_FOLDS = 100_000  # With more, one fold is enough to choose by.
+_MOST_ROWS_FOR_ALL_FOLDS = 100_000  # With more rows × classes, one fold is enough to choose by.
 _FIRST_PROCESS = os.getpid()
 
 
@@ -66,12 +67,17 @@ class Booster:
     ) -> None:
         self.lightgbm, self.threads = import_lightgbm(), available_cores()
         self.matrix, self.categories, self.loss, self.folds = matrix, [*categories], loss, folds
-        self.n_judges = len(folds) if matrix.shape[0] <= _MOST_ROWS_FOR_ALL_FOLDS else 1
+        n_classes = params.get("num_class", 1)
+        is_small = matrix.shape[0] * n_classes <= _MOST_ROWS_FOR_ALL_FOLDS
+        self.n_judges = len(folds) if is_small else 1
         # Folds run on our own threads. OpenMP's hang after a fork, so a child does without them.
         is_child = os.getpid() != _FIRST_PROCESS or parent_process() is not None
         fixed = {"num_threads": 1 if is_child else max(1, self.threads // len(folds))}
         fixed |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-        self.params, self.own = fixed | {"verbose": -1} | _ROUNDS | params, own
+        # Each round grows a tree for every class, so many classes get fewer rounds.
+        share = min(1.0, max(0.2, _CLASSES_AT_FULL_LENGTH / n_classes))
+        rounds = {name: int(share * count) for name, count in _ROUNDS.items()}
+        self.params, self.own = fixed | {"verbose": -1} | rounds | params, own
 
     def fit(self, progress: Progress) -> tuple[list[str], FloatArray, list[FloatArray]]:
         """The boosters' texts, each feature's gain, and the judging folds' held-out scores."""

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._bags.orders import inverse
+from fastagg._classes import one_hot
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, as_batch, find_column, find_columns, to_arrow
 from fastagg._columns.hashing import row_hashes
@@ -114,8 +115,16 @@ def pick(table: Any, options: PickOptions) -> Plan:
 
 @dataclass(frozen=True, kw_only=True)
 class JoinOptions(InputOptions):
+    """
+    Parameters
+    ----------
+    classes : list or "auto", optional
+        The answers' classes. Text of more than two values needs none.
+    """
+
     label: str
     positive: Any = None
+    classes: Any = None
 
 
 @takes(JoinOptions)
@@ -138,9 +147,10 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
     plan = Plan.load(plan) if is_path(plan) else plan
     if not isinstance(plan, Plan):
         raise InputError("plan must come from pick or Plan.load.")
-    batch = as_batch(in_memory(answers, options, partial(answer_options, plan)))
+    batch = as_batch(in_memory(answers, options, partial(answer_options, plan, options)))
     table, details = to_arrow(plan.table), plan.details
-    reader = LabelReader.of(options.label, batch.table.column_names, options.positive, "drop")
+    given = options.label, batch.table.column_names, options.positive
+    reader = LabelReader.of(*given, "drop", classes=options.classes)
     (reader, values), name = reader.read_whole(batch), reader.name
     bags = bags_of(table, BAG)
     labels = _answers_by_bag(batch, values, table, bags.ids, details["id"])
@@ -153,7 +163,10 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
     if saw_labels:
         warn(f"the label {quoted(name)} was a feature when the bags were made. Pick with `drop=`.")
     carried = [column for column in table.column_names if column not in (BAG, ASKED, name)]
-    added = {BAG: table[BAG].to_numpy()[rows], BAG_LABEL: labels[bags.ids[rows]]}
+    require_free(carried, reader.columns)
+    by_row = labels[bags.ids[rows]]
+    shares = one_hot(by_row.astype(int), len(reader.classes)).T if reader.classes else [by_row]
+    added = {BAG: table[BAG].to_numpy()[rows], **dict(zip(reader.columns, shares, strict=True))}
     n_bags = int(np.count_nonzero(~np.isnan(labels)))
     manifest = new_manifest(
         mode="mir",
@@ -175,10 +188,11 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
     return TableRelease(rebuilt(plan.table, rows, carried, added, True), manifest)
 
 
-def answer_options(plan: Plan, reading: ReadOptions) -> ReadOptions:
+def answer_options(plan: Plan, options: JoinOptions, reading: ReadOptions) -> ReadOptions:
     """For a file of answers, in which only the ids and the labels need any reading."""
     ids = () if plan.details["id"] == ROW_ID else (plan.details["id"],)
-    return replace(reading, text=ids, unused=tuple(plan.details["features"]))
+    named = () if options.classes is None else (options.label,)
+    return replace(reading, text=(*ids, *named), unused=tuple(plan.details["features"]))
 
 
 def _with_numbers(table: pa.Table, ids: str) -> pa.Table:

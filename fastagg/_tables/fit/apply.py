@@ -18,7 +18,7 @@ from fastagg._models.model import Model
 from fastagg._models.score import Score
 from fastagg._release import one_label_a_bag
 from fastagg._tables.executor import Executor, LocalExecutor
-from fastagg._tables.fit.pipeline import FitOptions, ReleasedColumns, provenance
+from fastagg._tables.fit.pipeline import FitOptions, ReleasedColumns, of_label, provenance
 from fastagg._tables.fit.predict import encoder_for, exposure_for, predicted, reading_for
 from fastagg._tables.memory import Budget
 from fastagg._tables.release.result import TableRelease, is_unread, opened_lazily
@@ -79,9 +79,10 @@ def score_release(
 ) -> Score:
     """One pass, in which each batch adds up its rows' predictions by bag."""
     manifest = None if stored is None else ManifestRecord.of(stored, "the manifest")
-    columns = ReleasedColumns.of(executor.head().column_names, bag, label)
-    if manifest is not None:
-        columns = replace(columns, limits=manifest.label.described().family(model.family)[1])
+    label = model.label if label is None and manifest is not None and manifest.labels else label
+    columns = ReleasedColumns.of(executor.head().column_names, bag, label, manifest)
+    if columns.described is not None:
+        columns = replace(columns, limits=columns.described.family(model.family)[1])
     model._require_use_for(exposure)
     if model.uses_exposure:
         if exposure is None:
@@ -89,10 +90,15 @@ def score_release(
         if exposure is None:
             raise InputError("the model gives rates, and labels are counts. Pass `exposure=`.")
         columns = columns.exposed(exposure, executor.head().column_names)
-    features = [name for name in executor.head().column_names if name not in columns.names]
+    features = [
+        name
+        for name in executor.head().column_names
+        if name not in [*columns.names, *(manifest.added if manifest else ())]
+    ]
     found = list(
         executor.map(partial(_bag_sums, model, encoder_for(model, features), columns), 2**20)
     )
+    found = [each for each in found if len(each[0])]
     if not found:
         raise InputError("the release has no rows. Give one with at least one bag.")
     keys, sizes, sums, labels = map(np.concatenate, zip(*found, strict=True))
@@ -100,9 +106,16 @@ def score_release(
     labels, differing = one_label_a_bag(labels, pieces)
     if len(differing):
         raise InputError(f"a bag has more than one value in {quoted(columns.label)}. Give it one.")
-    sizes, sums = np.bincount(pieces.ids, sizes).astype(np.int64), np.bincount(pieces.ids, sums)
-    noise = provenance(manifest, FitOptions(loss="bag")).noise(sizes)
-    return model._scored(pieces.keys, sizes, labels, sums / sizes, noise)
+    sizes, sums = np.bincount(pieces.ids, sizes).astype(np.int64), _by_bag(sums, pieces)
+    source = of_label(provenance(manifest, FitOptions(loss="bag")), manifest, columns.described)
+    labels = model._in_class_order(labels, source.classes)
+    return model._scored(pieces.keys, sizes, labels, (sums.T / sizes).T, source.noise(sizes))
+
+
+def _by_bag(values: FloatArray, bags: Bags) -> FloatArray:
+    sums = np.zeros((bags.n_bags, *values.shape[1:]))
+    np.add.at(sums, bags.ids, values)
+    return sums
 
 
 def _bag_sums(
@@ -116,4 +129,4 @@ def _bag_sums(
     predictions = _predicted(model, encoder, encoder.batches(batch.table))
     if (exposures := columns.exposures(batch)) is not None:
         predictions *= exposures
-    return bags.keys, bags.sizes, np.bincount(bags.ids, predictions), labels
+    return bags.keys, bags.sizes, _by_bag(predictions, bags), labels

@@ -18,7 +18,7 @@ from fastagg._columns.hashing import row_hashes
 from fastagg._columns.raw import category_places, raw_matrix
 from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._files.write import typed
-from fastagg._labels import BAG, BAG_LABEL, Label
+from fastagg._labels import BAG, BAG_LABEL, Label, is_bag_label
 from fastagg._models.block_passes import new_part
 from fastagg._models.exposure import implied_family
 from fastagg._models.fit import warn_about
@@ -26,6 +26,7 @@ from fastagg._models.linear import fit_parts
 from fastagg._models.model import Model
 from fastagg._models.passes import Part
 from fastagg._models.problem import Provenance, Settings
+from fastagg._models.shared_budget import SharedProvenance
 from fastagg._models.trees.learner import TreeInputs, fit_trees
 from fastagg._release import one_label_a_bag
 from fastagg._tables.bag_columns import bag_labels, bag_parts
@@ -36,7 +37,7 @@ from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import ColumnOptions
 from fastagg._tables.totals.options import TotalsOptions
 from fastagg._utils.choices import MODES, traits
-from fastagg._utils.errors import InputError, quoted, warn
+from fastagg._utils.errors import InputError, listed, quoted, warn
 from fastagg._utils.options import Default, SeededOptions
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray, Progress
@@ -61,7 +62,8 @@ class FitOptions(TotalsOptions, ColumnOptions, SeededOptions):
     bag : str, optional
         For a table made elsewhere, its column of bag ids.
     label : str, optional
-        For a table made elsewhere, the column with each row's bag label.
+        Which of a release's several labels to fit. For a table made elsewhere, the column with
+        each row's bag label.
     """
 
     loss: str = "auto"
@@ -114,17 +116,33 @@ class ReleasedColumns:
     label: str
     limits: tuple[float, float] = (0.0, 1.0)
     exposure: str | None = None
+    described: Label | None = None
+    """What the manifest says of the label. For classes, `label` is the first of its columns."""
 
     @classmethod
-    def of(cls, columns: list[str], bag: str | None, label: str | None) -> "ReleasedColumns":
-        return cls(
-            find_column(bag or BAG, columns, "the bag ids (`bag=`)"),
-            find_column(label or BAG_LABEL, columns, "the bag labels (`label=`)"),
-        )
+    def of(
+        cls,
+        columns: list[str],
+        bag: str | None,
+        label: str | None,
+        manifest: ManifestRecord | None = None,
+    ) -> "ReleasedColumns":
+        bag = find_column(bag or BAG, columns, "the bag ids (`bag=`)")
+        described = None if manifest is None else _chosen(manifest, label, columns)
+        if described is None or (described.columns == [BAG_LABEL] and label in columns):
+            found = [find_column(label or BAG_LABEL, columns, "the bag labels (`label=`)")]
+        else:
+            found = [find_column(name, columns, "the bag labels") for name in described.columns]
+        return cls(bag, found[0], described=described)
+
+    @property
+    def labels(self) -> list[str]:
+        described = self.described
+        return described.columns if described is not None and described.classes else [self.label]
 
     @property
     def names(self) -> list[str]:
-        return [self.bag, self.label] + ([] if self.exposure is None else [self.exposure])
+        return [self.bag, *self.labels] + ([] if self.exposure is None else [self.exposure])
 
     def exposed(
         self, name: str | None, columns: list[str], features: Any = ()
@@ -139,7 +157,7 @@ class ReleasedColumns:
         is_whole = pa.types.is_integer(ids.type)
         no_id = ids.is_null() if is_whole else pc.equal(cells.texts(batch.table, self.bag), "")
         for name, gaps, wanted in (
-            (self.label, np.isnan(cells.numbers(batch, self.label)), "its bag's label"),
+            *((n, np.isnan(cells.numbers(batch, n)), "its bag's label") for n in self.labels),
             (self.bag, cells.flags(no_id), "a bag"),
         ):
             if gaps.any():
@@ -153,32 +171,51 @@ class ReleasedColumns:
         place = table.column_names.index(self.bag)
         if cells.mark(table.field(place)) == cells.INTEGERS:
             table = table.set_column(place, self.bag, typed(table.select([place]))[0])
-        bags, labels = bag_labels(table, self.bag, self.label)
+        bags, labels = bag_labels(table, self.bag, self.labels)
         if not pa.types.is_integer(table.field(place).type):
             keys = one_label_a_bag(row_hashes(table, [self.bag], {}).view(np.int64), bags)[0]
             bags = replace(bags, _keys=keys)
         return bags, (labels - self.limits[0]) / (self.limits[1] - self.limits[0])
 
 
+def _chosen(manifest: ManifestRecord, asked: str | None, columns: list[str]) -> Label:
+    """The manifest's label that is asked for, by its own name or by its column's."""
+    labels = manifest.described
+    names = [label.name for label in labels]
+    if asked is None and len(labels) > 1:
+        raise InputError(f"the release has the labels {listed(names)}. Choose one with `label=`.")
+    if asked is None or (labels[0].columns == [BAG_LABEL] and asked in columns):
+        return labels[0]
+    stems = [label.stem for label in labels]
+    if asked not in names and asked in stems:
+        return labels[stems.index(asked)]
+    return labels[names.index(find_column(asked, names, "`label` among the release's labels"))]
+
+
 def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions) -> Model:
     manifest = None if stored is None else ManifestRecord.of(stored, "the manifest")
     source, head = provenance(manifest, options), executor.head()
-    columns = ReleasedColumns.of(head.column_names, options.bag, options.label)
+    columns = ReleasedColumns.of(head.column_names, options.bag, options.label, manifest)
+    source = of_label(source, manifest, columns.described)
     exposure = options.exposure
     if exposure is None and manifest is not None:
-        exposure = manifest.exposure
+        is_count = not manifest.labels or (columns.described or Label("")).kind != "classes"
+        exposure = manifest.exposure if is_count else None
     columns = columns.exposed(exposure, head.column_names, options.features)
     asked = implied_family(options.family, exposure is not None)
     if manifest is not None and not options.features:
         find_columns(manifest.feature_kinds, head.column_names, "the manifest's features")
-    roles = _roles(options.roles(head, unused=columns.names, shuffled=False), manifest, columns.bag)
+    others = filter(is_bag_label, head.column_names) if manifest is None else manifest.added
+    roles = _roles(
+        options.roles(head, unused=[*columns.names, *others], shuffled=False), manifest, columns.bag
+    )
     census = Census.total(executor.map(partial(_census, roles, columns)))
     if manifest is not None and census.n_rows != manifest.n_rows:
         warn(f"the release has {census.n_rows:,} rows, but its manifest says {manifest.n_rows:,}.")
     encoder = census.features.encoder(roles.chosen, options.dates).required()
 
     label = Label(columns.label, values=(0.0, 1.0) if census.labels.values == {0, 1} else ())
-    label = label if manifest is None else manifest.label.described()
+    label = columns.described or label
     family, limits = label.family(asked)
     if limits != (0, 1):
         warn(
@@ -190,7 +227,8 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
     model = fit_rows(executor, census, encoder, columns, settings, source, options)
     if manifest is not None:  # Rows to be predicted will be written as the release's input was.
         encoder = encoder.spelt_as(manifest.spellings or {})
-    return warn_about(replace(model, _encoder=encoder))
+    chosen = label.name if manifest is not None and manifest.labels else None
+    return warn_about(replace(model, label=chosen, _encoder=encoder))
 
 
 def fit_rows(
@@ -261,6 +299,16 @@ def provenance(manifest: ManifestRecord | None, options: FitOptions) -> Provenan
     from_labels = traits(strategy).sees_labels or manifest.saw_labels
     noises_rows = manifest.privacy is not None and manifest.privacy.added_to == "row"
     return Provenance(mode, strategy, from_labels, manifest.guarantee, noises_rows)
+
+
+def of_label(
+    source: Provenance, manifest: ManifestRecord | None, label: Label | None
+) -> Provenance:
+    """With what depends on which of the manifest's labels is meant."""
+    if manifest is None or label is None:
+        return source
+    source = replace(source, privacy=manifest.guarantee_for(label), classes=label.classes or None)
+    return SharedProvenance(**vars(source), n_labels=len(manifest.described))
 
 
 def _roles(roles: Roles, manifest: ManifestRecord | None, bag: str) -> Roles:

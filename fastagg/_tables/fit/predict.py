@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from fastagg._columns.dates import ORDERS
 from fastagg._columns.encoder import Encoder, Quantity
-from fastagg._columns.frames import Batch, appended, columns_among, find_columns
+from fastagg._columns.frames import Batch, columns_among, find_columns
 from fastagg._files.options import ReadOptions
 from fastagg._files.source import Source
 from fastagg._models.exposure import as_exposure
@@ -39,19 +39,36 @@ def with_predictions(
 ) -> Iterator[pa.Table]:
     """The input's columns, in its order, and then `column`."""
     names = source.schema.names
-    if column in names:
+    nothing = _new_columns(model, column, np.empty((0, *np.shape(model.intercept))))
+    for name in (name for name in nothing if name in names):
         raise InputError(
-            f"the input already has a column {quoted(column)}. Name the new one with `column=`."
+            f"the input already has a column {quoted(name)}. Name the new one with `column=`."
         )
     exposure = exposure_for(model, names, exposure)
     encoder = encoder_for(model, names, exposure)
     if dates is not None:
         encoder = encoder.reading_dates(as_choice(dates, "date order", ORDERS))
     find_columns(encoder.kinds, names, "the model")
-    yield appended(source.schema.empty_table(), {column: np.empty(0)})
-    rows = min(budget.rows(16 * len(names), encoder.row_width), 2**22 // encoder.row_width, 2**18)
+    yield _with(source.schema.empty_table(), nothing)
+    width = encoder.row_width + 2 * (len(nothing) - 1)
+    rows = min(budget.rows(16 * len(names), width), 2**22 // width, 2**18)
     for batch, predictions in predicted(model, encoder, source.batches(max(2, rows)), exposure):
-        yield appended(batch.table, {column: predictions})
+        yield _with(batch.table, _new_columns(model, column, predictions))
+
+
+def _new_columns(model: Model, column: str, predictions: FloatArray) -> dict[str, pa.Array]:
+    """For classes, the chance of each and then the likeliest."""
+    if model.classes is None:
+        return {column: pa.array(predictions)}
+    names = [str(name) for name in model.classes]
+    chances = {f"{column}_{n}": pa.array(p) for n, p in zip(names, predictions.T, strict=True)}
+    return chances | {column: pa.array(names).take(predictions.argmax(axis=1))}
+
+
+def _with(table: pa.Table, columns: dict[str, pa.Array]) -> pa.Table:
+    for name, values in columns.items():
+        table = table.append_column(name, values)
+    return table
 
 
 def exposure_for(model: Model, columns: list[str], given: Any) -> str | float | None:

@@ -1,6 +1,6 @@
 """The owner's digest of a release: an audit of a sample of its bags, and of its columns."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,13 +10,13 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.dates import typed_days
 from fastagg._columns.frames import take
-from fastagg._evaluation.disclosure import Audit, audit_bags
+from fastagg._evaluation.disclosure import Audit, audit_bags, most_revealing
 from fastagg._evaluation.disguise import disguise_notice, revealing_columns, sample_step
-from fastagg._labels import BAG, BAG_LABEL
+from fastagg._labels import BAG
 from fastagg._release import Release
 from fastagg._tables.bag_columns import bag_labels
 from fastagg._tables.release.job import Job
-from fastagg._tables.release.randomness import TRUTH
+from fastagg._tables.release.randomness import truth_columns, truths_in
 from fastagg._utils.errors import warn
 from fastagg._utils.types import FloatArray
 
@@ -26,11 +26,12 @@ _SAMPLED_LETTERS = 32  # Of a text that is no feature, and may be long.
 
 def audit_sample(job: Job, table: pa.Table) -> pa.Table:
     """Some released rows with their true labels. Bags are in or out by id, so stay whole."""
-    width = 1 + max(job.encoder.row_width, len(job.roles.carried))
+    width = 1 + max(job.encoder.row_width, len(job.roles.carried), len(job.reader.added))
     wanted = max(min(100_000, 2**22 // width), 20 * job.options.min_size)
     rows = np.flatnonzero(table[BAG].to_numpy() * _GOLDEN_RATIO % 1 < wanted / job.n_rows)
     readable = [name for name in job.roles.carried if cells.is_readable(table.field(name))]
-    sample = take(table.select([*readable, TRUTH, BAG, BAG_LABEL]), rows)
+    truths = truth_columns(len(job.reader.each))
+    sample = take(table.select([*readable, *truths, BAG, *job.reader.added]), rows)
     for place, field in enumerate(sample.schema):
         is_text = cells.is_text(cells.value_type(field)) and not cells.mark(field)
         if is_text and field.name not in job.encoder.kinds:
@@ -41,28 +42,38 @@ def audit_sample(job: Job, table: pa.Table) -> pa.Table:
 
 def audit_samples(job: Job, samples: Iterable[pa.Table]) -> Audit:
     table = pa.concat_tables(samples, promote_options="permissive")
-    released = Release(*bag_labels(table, BAG, BAG_LABEL), job.options.mode, job.options.privacy)
-    truth = table[TRUTH].to_numpy()
-    audit = audit_bags(job.encoder.standardised(table), truth, released)
-    return replace(audit, revealing_columns=warn_of_disguises(table.drop_columns(TRUTH), truth))
+    X, truths, audits = job.encoder.standardised(table), truths_in(table), []
+    for label, y, privacy in zip(job.reader.each, truths, job.options.guarantees, strict=True):
+        bags, labels = bag_labels(table, BAG, label.columns)
+        released = Release(bags, labels, job.options.mode, privacy, label.classes or None)
+        audits.append(audit_bags(X, y, released))
+    names = warn_of_disguises(table, truths, [*job.reader.added, *truth_columns(len(truths))])
+    return replace(most_revealing(job.reader.names, audits), revealing_columns=names)
 
 
-def warn_of_disguises(released: pa.Table, truth: FloatArray) -> tuple[str, ...]:
-    if names := disguises(released, truth):
+def warn_of_disguises(
+    released: pa.Table, truths: Sequence[FloatArray], added: Sequence[str]
+) -> tuple[str, ...]:
+    if names := disguises(released, truths, added):
         warn(disguise_notice(names))
     return names
 
 
-def disguises(released: pa.Table, truth: FloatArray) -> tuple[str, ...]:
+def disguises(
+    released: pa.Table, truths: Sequence[FloatArray], added: Sequence[str]
+) -> tuple[str, ...]:
     """The columns of a released table that all but give its true labels away."""
     names = [
         field.name
         for field in released.schema
-        if cells.is_readable(field) and field.name not in (BAG, BAG_LABEL)
+        if cells.is_readable(field) and field.name not in (BAG, *added)
     ]
-    rows = np.arange(0, len(truth), sample_step(len(truth), len(names)))
+    rows = np.arange(0, len(released), sample_step(len(released), len(names)))
     sample = take(released.select(names), rows)
-    return revealing_columns(((name, _in_order(sample, name)) for name in names), truth[rows])
+    columns = [(name, _in_order(sample, name)) for name in names]
+    return tuple(
+        dict.fromkeys(name for y in truths for name in revealing_columns(columns, y[rows]))
+    )
 
 
 def _in_order(table: pa.Table, name: str) -> FloatArray:

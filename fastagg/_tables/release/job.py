@@ -6,7 +6,7 @@ run again gives the same bytes and spends no more ε.
 """
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -20,14 +20,15 @@ from fastagg._columns.frames import Batch, appended, take, take_in_pieces
 from fastagg._columns.published import published
 from fastagg._design.blocks import Features
 from fastagg._files.manifest import Manifest, new_manifest
-from fastagg._labels import BAG, BAG_LABEL
+from fastagg._labels import BAG
 from fastagg._priorboost import boost
 from fastagg._privacy.labels import carrying, noisy_rows
-from fastagg._release import Release, release_with
 from fastagg._strategies.make import make_bags
 from fastagg._tables.census import Census, Roles
 from fastagg._tables.groups import DROPPED, Grouping, add_counts
 from fastagg._tables.labels import LabelReader
+from fastagg._tables.options import require_free
+from fastagg._tables.release.labelling import Labelled, labelled
 from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.randomness import (
     BAGS,
@@ -39,23 +40,25 @@ from fastagg._tables.release.randomness import (
     ROW,
     TRUTH,
     Randomness,
+    truth_columns,
+    truths_in,
 )
 from fastagg._utils.choices import Strategy, traits
-from fastagg._utils.errors import InputError, counted, steered_by_labels, warn
+from fastagg._utils.errors import InputError, counted, quoted, steered_by_labels, warn
 from fastagg._utils.types import FloatArray, IndexArray, Progress
 
 
 class Bagged(NamedTuple):
-    """A partition's rows in the order to write them, and their two new columns."""
+    """A partition's rows in the order to write them, and their new columns."""
 
     rows: IndexArray
     ids: IndexArray
-    labels: FloatArray
+    labels: dict[str, FloatArray]
     n_bags: int
 
     @property
     def columns(self) -> dict[str, Any]:
-        return {BAG: self.ids, BAG_LABEL: self.labels}
+        return {BAG: self.ids, **self.labels}
 
     def pieces(self, table: pa.Table) -> Iterator[pa.Table]:
         """The partition in small tables, in that order and with those columns."""
@@ -84,6 +87,9 @@ class Job:
     ) -> "Job":
         with steered_by_labels():
             reader, grouping = reader.settled(census.labels), None
+        require_free(roles.carried, reader.added)
+        if reader.classes:
+            _advise_on_classes(options, reader.name)
         left_out = {"missing label": census.labels.n_missing if reader.drops else 0}
         if roles.groups and census.n_rows >= options.min_size:
             counts = add_counts(census.groups)
@@ -98,7 +104,7 @@ class Job:
             )
         encoder = census.features.encoder(roles.chosen, options.dates, roles.groups)
         _advise(options, encoder)
-        sizes = left_out, n_rows, census.n_bytes / census.n_rows
+        sizes = left_out, n_rows, census.n_bytes / census.n_rows + 16 * (len(reader.added) - 1)
         randomness = Randomness.of(options.rng, options.privacy is not None)
         return cls(options, roles, reader, encoder, grouping, *sizes, randomness)
 
@@ -121,10 +127,12 @@ class Job:
 
     def marked(self, batch: Batch, columns: list[str], noised: bool = True) -> pa.Table:
         """These columns of a batch's released rows, and the working ones: LABEL if `noised`."""
-        truth = self.reader.read(batch)
+        truths = self.reader.read_each(batch)
+        truth, names = truths[0], truth_columns(len(truths))
         groups = None if self.grouping is None else self.grouping.numbers_of(batch.table)
         kept = np.flatnonzero(~np.isnan(truth) & (True if groups is None else groups != DROPPED))
-        marks = {ROW: batch.first + kept, TRUTH: truth[kept]}
+        marks: dict[str, Any] = {ROW: batch.first + kept}
+        marks |= {name: each[kept] for name, each in zip(names, truths, strict=True)}
         if self.randomness.is_seeded:
             keys = self.randomness.keys(batch.table, self.roles.carried, self.encoder.kinds)
             marks[KEY] = keys[kept]
@@ -145,14 +153,16 @@ class Job:
         options, places = self.options, table[ROW].to_numpy()
         arrival = np.argsort(places) if (places[1:] < places[:-1]).any() else slice(None)
         keys = table[KEY].to_numpy()[arrival] if self.randomness.is_seeded else None
-        rows = self.randomness.shuffle(index, len(table), keys, table[TRUTH].to_numpy()[arrival])
+        truths = truths_in(table)
+        rows = self.randomness.shuffle(index, len(table), keys, *(y[arrival] for y in truths))
         rows = rows if isinstance(arrival, slice) else arrival[rows]
         X, y = None, table[self.seen_label].to_numpy()[rows]
         within = None if self.grouping is None else table[GROUP].to_numpy()[rows]
         if "X" in self.traits.reads:
             X = self.encoder.standardised(table, inverse(rows))
         with steered_by_labels(self.traits.sees_labels):
-            released = self.release(X, y, within, index, progress)
+            others = [each[rows] for each in truths[1:]]
+            released = self.release(X, y, within, index, progress, others)
         ids = released.bags.ids
         if options.keep_order or options.privacy is not None:
             secret = self.randomness.secret(OUTPUT, index).fractions
@@ -160,7 +170,13 @@ class Job:
                 np.argsort(places[rows]) if options.keep_order else shuffled(len(rows), secret)
             )
             rows, ids = rows[written], ids[written]
-        return Bagged(rows, ids + first_bag, released.labels[ids], len(released.labels))
+        return Bagged(
+            rows, ids + first_bag, self.by_row(released.labels, ids), len(released.labels)
+        )
+
+    def by_row(self, labels: FloatArray, ids: IndexArray) -> dict[str, FloatArray]:
+        """The columns of bag labels, for rows in these bags."""
+        return {name: each[ids] for name, each in zip(self.reader.added, labels.T, strict=True)}
 
     def release(
         self,
@@ -169,7 +185,8 @@ class Job:
         within: IndexArray | None,
         index: int,
         progress: Progress | None,
-    ) -> Release:
+        others: Sequence[FloatArray] = (),
+    ) -> Labelled:
         """Bags and labels for shuffled rows. If `noises_rows`, y has its noise already."""
         options, rng = self.options, self.randomness.generator(BAGS, index)
         entropy = self.randomness.secret(BAGS, index)
@@ -177,9 +194,10 @@ class Job:
         shared: dict[str, Any] = {"min_size": options.min_size, "within": within, "rng": rng}
         if X is not None and self.traits.is_adaptive:
             shared["family"] = "binomial" if self.reader.values == (0, 1) else "gaussian"
-            return boost(
+            boosted = boost(
                 X, y, mode=options.mode, privacy=options.privacy, entropy=entropy, **shared
             )
+            return Labelled(boosted.bags, boosted.labels[:, None])
         if within is not None and options.bagging == GIVEN:
             bags = Bags.from_ids(within)
         else:
@@ -187,10 +205,11 @@ class Job:
                 shared["label_weight"] = options.label_weight
             shared |= {"effort": options.effort, "progress": progress}
             bags = make_bags(X, y, strategy=options.strategy, **shared)
-        return release_with(y, bags, options.mode, options.privacy, rng, entropy)
+        given = self.reader.each, [y, *others], options.guarantees
+        return labelled(*given, bags, options.mode, rng, entropy)
 
     def published(self, bagged: pa.Table) -> pa.Table:
-        return published(bagged.select([*self.roles.carried, BAG, BAG_LABEL]))
+        return published(bagged.select([*self.roles.carried, BAG, *self.reader.added]))
 
     def manifest(self, n_bags: int, n_partitions: int = 1) -> Manifest:
         """Under privacy, nothing in it comes from true labels. It never holds a seed or a key."""
@@ -205,10 +224,11 @@ class Job:
             n_rows=self.n_rows,
             n_bags=n_bags,
             left_out=self.left_out,
-            columns=[*self.roles.carried, BAG, BAG_LABEL],
+            columns=[*self.roles.carried, BAG, *self.reader.added],
             kinds=self.encoder.kinds,
             spellings=self.encoder.spellings,
             label=self.reader,
+            several=list(zip(self.reader.each, options.guarantees, strict=True)),
             exposure=self.roles.exposure,
             within=[] if is_given else self.roles.groups,
             bags_from=self.roles.groups[0] if is_given else None,
@@ -216,6 +236,25 @@ class Job:
             n_partitions=n_partitions,
             privacy=options.privacy,
             noised="row" if self.noises_rows else noised,
+        )
+
+
+def _advise_on_classes(options: ReleaseOptions, label: str) -> None:
+    name, strategy = options.bagging, traits(options.bagging)
+    if strategy.sees_labels and not strategy.sorts_labels:
+        raise InputError(
+            f'strategy "{name}" measures how far apart labels are, and the classes of '
+            f"{quoted(label)} have no distances. Choose a `strategy` that reads only features."
+        )
+    if strategy.sorts_labels and options.privacy is not None:
+        raise InputError(
+            f'under privacy strategy "{name}" sorts noisy numbers, and {quoted(label)} holds '
+            "classes. Choose a `strategy` that reads only features."
+        )
+    if strategy.sorts_labels:
+        warn(
+            f'classes have no order, so strategy "{name}" takes them as they are listed: a bag '
+            "holds one class, except where two meet."
         )
 
 

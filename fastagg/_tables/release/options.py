@@ -1,6 +1,8 @@
 """An owner's choices for a release."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -24,8 +26,9 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
     """
     Parameters
     ----------
-    label : str
-        The label column. Text must have two values, or a `positive` one.
+    label : str or list of str
+        The label column, or several that share the bags and ε. For several, `positive`, `classes`,
+        `missing_labels` and `bounds` are each one for all, or a mapping by label.
     exposure : str, optional
         For counts, the column of each row's time at risk. It goes out, and is no feature.
     strategy : str
@@ -51,7 +54,7 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
     publish: Names = None
     privacy: Privacy | None = None
     epsilon: float | None = None
-    bounds: tuple[float, float] | None = None
+    bounds: Any = None
     delta: float | None = None
 
     def __post_init__(self) -> None:
@@ -67,27 +70,62 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
             as_real(self.label_weight, "label_weight", least=0.0)
             if "label_weight" not in traits(self.strategy).options:
                 raise InputError("`label_weight` is only for `strategy=joint`. Leave it out.")
+        is_several = len(self.labels) > 1
+        if is_several and traits(self.bagging).sees_labels:
+            raise InputError(
+                f'strategy "{self.strategy}" follows one label, and there are several. Choose a '
+                "`strategy` that reads only features."
+            )
         if self.epsilon is not None:
-            bounds = (0, 1) if self.bounds is None and self.positive is not None else self.bounds
-            self._resolve("privacy", "epsilon", Privacy(self.epsilon, bounds, self.delta or 0.0))
-            self.__dict__.update(bounds=None, delta=None)
-        elif self.bounds is not None or self.delta:
+            guarantees = [Privacy(self.epsilon, each, self.delta or 0.0) for each in self._bounds()]
+            self._resolve("privacy", "epsilon", guarantees[0])
+            bounds = {name: each.bounds for name, each in zip(self.labels, guarantees, strict=True)}
+            self.__dict__.update(bounds=bounds if is_several else None, delta=None)
+        elif self.delta or (self.bounds is not None and not (is_several and self.privacy)):
             raise InputError(
                 "`bounds=` and `delta=` do nothing without `epsilon=`. Add it, or leave them out."
             )
         if self.privacy is not None:
             noise_scale(as_privacy(self.privacy), self.min_size if self.mode == "mir" else 1)
-            if self._labels_are(self.privacy.bounds):
-                self.__dict__["privacy"] = replace(self.privacy, binary=True)
+            if not is_several:
+                self.__dict__["privacy"] = self.guarantees[0]
         self._check_recurring(self.privacy, self.small_groups == "hold")
 
-    def _labels_are(self, bounds: tuple[float, float]) -> bool:
-        """Whether these options alone make each label one of the bounds."""
-        try:
-            filled = float(self.missing_labels)
-        except (TypeError, ValueError):
-            filled = 0.0
-        return self.positive is not None and bounds == (0, 1) and not 0 < filled < 1
+    def _bounds(self, usual: Any = None) -> list[Any]:
+        """Each label's. Bounds for all of several labels pass over those that have their own."""
+        is_shared = len(self.labels) > 1 and not isinstance(self.bounds, Mapping)
+        given = zip(*map(self.by_label, ("bounds", "positive", "classes")), strict=True)
+        found = []
+        for name, (bounds, positive, classes) in zip(self.labels, given, strict=True):
+            is_implied = len(self.labels) > 1 or usual is None
+            if classes is not None or (
+                positive is not None and (is_shared or (is_implied and bounds is None))
+            ):
+                bounds = 0, 1
+            found.append(usual if bounds is None else bounds)
+            if found[-1] is None:
+                raise InputError(
+                    f"privacy needs bounds for {quoted(name)}: the lowest and the highest label, "
+                    "chosen without looking at the data. Give `bounds=(LOW, HIGH)`, or for text "
+                    "its `positive=` value or a list of its `classes=`."
+                )
+        return found
+
+    @property
+    def guarantees(self) -> list[Privacy | None]:
+        """For each label, its own bounds with the ε and δ that all of them share."""
+        if (privacy := self.privacy) is None:
+            return [None] * len(self.labels)
+        given = map(self.by_label, ("positive", "missing_labels", "classes"))
+        found: list[Privacy | None] = []
+        for bounds, positive, missing, classes in zip(
+            self._bounds(privacy.bounds), *given, strict=True
+        ):
+            own = replace(privacy, bounds=bounds)
+            is_binary = positive is not None and own.bounds == (0, 1) and not _is_between(missing)
+            is_promised = privacy.binary and own.bounds == privacy.bounds and classes is None
+            found.append(replace(own, binary=is_binary or is_promised))
+        return found
 
     @property
     def bagging(self) -> str:
@@ -97,19 +135,17 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
     def on(self, sample: pa.Table) -> tuple[Roles, LabelReader]:
         """The columns' roles, and the reader of the label, in a table that begins like `sample`."""
         columns = sample.column_names
-        reader = LabelReader.of(
-            self.label, columns, self.positive, self.missing_labels, self.privacy is not None
-        )
+        reader = self.reader(columns, self.privacy is not None)
         fixed = (
             [] if self.bags_from is None else [find_column(self.bags_from, columns, "`bags_from`")]
         )
         groups = fixed or find_columns(self.within, columns, "`within`")
-        if reader.name in groups:
+        for name in set(reader.names).intersection(groups):
             raise InputError(
-                f"bags grouped by the label column {quoted(reader.name)} would give every label "
+                f"bags grouped by the label column {quoted(name)} would give every label "
                 "away. Choose another column for `within=` or `bags_from=`."
             )
-        withheld = [reader.name, *self._unlisted(columns, [reader.name])]
+        withheld = [*reader.names, *self._unlisted(columns, reader.names)]
         dropped = find_columns(self.drop, columns, "`drop`")
         exposure = exposure_column(self.exposure, columns, self.features, [*withheld, *dropped])
         unused = fixed if exposure is None else [*fixed, exposure]
@@ -135,3 +171,11 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
                     "Add it to `publish=`, or take it out of `features=`."
                 )
         return [name for name in columns if name not in allowed and name not in labels]
+
+
+def _is_between(missing: Any) -> bool:
+    """Whether rows without a label are given one that is neither 0 nor 1."""
+    try:
+        return 0 < float(missing) < 1
+    except (TypeError, ValueError):
+        return False

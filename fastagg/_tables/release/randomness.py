@@ -28,6 +28,16 @@ ROW, KEY, TRUTH, LABEL, GROUP = (
 )
 """Working columns: a row's place, its key, its true label, the label that bags see, its group."""
 
+
+def truth_columns(n_labels: int) -> list[str]:
+    """The working columns of several labels. The first is `TRUTH`."""
+    return [TRUTH, *(f"{TRUTH}_{place}" for place in range(1, n_labels))]
+
+
+def truths_in(table: pa.Table) -> list[FloatArray]:
+    return [table[name].to_numpy() for name in table.column_names if name.startswith(TRUTH)]
+
+
 NOISE, ROUTE, SAMPLE, BAGS, ORDER, OUTPUT = range(6)
 """The steps that draw random numbers, each from its own streams."""
 
@@ -91,7 +101,9 @@ class KeyCounts(NamedTuple):
 
     @classmethod
     def of(cls, table: pa.Table) -> "KeyCounts":
-        hashes = combined(len(table), *(table[name].to_numpy() for name in (KEY, ROW, TRUTH)))
+        hashes = combined(
+            len(table), table[KEY].to_numpy(), table[ROW].to_numpy(), *truths_in(table)
+        )
         return cls(np.bincount(_buckets(table), minlength=_N_BUCKETS), int(hashes.sum()))
 
 

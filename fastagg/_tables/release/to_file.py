@@ -11,7 +11,7 @@ from fastagg._columns.frames import appended, take_in_pieces
 from fastagg._evaluation.disclosure import Audit
 from fastagg._files.manifest import MANIFEST_KEY, Manifest, encoded, save_release
 from fastagg._files.write import with_metadata
-from fastagg._labels import BAG, BAG_LABEL
+from fastagg._labels import BAG
 from fastagg._tables.executor import LocalExecutor, Routing, regrouped
 from fastagg._tables.release.digest import audit_sample, audit_samples
 from fastagg._tables.release.options import ReleaseOptions
@@ -106,7 +106,7 @@ class FileRelease:
         def attached() -> Iterator[pa.Table]:
             for table, rows in self._marked(job.roles.carried, noised=False):
                 self.progress(rows.stop / job.n_rows)
-                yield appended(table, {BAG: ids[rows], BAG_LABEL: labels[ids[rows]]})
+                yield appended(table, {BAG: ids[rows], **job.by_row(labels, ids[rows])})
 
         yield from self._reordered(attached(), None if job.options.keep_order else lottery)
 

@@ -14,7 +14,7 @@ from fastagg._files.inputs import is_lazy, is_path, opened_lazy, read_options
 from fastagg._files.options import ReadOptions
 from fastagg._files.write import require_separate
 from fastagg._tables.executor import LocalExecutor
-from fastagg._tables.labels import with_text_label
+from fastagg._tables.labels import with_text_labels
 from fastagg._tables.memory import Budget
 from fastagg._tables.options import as_names
 from fastagg._tables.release.digest import warn_of_disguises
@@ -28,7 +28,7 @@ from fastagg._tables.release.persons import (
     warn_of_few_persons,
 )
 from fastagg._tables.release.pipeline import partitioned, surveyed
-from fastagg._tables.release.randomness import ROW, TRUTH
+from fastagg._tables.release.randomness import ROW, truths_in
 from fastagg._tables.release.result import Spooled, TableRelease
 from fastagg._utils.errors import listed, warn
 from fastagg._utils.options import StreamOptions, takes
@@ -63,7 +63,7 @@ def release_table(table: Any, options: FrameOptions) -> TableRelease:
         return _streamed(table, options, reading, budget)
     table, dropped = without_levels(table, options.drop)
     table, allowed = with_only_levels(table, options.publish)
-    readable = table if options.privacy is None else with_text_label(table, options.label)
+    readable = table if options.privacy is None else with_text_labels(table, options.labels)
     executor = LocalExecutor.of(Batch(to_arrow(readable)))
     options = replace(options, drop=dropped, publish=allowed)
     if options.ledger is not None:
@@ -85,7 +85,8 @@ def release_table(table: Any, options: FrameOptions) -> TableRelease:
         rows, manifest = np.flatnonzero(selection.kept)[rows], restated(manifest, selection)
     result = rebuilt(table, rows, carried, bagged.columns, not options.keep_order)
     step = sample_step(len(rows), len(carried))
-    warn_of_disguises(every(step, result), marked[TRUTH].to_numpy()[bagged.rows[::step]])
+    truths = [each[bagged.rows[::step]] for each in truths_in(marked)]
+    warn_of_disguises(every(step, result), truths, job.reader.added)
     return TableRelease(result, manifest)
 
 
@@ -93,7 +94,7 @@ def _streamed(
     table: Any, options: FrameOptions, reading: ReadOptions, budget: Budget
 ) -> TableRelease:
     if options.privacy is not None:
-        reading = replace(reading, private_label=options.label, withheld=as_names(options.drop))
+        reading = replace(reading, private_labels=options.labels, withheld=as_names(options.drop))
     with opened_lazy(table, reading, budget.cache) as source:
         executor, progress = LocalExecutor(source, budget), options.progress or _silent
         as_polars = nw.dependencies.is_polars_lazyframe(table)
