@@ -130,6 +130,14 @@ def test_refusals(rng, edit, options, error):
         fitted(rows, edit(totals), **options)
 
 
+def test_large_figures_as_text(case):
+    rows, totals, _ = case
+    large = (totals[["buyers", "people"]] * 10**6).map("{:,}".format).assign(zip=totals.zip)
+    large.loc[0, "buyers"] = "under 1,000,000"
+    model, told = fitted(rows, large)
+    assert (model.family, "to 999999" in told) == ("binomial", True)
+
+
 def test_shares_and_percentages(case):
     rows, totals, wanted = case
     shares = totals.buyers / totals.people

@@ -185,7 +185,11 @@ class _Lines:
     def _figures(self) -> FloatArray:
         """All the numbers that were written."""
         ends = np.append(self.low, self.high)
-        return np.round(ends[np.isfinite(ends)], 12)
+        ends = ends[np.isfinite(ends)]
+        is_just_off = np.isclose(
+            ends, ends.round(), rtol=1e-15, atol=1e-300
+        )  # As the end of "<5" is.
+        return np.where(is_just_off, ends.round(), ends)
 
     def kind(self) -> str:
         figures, name = self._figures, " ".join(self.names)
@@ -231,6 +235,8 @@ class _Lines:
         is_outside = (high < 0) | (low > counts * (1 + 1e-9))
         fits = not is_outside.any() and (is_whole if kind == "sum" else kind != "mean")
         told = [f"{name} is read as {_AS[kind]} (`total_is=` overrides this)"] if is_guess else []
+        if kind == "sum" and not self.count:
+            told.append("each group is taken to have all of its rows (else pass `count=`)")
         if family is None:
             family = "binomial" if fits else "gaussian"
             why = "whole and between 0 and the counts" if kind == "sum" else "parts of a whole"
