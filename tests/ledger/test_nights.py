@@ -291,3 +291,31 @@ def test_a_ledger_of_version_1(cli):
     noise = {"epsilon": 1, "bounds": (0, 1), "person": "user", "max_rows": 1, "budget": 1}
     released = fa.release_table(rows, **USUAL | noise)
     assert sorted(released.table["id"].to_pylist()) == [*range(10, 16), 100, 101]
+
+
+def test_a_row_goes_out_once_for_each_of_several_labels(events, cli):
+    events.assign(z=events.a > 0, kind=events.shop).drop(columns="shop").to_csv(
+        "in.csv", index=False
+    )
+    rows = pd.read_csv("in.csv")
+
+    def night(some, flags, output):
+        some.to_csv("in.csv", index=False)
+        line = (
+            f"release in.csv -k 5 --ledger book --key id --publish id,b --small-groups hold {flags}"
+        )
+        return json.loads(cli(f"{line} -o {output} --json").stdout)["result"]
+
+    night(rows[:20], "--label y", "1.parquet")
+    noise = "--epsilon 2 --bounds 0 1 --person id --max-rows 2"
+    assert night(rows[:23], f"--label y --label z {noise}", "2.parquet")["ledger"]["rows_held"] == 3
+    both = night(rows[23:40], f"--label z --label y {noise}", "2.parquet")["manifest"]
+    assert ids("2.parquet") == list(rows.id[20:40])
+    assert (both["privacy"]["epsilon"], fa.audit_table("2.parquet").unit) == (2, "person")
+    assert night(rows[:60], "--label z", "3.parquet")["manifest"]["n_rows"] == 40
+    for _ in range(2):
+        night(rows[:60], "--label kind --classes north,south", "4.parquet")
+    assert ids("4.parquet") == list(rows.id[:60])
+    empty = fa.release_table(rows[:40], **USUAL | {"label": ["y", "z"]})
+    assert (len(empty.table), empty.table.columns[-1]) == (0, "bag_label_z")
+    assert "0 of 40 rows" in repr(empty)

@@ -22,7 +22,7 @@ from fastagg._tables.executor import LocalExecutor
 from fastagg._tables.release.held import with_held
 from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.persons import SelectedRelease
-from fastagg._tables.release.selection import Selection, label_columns, only
+from fastagg._tables.release.selection import Selection, only
 from fastagg._utils.errors import BudgetError, InputError, counted, quoted, warn
 from fastagg._utils.storage import PathLike, shown
 from fastagg._utils.stores import resolved
@@ -36,7 +36,7 @@ class Night:
         self, ledger: Ledger, executor: LocalExecutor, options: ReleaseOptions, progress: Progress
     ) -> None:
         self.ledger, self.options, columns = ledger, options, executor.source.columns
-        self.labels = sorted(map(plain_name, label_columns(options, columns)))
+        self.labels = sorted(map(plain_name, options.reader(columns).names))
         self._require_known_persons()
         held = ledger.held(self.labels)
         if held is not None:
@@ -172,7 +172,7 @@ class Night:
     def _held_rows(self) -> pa.Table:
         """Only the columns that their release will need."""
         selection, roles = self.selection, self.selection.roles
-        needed = {*roles.carried, *roles.groups, *selection.labels, *selection.names.values()}
+        needed = {*roles.carried, *roles.groups, *selection.reader.names, *selection.names.values()}
         source = only(selection.executor.source, self.to_hold)
         rows = source.whole([name for name in source.columns if name in needed]).table
         return rows.replace_schema_metadata(None)

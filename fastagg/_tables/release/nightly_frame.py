@@ -15,7 +15,7 @@ from fastagg._columns.published import published
 from fastagg._files.ledger.store import Ledger
 from fastagg._files.manifest import Manifest, new_manifest
 from fastagg._files.write import require_separate
-from fastagg._labels import BAG, BAG_LABEL, Label
+from fastagg._labels import BAG
 from fastagg._tables.executor import LocalExecutor
 from fastagg._tables.release.night import Night
 from fastagg._tables.release.options import ReleaseOptions
@@ -76,7 +76,8 @@ def _empty(night: Night) -> tuple[Iterator[pa.Table], Manifest]:
     """A release of no rows, whose manifest counts those that were left out."""
     options, selection = night.options, night.selection
     table = selection.executor.source.schema.empty_table().select(selection.roles.carried)
-    table = published(appended(table, {BAG: np.zeros(0, np.int64), BAG_LABEL: np.zeros(0)}))
+    added = {BAG: np.zeros(0, np.int64), **dict.fromkeys(selection.reader.added, np.zeros(0))}
+    table = published(appended(table, added))
     manifest = new_manifest(
         mode=options.mode,
         strategy=options.bagging,
@@ -87,7 +88,8 @@ def _empty(night: Night) -> tuple[Iterator[pa.Table], Manifest]:
         left_out={},
         columns=table.column_names,
         kinds={},
-        label=Label(selection.labels[0], None, options.missing_labels, ()),
+        label=selection.reader,
+        several=list(zip(selection.reader.each, options.guarantees, strict=True)),
         within=[],
         privacy=options.privacy,
     )

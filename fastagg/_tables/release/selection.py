@@ -17,7 +17,6 @@ from fastagg._columns.identities import Distinct, digests_of, identities
 from fastagg._files.source import Source
 from fastagg._tables.executor import LocalExecutor
 from fastagg._tables.groups import group_keys
-from fastagg._tables.options import as_names
 from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.randomness import SAMPLE, Randomness
 from fastagg._utils.errors import InputError, counted
@@ -35,6 +34,7 @@ class Selection:
         """`subkey` gives the secret under which to digest each kind of column."""
         self.executor, self.options = executor, options
         self.roles, reader = options.on(executor.head())
+        self.reader = reader
         self.left_out: dict[str, int] = {}
         asked = {"key": options.key, "person": options.person}
         self.names = {
@@ -42,8 +42,7 @@ class Selection:
             for role, name in asked.items()
             if name is not None
         }
-        self.labels = label_columns(options, executor.source.columns)
-        for role in (role for role, name in self.names.items() if name in self.labels):
+        for role in (role for role, name in self.names.items() if name in reader.names):
             raise InputError(
                 f"`{role}` is the label, which must choose no rows. Name another column."
             )
@@ -124,10 +123,6 @@ class Selection:
     def _published_ranks(self) -> FloatArray:
         keys, batches = self._randomness.keys, self.executor.source.batches()
         return np.concatenate([keys(each.table, self.roles.carried, {}) for each in batches])
-
-
-def label_columns(options: ReleaseOptions, columns: list[str]) -> list[str]:
-    return [find_column(name, columns, "`label`") for name in as_names(options.label)]
 
 
 def only(source: Source, kept: BoolArray) -> Source:
