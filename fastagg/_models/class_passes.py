@@ -84,7 +84,7 @@ class ClassPasses:
         bounds, order = bags._bounds, bags._order
         noise = self.source.noise_of(bags) + self.stray_noise
         shifts = class_shifts(noise, bags.sizes, self.source.mode)
-        weights = bags.sizes.astype(float) ** objective.by_size
+        weights = bags._weights(objective.by_size)
         if self.fold is not None:
             weights = weights * ((bags._folds(N_FOLDS) == self.fold) == held_out)
 

@@ -259,4 +259,4 @@ def _tally(by_size: bool, part: Part) -> tuple[FloatArray, FloatArray, float, in
     bags, labels = part.bags, part.labels
     strays = float(np.sum(np.minimum(labels, 0) ** 2)) / labels.shape[1]
     digest = fingerprint(bags.keys, bags.sizes, labels)
-    return bags.sizes ** float(by_size) @ labels, labels.max(axis=0), strays, digest
+    return bags._weights(by_size) @ labels, labels.max(axis=0), strays, digest

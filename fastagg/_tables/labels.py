@@ -156,7 +156,14 @@ class LabelReader(Label):
                     f"label column {name} has more than {MOST_CLASSES} values, which is the most "
                     "that can be classes. Check that it is the label, or merge the rare ones."
                 )
-            return replace(self, classes=found_classes(values), finds_classes=False)
+            classes = found_classes(values)
+            folded = [each.casefold() for each in classes]
+            if twins := [each for each in classes if folded.count(each.casefold()) > 1]:
+                warn(
+                    f"{listed(twins)} in {name} differ only in case, and count as different "
+                    "classes. If they are one, spell them alike."
+                )
+            return replace(self, classes=classes, finds_classes=False)
         shown = listed(f"{value:g}" if isinstance(value, float) else value for value in values)
         positive = self.positive
         if positive is not None and not tally.n_positive:

@@ -125,6 +125,7 @@ def test_classes_match_however_cells_are_typed_and_gaps_get_one():
         ({"classes": [1, "1.0"]}, "more than once"),
         ({"classes": "auto", "positive": "red"}, "Leave one"),
         ({"classes": "auto", "label": "spend"}, "more than 200"),
+        ({"exposure": "spend"}, "is for counts"),
         ({"strategy": "joint"}, "no distances"),
         ({"strategy": "priorboost"}, "no distances"),
         ({"strategy": "labels", "epsilon": 1, "classes": "red,green,teal"}, "noisy numbers"),
@@ -139,6 +140,12 @@ def test_classes_match_however_cells_are_typed_and_gaps_get_one():
 def test_what_cannot_work_is_refused(voters, options, message):
     with pytest.raises(fa.InputError, match=message):
         fa.release_table(voters, **{"label": "party", "min_size": 5, "ignore": "id"} | options)
+
+
+def test_classes_that_differ_only_in_case_are_pointed_out():
+    table = pa.table({"x": [0.1, 0.2, 0.3], "y": ["yes", "no", "Yes"]})
+    with pytest.warns(fa.FastaggWarning, match='"Yes", "yes" in "y" differ only in case'):
+        fa.release_table(table, label="y", min_size=3)
 
 
 def test_sorting_on_classes_says_what_it_does(voters):

@@ -241,6 +241,10 @@ class Job:
 
 def _advise_on_classes(options: ReleaseOptions, label: str) -> None:
     name, strategy = options.bagging, traits(options.bagging)
+    if options.exposure is not None and len(options.labels) == 1:
+        raise InputError(
+            f"an exposure is for counts, and {quoted(label)} holds classes. Leave `exposure=` out."
+        )
     if strategy.sees_labels and not strategy.sorts_labels:
         raise InputError(
             f'strategy "{name}" measures how far apart labels are, and the classes of '
