@@ -74,8 +74,9 @@ class Booster:
         is_child = os.getpid() != _FIRST_PROCESS or parent_process() is not None
         fixed = {"num_threads": 1 if is_child else max(1, self.threads // len(folds))}
         fixed |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-        # Each round grows a tree for every class, so many classes get fewer rounds.
+        # Each round grows a tree for every class, so many classes get fewer rounds and folds.
         share = min(1.0, max(0.2, _CLASSES_AT_FULL_LENGTH / n_classes))
+        self.n_folds = max(2, round(share * len(folds)))
         rounds = {name: int(share * count) for name, count in _ROUNDS.items()}
         self.params, self.own = fixed | {"verbose": -1} | rounds | params, own
 
@@ -114,7 +115,7 @@ class Booster:
         sizes = (1, 2) if len(judges) == len(self.folds) else (1,)
         offers = [some for size in sizes for some in combinations(kinds, size)]
         best = min(offers, key=lambda some: held_out_loss(judges, scores(some)))
-        rest = self.folds[self.n_judges :]
+        rest = self.folds[self.n_judges : self.n_folds]
         trained = [each for kind in best for each in kind]
         return trained + self._train([trained[0].params] * len(rest), rest), scores(best)
 
