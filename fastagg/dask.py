@@ -17,6 +17,7 @@ from fastagg._files.inputs import is_path
 from fastagg._files.manifest import (
     Manifest,
 )
+from fastagg._files.options import ReadOptions
 from fastagg._files.read import opened, parquet_parts
 from fastagg._files.source import Source
 from fastagg._files.stamp import Stamp
@@ -25,13 +26,14 @@ from fastagg._models.model import Model
 from fastagg._tables.cluster import Outcome, delivered
 from fastagg._tables.dask_executor import DaskExecutor, DaskPartitions, as_frame, in_pandas
 from fastagg._tables.fit.api import fit_on
+from fastagg._tables.fit.nights import opened_releases
 from fastagg._tables.fit.pipeline import FitOptions
 from fastagg._tables.memory import Budget
 from fastagg._tables.release.pipeline import partitioned, surveyed
-from fastagg._tables.release.result import opened_release, summary
+from fastagg._tables.release.result import summary
 from fastagg._tables.release.to_folder import ClusterOptions, bagging, concluded, save_folder
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import needs_extra
+from fastagg._utils.errors import InputError, needs_extra
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import takes
 from fastagg._utils.storage import PathLike
@@ -118,7 +120,7 @@ def fit(released: Any, options: FitOptions) -> Model:
     Parameters
     ----------
     released : DaskRelease, path-like or dask.dataframe.DataFrame
-        A release, a saved one, or a bare frame.
+        A release, a saved one, a list or glob of saved ones, or a bare frame.
 
     Returns
     -------
@@ -128,12 +130,16 @@ def fit(released: Any, options: FitOptions) -> Model:
     on_cluster = partial(DaskExecutor, budget=Budget.of("1GB"), threads=options.threads)
     if isinstance(released, DaskRelease):
         return fit_on(on_cluster(released.table, is_shuffled=True), released.manifest, options)
-    if not is_path(released):
+    paths = released if isinstance(released, list | tuple) else [released]
+    if paths is released and not all(map(is_path, paths)):
+        raise InputError("a cluster fits several releases from their files. Save them first.")
+    if not all(map(is_path, paths)):
         return fit_on(on_cluster(released), None, options)
-    stamp = Stamp(released)
-    with opened_release(released, room=0) as (source, manifest):
+    stamps = [*map(Stamp, paths)]
+    with opened_releases(released, ReadOptions(), 0, options) as (source, manifest):
         model = fit_on(on_cluster(source), manifest, options)
-    stamp.check()
+    for stamp in stamps:
+        stamp.check()
     return model
 
 

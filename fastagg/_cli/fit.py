@@ -16,10 +16,10 @@ from fastagg._utils.choices import LEARNERS, LOSSES, MODES, WEIGHTS
 @reads_text
 def fit(
     reading: ReadOptions,
-    source: Annotated[
-        str,
+    sources: Annotated[
+        list[str],
         Argument(
-            metavar="RELEASE", help="A release, any file of bag labels, or rows for --totals."
+            metavar="RELEASE...", help="Releases, any file of bag labels, or rows for --totals."
         ),
     ],
     output: Annotated[
@@ -71,14 +71,15 @@ def fit(
     scheduler: shared.Scheduler = None,
     threads: shared.Threads = None,
 ) -> Result:
-    """Fit a model of single rows to a release, and print its summary."""
+    """Fit a model of single rows to releases, and print its summary."""
     from fastagg._files.manifest import manifest_path
     from fastagg._files.write import require_separate
     from fastagg._tables.executor import LocalExecutor
     from fastagg._tables.fit.api import fit_on
+    from fastagg._tables.fit.nights import opened_releases
     from fastagg._tables.fit.pipeline import FitOptions
     from fastagg._tables.memory import Budget
-    from fastagg._tables.release.result import opened_release
+    from fastagg._tables.release.several import each_release
     from fastagg._tables.totals.figures import TotalsFile
 
     pairs = [each.partition("=") for each in param or ()]
@@ -86,17 +87,19 @@ def fit(
     given = {"alpha": typed_value(alpha), "weights": weights or FitOptions.weights}
     given["totals"] = totals and TotalsFile.of(totals, reading, is_only_file=False)
     options = FitOptions(**FitOptions.among(locals() | given))
-    require_separate([output], [source, manifest_path(source), *filter(None, [totals])])
+    inputs = [*sources, *each_release(sources)]
+    source = sources[0] if len(sources) == 1 else sources
+    require_separate([output], [*inputs, *map(manifest_path, inputs), *filter(None, [totals])])
     if scheduler is None:
-        budget = Budget.of(memory_limit)
+        budget, reading = Budget.of(memory_limit), reading.choosing(options)
         with (
-            opened_release(source, reading.choosing(options), budget.cache) as (table, manifest),
+            opened_releases(source, reading, budget.cache, options) as (table, manifest),
             progress_bar("Fitting") as progress,
         ):
             options = replace(options, progress=progress)
             model = fit_on(LocalExecutor(table, budget), manifest, options)
     else:
-        with connected(scheduler, source):
+        with connected(scheduler, str(each_release(sources)[0])):
             from fastagg import dask
 
             model = dask.fit(source, **vars(options))

@@ -65,6 +65,8 @@ class Provenance:
     noises_rows: bool = False
     """Whether the noise was added to each row's label, before the bags' labels were made."""
     classes: Classes | None = None
+    pooled: tuple["Provenance", ...] = ()
+    """That of each release, if several are fitted together and their noise differs."""
 
     @classmethod
     def of(cls, release: Release) -> "Provenance":
@@ -86,7 +88,8 @@ class Provenance:
 
     @property
     def epsilon(self) -> float | None:
-        return None if self.privacy is None else self.privacy.epsilon
+        privacy = self.privacy if all(each.privacy for each in self.pooled) else None
+        return None if privacy is None else privacy.epsilon
 
     def noise(self, sizes: IndexArray) -> FloatArray:
         """The variance that privacy added to the label of a bag of each size."""

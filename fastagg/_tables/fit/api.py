@@ -8,9 +8,10 @@ from fastagg._files.inputs import is_path, read_options
 from fastagg._files.manifest import Manifest
 from fastagg._models.model import Model
 from fastagg._tables.executor import Executor, LocalExecutor
+from fastagg._tables.fit.nights import opened_releases
 from fastagg._tables.fit.pipeline import FitOptions, fit_release
 from fastagg._tables.memory import Budget
-from fastagg._tables.release.result import TableRelease, is_unread, opened_lazily
+from fastagg._tables.release.result import TableRelease, is_unread
 from fastagg._tables.totals.figures import TotalsFile
 from fastagg._tables.totals.fit import fit_totals
 from fastagg._utils.options import StreamOptions, takes
@@ -27,9 +28,10 @@ def fit_table(released: Any, options: TableFitOptions) -> Model:
 
     Parameters
     ----------
-    released : TableRelease, path-like or DataFrame
+    released : TableRelease, path-like, DataFrame or list
         A release, a saved one, or a bare table, query or stream, which needs its `loss` or its
-        columns named. With `totals`, the rows.
+        columns named. With `totals`, the rows. A list, a glob or a folder of releases gives one
+        model of all, in which the noisier weigh less.
 
     Returns
     -------
@@ -49,8 +51,8 @@ def fit_table(released: Any, options: TableFitOptions) -> Model:
     budget = Budget.of(options.memory_limit)
     if is_path(options.totals):
         options = replace(options, totals=TotalsFile.of(options.totals, reading, is_for_totals))
-    if is_unread(released):
-        with opened_lazily(released, reading, budget.cache) as (source, stored):
+    if is_unread(released) or isinstance(released, list | tuple):
+        with opened_releases(released, reading, budget.cache, options) as (source, stored):
             return fit_on(LocalExecutor(source, budget), stored, options)
     is_bare = not isinstance(released, TableRelease)
     table, manifest = (released, None) if is_bare else (released.table, released.manifest)

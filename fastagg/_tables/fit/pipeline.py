@@ -25,6 +25,7 @@ from fastagg._models.fit import warn_about
 from fastagg._models.linear import fit_parts
 from fastagg._models.model import Model
 from fastagg._models.passes import Part
+from fastagg._models.pooling import weighed, weighed_bags, with_noise
 from fastagg._models.problem import Provenance, Settings
 from fastagg._models.shared_budget import SharedProvenance
 from fastagg._models.trees.learner import TreeInputs, fit_trees
@@ -90,6 +91,12 @@ class FitOptions(TotalsOptions, ColumnOptions, SeededOptions):
         )
 
 
+class Pooled(dict[str, Any]):
+    """One manifest that stands for several releases."""
+
+    each: list[ManifestRecord]
+
+
 class BagSource(Protocol):
     """Where a fit finds the bags, labels and exposures of a table's rows."""
 
@@ -118,6 +125,7 @@ class ReleasedColumns:
     exposure: str | None = None
     described: Label | None = None
     """What the manifest says of the label. For classes, `label` is the first of its columns."""
+    pooled: tuple[Provenance, ...] = ()
 
     @classmethod
     def of(
@@ -175,6 +183,8 @@ class ReleasedColumns:
         if not pa.types.is_integer(table.field(place).type):
             keys = one_label_a_bag(row_hashes(table, [self.bag], {}).view(np.int64), bags)[0]
             bags = replace(bags, _keys=keys)
+        if self.pooled:
+            bags = with_noise(bags, self.pooled, self.limits[1] - self.limits[0])
         return bags, (labels - self.limits[0]) / (self.limits[1] - self.limits[0])
 
 
@@ -197,6 +207,10 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
     source, head = provenance(manifest, options), executor.head()
     columns = ReleasedColumns.of(head.column_names, options.bag, options.label, manifest)
     source = of_label(source, manifest, columns.described)
+    if isinstance(stored, Pooled):
+        each = [of_label(provenance(m, options), m, columns.described) for m in stored.each]
+        if len({(night.privacy, night.noises_rows) for night in each}) > 1:
+            source, columns = replace(source, pooled=(*each,)), replace(columns, pooled=(*each,))
     exposure = options.exposure
     if exposure is None and manifest is not None:
         is_count = not manifest.labels or (columns.described or Label("")).kind != "classes"
@@ -258,12 +272,17 @@ def fit_rows(
             encoder.units,
             columns.exposures(Batch(table)),
         )
-        release = source.release(*columns.read(table))
+        bags, labels = columns.read(table)
+        if source.pooled:
+            part = _part(encoder, columns, table)
+            bags = weighed_bags(part, bags, source.settled(settings), source, encoder.units)
+        release = source.release(bags, labels)
         del table
         model = fit_trees(inputs, release, settings, source, options.rng, options.progress)
     else:
         with executor.shuffle(routing) as partitions:
             parts = partitions.prepared(partial(_part, encoder, columns))
+            parts = weighed(parts, settings, source, encoder.units)
             model = fit_parts(parts, settings, source, encoder.names, encoder.units)
     return replace(model, uses_exposure=columns.exposure is not None, exposure=columns.exposure)
 

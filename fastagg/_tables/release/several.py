@@ -1,13 +1,15 @@
 """Several releases, as a caller may name them: one, a list, or a glob or folder of them."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
+
+import pyarrow.parquet as pq
 
 from fastagg._columns.frames import as_batch
 from fastagg._files.inputs import is_path
 from fastagg._files.listing import is_delta, is_many, listed
-from fastagg._files.manifest import Manifest, manifest_path
+from fastagg._files.manifest import MANIFEST_KEY, Manifest, ManifestRecord, manifest_path
 from fastagg._files.options import ReadOptions
 from fastagg._files.source import Source
 from fastagg._tables.release.result import TableRelease, is_unread, opened_lazily
@@ -33,11 +35,24 @@ def _matched(path: Place) -> list[Place]:
     files: list[Place] = [each.file for each in listed(path)]
     owners = {}
     for folder in dict.fromkeys(file.parents[0] for file in files):
-        owners[folder] = folder if manifest_path(folder).exists() else None
-    found = [file if manifest_path(file).exists() else owners[file.parents[0]] for file in files]
+        is_whole = folder not in path.parents and manifest_path(folder).exists()
+        owners[folder] = folder if is_whole else None
+    found = [owners[file.parents[0]] or _if_release(file) for file in files]
     if not any(found):
         return []
     return list(dict.fromkeys(each or file for each, file in zip(found, files, strict=True)))
+
+
+def _if_release(file: Place) -> Place | None:
+    """The file, if it is a whole release. Parquet holds its own manifest, as each part does."""
+    if manifest_path(file).exists():
+        return file
+    with suppress(OSError, ValueError), file.open("rb") as stream:
+        footer = pq.read_metadata(stream)
+        inside = (footer.metadata or {}).get(MANIFEST_KEY)
+        if inside and ManifestRecord.parse(inside, file)["n_rows"] == footer.num_rows:
+            return file
+    return None
 
 
 @contextmanager
