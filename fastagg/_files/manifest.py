@@ -10,6 +10,7 @@ import json
 import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ from fastagg._columns.spelling import Spelling
 from fastagg._files.write import kind_of, write_tables
 from fastagg._labels import BAG_LABEL, Label
 from fastagg._privacy.calibration import mechanism
+from fastagg._privacy.classes import class_mechanism
 from fastagg._privacy.guarantee import Privacy
 from fastagg._privacy.persons import for_each_row
 from fastagg._privacy.several import share_of
@@ -199,19 +201,22 @@ def new_manifest(
     """A manifest of these facts, of what follows from them, and of `ManifestRecord`'s `fields`."""
     size, mode = 1 if noised == "row" else fields["min_size"], fields["mode"]
 
-    def recorded(privacy: Privacy | None, n_labels: int = 1) -> PrivacyRecord | None:
+    def recorded(label: Label, privacy: Privacy | None, n_labels: int = 1) -> PrivacyRecord | None:
         if privacy is None:
             return None
+        chosen = (
+            partial(class_mechanism, n_classes=len(label.classes)) if label.classes else mechanism
+        )
         if n_labels == 1:
-            noise = mechanism(privacy, size, mode)
+            noise = chosen(privacy, size, mode)
         elif mode == "mir":
-            noise = mechanism(share_of(privacy, n_labels, size), 1, "llp")
+            noise = chosen(share_of(privacy, n_labels, size), 1, "llp")
         else:
-            noise = mechanism(share_of(privacy, n_labels), size, mode)
+            noise = chosen(share_of(privacy, n_labels), size, mode)
         epsilon, delta = privacy.epsilon / n_labels, privacy.delta / n_labels
         return PrivacyRecord(epsilon, delta, [*privacy.bounds], noise.name, noised, privacy.binary)
 
-    labels = [LabelRecord.of(each, recorded(its, len(several))) for each, its in several]
+    labels = [LabelRecord.of(each, recorded(each, its, len(several))) for each, its in several]
     labels = labels if len(labels) > 1 else []
     return ManifestRecord(
         release_id=release_id or uuid.uuid4().hex,
@@ -225,7 +230,7 @@ def new_manifest(
         label=LabelRecord.of(label),
         labels=labels,
         bags_from=bags_from,
-        privacy=recorded(privacy),
+        privacy=recorded(label, privacy),
         **{
             "version": 2 if fields.get("exposure") or labels or label.classes else 1,
             "pooled_rows": 0,

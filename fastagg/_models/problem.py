@@ -96,7 +96,7 @@ class Provenance:
         if self.privacy is None:
             return np.zeros(len(sizes))
         if self.classes is not None:
-            return class_noise_variances(self.privacy, sizes, self.mode)
+            return class_noise_variances(self.privacy, sizes, self.mode, len(self.classes))
         return noise_variances(self.privacy, sizes, self.mode, self.noises_rows)
 
     def noise_of(self, bags: Bags) -> FloatArray:

@@ -58,7 +58,7 @@ def noise_scale(privacy: Privacy, hidden_among: int = 1) -> int:
     A label drawn in secret from `hidden_among` rows needs less: ε₀ = ln(1 + size·(e^ε − 1)) and
     δ₀ = size·δ.
     """
-    epsilon = _amplified(privacy.epsilon, hidden_among)
+    epsilon = amplified(privacy.epsilon, hidden_among)
     delta = hidden_among * privacy.delta
     if delta >= 1:
         raise InputError(
@@ -74,7 +74,8 @@ def noise_scale(privacy: Privacy, hidden_among: int = 1) -> int:
     return max(math.ceil(scale), _LEAST_SIGMA if delta else 1)
 
 
-def _amplified(epsilon: float, hidden_among: int) -> float:
+def amplified(epsilon: float, hidden_among: int) -> float:
+    """The ε₀ that suffices for a label which is drawn in secret from so many."""
     return epsilon + math.log1p(-(hidden_among - 1) * math.expm1(-epsilon))
 
 
@@ -85,7 +86,7 @@ def mechanism(privacy: Privacy, size: int, mode: str) -> Mechanism:
     name, factor = (GAUSSIAN, 1) if privacy.delta else (LAPLACE, 2)
     offers = [Mechanism(name, scale, factor * (scale / GRID_STEPS) ** 2)]
     if privacy.binary and (mode == "mir" or size == 1):
-        offers.append(_response(_amplified(privacy.epsilon, hidden_among)))
+        offers.append(_response(amplified(privacy.epsilon, hidden_among)))
     elif privacy.binary:
         offers.append(_on_counts(privacy.epsilon))
     # The last wins a tie, which at a tiny ε is a matter of rounding.

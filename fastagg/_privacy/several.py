@@ -4,16 +4,15 @@ Under MIR they come from one secret draw. That draw amplifies their joint guaran
 so the amplified ε₀ and δ₀ are what is shared.
 """
 
-import math
 from dataclasses import replace
 
-from fastagg._privacy.calibration import noise_scale
+from fastagg._privacy.calibration import amplified, noise_scale
 from fastagg._privacy.guarantee import Privacy
 
 
 def share_of(privacy: Privacy, n_labels: int, hidden_among: int = 1) -> Privacy:
     """The guarantee for one of the labels of a row that is drawn from `hidden_among`."""
     noise_scale(privacy, hidden_among)  # It refuses a δ that is too large for such a bag.
-    epsilon = privacy.epsilon + math.log1p(-(hidden_among - 1) * math.expm1(-privacy.epsilon))
+    epsilon = amplified(privacy.epsilon, hidden_among)
     part = (1 - 1e-12) / n_labels
     return replace(privacy, epsilon=epsilon * part, delta=hidden_among * privacy.delta * part)

@@ -117,3 +117,17 @@ def test_dask_gives_the_same_model(tmp_path):
     with dask.config.set(scheduler="synchronous"):
         model = fit(tmp_path / "*.parquet")
     assert model.coef == pytest.approx(fa.fit_table(tmp_path / "*.parquet").coef)
+
+
+@pytest.mark.usefixtures("fixed_noise")
+def test_nights_of_classes_and_of_several_labels():
+    tables = [night(n, n_rows=2000) for n in range(2)]
+    tables = [each.assign(kind=np.array([*"pqr"])[np.digitize(each.y, [0, 1])]) for each in tables]
+    options = {"label": "kind", "classes": [*"pqr"], "drop": "y"}
+    made = [released(tables[0], **options), released(tables[1], epsilon=0.03, **options)]
+    alone, both = (fa.fit_table(each).predict(tables[1]) for each in (made[0], made))
+    assert np.abs(np.asarray(alone) - np.asarray(both)).mean() < 0.01
+    assert made[1].manifest["privacy"]["noise"] == "discrete Laplace on counts"
+    made = [released(each.assign(z=each.y.abs()), label=["y", "z"], drop="kind") for each in tables]
+    expected = fa.fit_table(by_hand(made), label="bag_label_z", loss="bag").coef
+    assert fa.fit_table(made, label="z").coef == pytest.approx(expected)
