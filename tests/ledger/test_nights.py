@@ -111,11 +111,7 @@ def test_thirty_overlapping_nights_with_kills(events, cli, rng):
     assert (shown(cli)["rows_released"], shown(cli)["rows_held"]) == (3000, 0)
     assert len(list(Path("book").glob("*.parquet"))) == len(outputs)
 
-    nights = pd.concat(pd.read_parquet(path).assign(night=path.name) for path in outputs)
-    nights["bag"] = nights.night + nights.bag.astype(str)
-    model = fa.fit_table(
-        nights.drop(columns="id"), bag="bag", label="bag_label", loss="bag", features=["a", "b"]
-    )
+    model = fa.fit_table(outputs)
     assert (abs(model.coef - whole.coef) < 4 * np.hypot(model.stderr, whole.stderr)).all()
     assert (model.stderr < 1.5 * whole.stderr).all()
 
