@@ -2,7 +2,8 @@
 
 Rows that share all their bags form a *cell*, whose sum is one unknown with an interval. Bound
 propagation narrows the intervals, and is complete where bags and cells form no cycle. Each
-connected component with a cycle is then searched, or solved as a linear system.
+connected component with a cycle is then searched, or solved as a linear system. Two releases of
+0s and 1s are a flow in a network, which is solved exactly at any size.
 """
 
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 from scipy.linalg import cho_solve, lapack
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import connected_components, maximum_flow
 
 from fastagg._utils.types import FloatArray, IndexArray
 
@@ -47,11 +48,42 @@ def deduce(n_rows: int, told: list[Sums], low: float, high: float, is_binary: bo
         cells[sums.rows] += sums.ids + 1
         cells = np.unique(cells, return_inverse=True)[1]
     sizes = np.bincount(cells).astype(np.float64)
+    is_flow = is_binary and len(told) == 2 and all((each.least == each.most).all() for each in told)
+    if is_flow and (is_forced := _forced_flows(told, cells)) is not None:
+        return Deduced(is_forced[cells], hit_limit=False, is_consistent=True)
     system = _System(told, cells, sizes * low, sizes * high, is_binary)
     system.solve()
     at_an_end = (system.high <= sizes * low + _SAME) | (system.low >= sizes * high - _SAME)
     is_fixed = at_an_end | ((sizes == 1) & ~system.is_open)
     return Deduced(is_fixed[cells], system.hit_limit, system.is_consistent)
+
+
+def _forced_flows(told: list[Sums], cells: IndexArray) -> np.typing.NDArray[np.bool_] | None:
+    """The cells that are all 0s or all 1s in every solution; None if there is no solution.
+
+    A cell carries its 1s from its bag in the first release to its bag in the second, and one more
+    node stands for no bag. A full or empty cell can change only on a cycle of the residual graph.
+    """
+    (first, second), sizes = told, np.bincount(cells)
+    supplies = np.concatenate([first.least, -second.least])
+    supplies = np.append(supplies, -supplies.sum()).astype(np.int64)
+    nodes, source, sink = np.arange(len(supplies)), len(supplies), len(supplies) + 1
+    tails, heads = np.full((2, len(sizes)), nodes[-1])
+    tails[cells[first.rows]], heads[cells[second.rows]] = first.ids, len(first.least) + second.ids
+
+    def graph(starts: IndexArray, ends: IndexArray, values: Any) -> Any:
+        return sparse.csr_matrix((values.astype(np.int32), (starts, ends)), (sink + 1, sink + 1))
+
+    ends = np.where(supplies > 0, source, nodes), np.where(supplies > 0, nodes, sink)
+    network = graph(tails, heads, sizes * (tails != heads)) + graph(*ends, np.abs(supplies))
+    found = maximum_flow(network, source, sink)
+    if found.flow_value < supplies[supplies > 0].sum():
+        return None
+    flows = np.asarray(found.flow[tails, heads]).ravel()
+    residual = graph(tails, heads, flows < sizes) + graph(heads, tails, flows > 0)
+    residual.eliminate_zeros()
+    names = connected_components(residual, connection="strong")[1]
+    return np.asarray(names[tails] != names[heads])
 
 
 class _System:

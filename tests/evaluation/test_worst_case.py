@@ -73,6 +73,22 @@ def test_amounts_that_are_often_zero_are_fixed_only_if_a_linear_programme_agrees
             assert extreme == pytest.approx(y[row], abs=1e-6)
 
 
+def test_two_large_nights_of_binary_labels_match_a_linear_programme():
+    rng = np.random.default_rng(0)
+    y = (rng.random(1500) < 0.1).astype(float)
+    seen = nights(rng, y, 2, 10)
+    matrix, moved = (
+        np.array([row for row, *_ in incidence(seen, len(y))], float),
+        np.zeros(len(y), bool),
+    )
+    while True:  # Move as many more labels as can be moved. The vertices are whole numbers.
+        other = linprog((2 * y - 1) * ~moved, A_eq=matrix, b_eq=matrix @ y, bounds=(0, 1)).x
+        if not (more := (np.abs(other - y) > 1e-6) & ~moved).any():
+            break
+        moved |= more
+    assert fixed_rows(seen, Range(0, 1, True))[1].tolist() == (~moved).tolist()
+
+
 def test_a_number_drawn_twice_fixes_the_row_that_both_bags_share():
     rng = np.random.default_rng(0)
     y = rng.normal(size=1000)
