@@ -19,6 +19,7 @@ from fastagg._models.problem import Provenance
 from fastagg._privacy import calibration, labels
 from fastagg._privacy.calibration import mechanism, noise_variances
 from fastagg._privacy.entropy import Entropy
+from fastagg._privacy.persons import for_each_row
 
 
 class Script:
@@ -79,6 +80,20 @@ def test_randomised_response_spends_its_epsilon_whatever_the_labels(route, size,
     for y, chances in found.items():
         mean = sum(output * chance for output, chance in chances.items())
         assert mean == pytest.approx(np.clip(y, 0, 1).mean())
+
+
+@pytest.mark.usefixtures("coarse")
+@pytest.mark.parametrize(("ids", "least"), [([0, 1], 0.9), ([0, 0], 0.6)])
+def test_a_person_with_two_rows_gets_the_whole_guarantee(ids, least):
+    privacy, bags = for_each_row(fa.Privacy(1.5, binary=True), 2), fa.Bags.from_ids(ids)
+
+    def outputs(y):
+        return distribution(
+            lambda source: tuple(labels.noisy_bag_labels(y, bags, "mir", privacy, source))
+        )
+
+    none, both = outputs(np.zeros(2)), outputs(np.ones(2))
+    assert least * 1.5 < max(abs(np.log(none[output] / both[output])) for output in none) <= 1.5
 
 
 @pytest.mark.usefixtures("coarse")
