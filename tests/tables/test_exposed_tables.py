@@ -69,6 +69,13 @@ def test_every_route_gives_one_model(policies, cli, quiet):
     assert fastagg.dask.fit(on_dask).predict(policies) == pytest.approx(counts, rel=0.1)
 
 
+def test_of_several_labels_only_counts_take_the_exposure(policies):
+    labels = {"label": ["area", "claims", "any"]}
+    released = fa.release_table(policies.assign(any=policies.claims > 0), **USUAL | labels)
+    fits = {"label": "claims"}, {"label": "area"}, {"label": "any", "family": "binomial"}
+    assert [fa.fit_table(released, **each).exposure for each in fits] == ["years", None, None]
+
+
 def test_compare_scores_against_one_rate_for_all(policies):
     rates = np.exp(-0.5 * policies.age + 0.7 * (policies.area == "b"))
     best, null = (
@@ -87,6 +94,7 @@ def test_compare_scores_against_one_rate_for_all(policies):
         ({"features": ["age", "years"]}, "Take it out of features="),
         ({"drop": "years"}, "Let it go out"),
         ({"publish": ["age"]}, "Let it go out"),
+        ({"label": "area"}, "holds classes"),
         ({"exposure": "claims"}, "is a label"),
         ({"exposure": "year"}, 'Did you mean "years"'),
     ],

@@ -119,6 +119,7 @@ def test_a_sum_with_no_name_is_not_the_group_of_rows_with_no_key(case):
         (lambda t: t.assign(buyers=t.people + 1), {"family": "binomial"}, "cannot give"),
         (lambda t: t.assign(people=-t.people), {}, "below 0"),
         (lambda t: t.assign(rest=1), {"total": ["buyers", "rest"]}, "a column for the rest"),
+        (lambda t: t.assign(buyers="<20"), {}, "all overlap"),
         (lambda t: t, {"on": None}, "Name them with on="),
         (lambda t: t, {"label": "x"}, "plain rows"),
         (lambda t: None, {}, "Give it with totals="),

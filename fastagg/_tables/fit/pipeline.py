@@ -213,8 +213,9 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
             source, columns = replace(source, pooled=(*each,)), replace(columns, pooled=(*each,))
     exposure = options.exposure
     if exposure is None and manifest is not None:
-        is_count = not manifest.labels or (columns.described or Label("")).kind != "classes"
-        exposure = manifest.exposure if is_count else None
+        is_count = (columns.described or Label("")).kind != "classes"
+        is_count = is_count and options.family in (None, "poisson")
+        exposure = manifest.exposure if is_count or not manifest.labels else None
     columns = columns.exposed(exposure, head.column_names, options.features)
     asked = implied_family(options.family, exposure is not None)
     if manifest is not None and not options.features:

@@ -88,6 +88,10 @@ class Job:
         with steered_by_labels():
             reader, grouping = reader.settled(census.labels), None
         require_free(roles.carried, reader.added)
+        if roles.exposure is not None and reader.classes and reader.added == reader.columns:
+            raise InputError(
+                "the label holds classes, and an exposure is for counts. Leave `exposure=` out."
+            )
         if reader.classes:
             _advise_on_classes(options, reader.name)
         left_out = {"missing label": census.labels.n_missing if reader.drops else 0}

@@ -218,6 +218,11 @@ class _Lines:
             raise InputError(
                 f"no total fits the cell of {self._group(is_empty.argmax())}. Correct it."
             )
+        if is_interval.all() and (low.max(axis=0) <= high.min(axis=0)).all():
+            raise InputError(
+                "every total is an interval and they all overlap, so they tell no group from "
+                "another. Use totals of larger groups."
+            )
         if is_interval.any():
             line, column = np.argwhere(is_interval)[0]
             warn(
