@@ -50,11 +50,10 @@ class Blocks:
 
     def __getitem__(self, rows: slice | IndexArray) -> "Blocks":
         sparse = None if self.sparse is None else self.sparse[rows]
+        if isinstance(rows, slice):
+            return replace(self, numbers=self.numbers[rows], codes=self.codes[rows], sparse=sparse)
         # `take` copies whole rows, three times as fast as indexing does.
-        numbers, codes = (
-            block[rows] if isinstance(rows, slice) else block.take(rows, axis=0)
-            for block in (self.numbers, self.codes)
-        )
+        numbers, codes = self.numbers.take(rows, axis=0), self.codes.take(rows, axis=0)
         return replace(self, numbers=numbers, codes=codes, sparse=sparse)
 
     def __matmul__(self, coef: FloatArray) -> FloatArray:

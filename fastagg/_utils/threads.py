@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -117,10 +117,11 @@ def read_ahead(items: Iterable[_Item]) -> Iterator[_Item]:
         yield from iterator
         return
     with ThreadPoolExecutor(1) as helper:
-        context, end = copy_context(), object()
-        coming: Future[Any] = helper.submit(context.run, next, iterator, end)
+        end = object()
+        following: Callable[[], Any] = partial(copy_context().run, partial(next, iterator, end))
+        coming = helper.submit(following)
         while (item := coming.result()) is not end:
-            coming = helper.submit(context.run, next, iterator, end)
+            coming = helper.submit(following)
             yield item
             del item
 

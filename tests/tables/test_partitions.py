@@ -222,7 +222,7 @@ def test_a_retry_gives_identical_bytes(frame, monkeypatch):
         reordered = table.take(np.random.default_rng(0).permutation(len(table)))
         first, second = bag(job, table, *arguments), bag(job, reordered, *arguments)
         retried.append(table["id"].take(first.rows) == reordered["id"].take(second.rows))
-        retried.append(first.labels.tobytes() == second.labels.tobytes())
+        retried.append(first.labels["bag_label"].tobytes() == second.labels["bag_label"].tobytes())
         assert job.randomness.key.hex() not in repr(job) + str(job.manifest(1))
         return first
 
