@@ -48,6 +48,21 @@ def test_no_round_raises_the_cost(rng, min_size):
     assert clustering.cost == pytest.approx(shares[-1] * len(X) * X.var(axis=0).sum(), rel=1e-4)
 
 
+@pytest.mark.parametrize("kind", ["gaussian", "clusters", "repeats"])
+def test_wide_cuts_lower_the_cost_and_keep_sizes_groups_and_seeds(rng, monkeypatch, kind):
+    centres = rng.normal(size=(2000, 20))[rng.integers(2000, size=60_007)]
+    X = {"gaussian": 1, "clusters": 0.1, "repeats": 0}[kind] * rng.normal(size=centres.shape)
+    X, within = X + centres * (kind != "gaussian"), np.arange(len(X)) % 7 == 0
+    one, two = (fa.make_bags(X, min_size=10, within=within, rng=0, threads=t) for t in (1, 2))
+    assert np.array_equal(one.ids, two.ids)
+    assert one.n_bags == sum(np.bincount(within) // 10)
+    assert set(one.sizes) == {10, 11}
+    assert set(np.bincount(one.ids, within) % one.sizes) == {0}
+    monkeypatch.setattr("fastagg._strategies.kmeans.clustering._FEWEST_TO_FAN", np.inf)
+    halved = fa.make_bags(X, min_size=10, within=within, rng=0)
+    assert within_share(X, one.ids) < within_share(X, halved.ids)
+
+
 def test_a_round_is_at_least_an_optimal_assignment(rng):
     X = rng.normal(size=(400, 6))
     clustering = clustering_of(X, 8)

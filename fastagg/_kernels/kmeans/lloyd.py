@@ -25,17 +25,14 @@ from fastagg._kernels.kmeans.block import (
     open_block,
     swap_change,
 )
+from fastagg._kernels.kmeans.distances import Product, measure_distances
 from fastagg._kernels.points import draw, scramble
 from fastagg._kernels.vectors import (
-    NARROW,
     below,
     choose,
     first_lane,
-    narrow,
-    narrow_of,
     smallest,
     store,
-    total,
     wide,
     wide_of,
 )
@@ -43,7 +40,6 @@ from fastagg._utils.types import FloatArray, IndexArray, Out, SingleArray
 
 SLICE = 32
 """A slice takes up to this many members from a bag of the minimum size."""
-TILE = 4
 
 _SPARE = MOST_BAGS
 # The rows of `Graph.lanes`.
@@ -60,46 +56,7 @@ class Graph(NamedTuple):
     edges: SingleArray
     movers: SingleArray  # The member behind each edge.
     lanes: SingleArray
-    columns: SingleArray  # The centres, transposed.
-    tile: SingleArray
     path: IndexArray
-
-
-@subkernel
-def _measure_distances(points: SingleArray, block: Block, graph: Graph, anchor: int) -> None:
-    """Fill `distances` by a matrix product, about the centre of bag `anchor` to keep its digits."""
-    centres, columns, tile, width = block.centres, graph.columns, graph.tile, points.shape[1]
-    live = 0
-    for bag in range(MOST_BAGS):
-        if block.sizes[bag]:
-            live |= 1 << bag
-            for column in range(width):
-                columns[column, bag] = centres[anchor, column] - centres[bag, column]
-    norms = wide_of(0.0)
-    for column in range(width):
-        entries = choose(live, wide(columns, column, 0), wide_of(0.0))
-        norms = norms + entries * entries
-        store(columns, column, 0, entries + entries)
-    norms = choose(live, norms, wide_of(np.inf))
-
-    for first in range(0, len(block.rows), TILE):
-        for offset in range(TILE):
-            row, squares = block.rows[min(first + offset, len(block.rows) - 1)], narrow_of(0.0)
-            for column in range(0, width, NARROW):
-                centred = narrow(points, row, column) - narrow(centres, anchor, column)
-                store(tile, offset, column, centred)
-                squares = squares + centred * centred
-            tile[offset, width] = total(squares)
-        one, two = norms + tile[0, width], norms + tile[1, width]
-        three, four = norms + tile[2, width], norms + tile[3, width]
-        for column in range(width):
-            entries = wide(columns, column, 0)
-            one, two = one + entries * tile[0, column], two + entries * tile[1, column]
-            three, four = three + entries * tile[2, column], four + entries * tile[3, column]
-        store(graph.distances, first, 0, one)
-        store(graph.distances, first + 1, 0, two)
-        store(graph.distances, first + 2, 0, three)
-        store(graph.distances, first + 3, 0, four)
 
 
 @subkernel
@@ -266,6 +223,7 @@ def improve_blocks(
     target: Out[Partition],
     block: Out[Block],
     graph: Out[Graph],
+    product: Out[Product],
     costs: Out[FloatArray],
 ) -> None:
     """Improve each block `slots[cuts[b] : cuts[b + 1]]`, and write it to `target` at `places[b]`.
@@ -301,7 +259,15 @@ def improve_blocks(
                 block.centres,
                 block.cursors,
             )
-            _measure_distances(points, part, graph, len(bags) // 2)
+            measure_distances(
+                points,
+                part.rows,
+                part.centres,
+                part.sizes,
+                len(bags) // 2,
+                product,
+                graph.distances,
+            )
             for member in range(stop - start):
                 graph.distances[member, part.bags[member]] *= push
             store(graph.edges, _SPARE, 0, wide_of(np.inf))

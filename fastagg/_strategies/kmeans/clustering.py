@@ -13,27 +13,37 @@ import numpy as np
 from fastagg._bags.orders import bounds_of, ids_of_runs
 from fastagg._kernels.kmeans import anneal, lloyd
 from fastagg._kernels.kmeans.block import MOST_BAGS, Block, Partition, measure_bags
+from fastagg._kernels.kmeans.distances import TILE, Product
 from fastagg._kernels.vectors import WIDE
-from fastagg._strategies.kmeans.points import aligned
+from fastagg._strategies.kmeans.fan import fan_out
+from fastagg._strategies.kmeans.points import aligned, product_space
 from fastagg._strategies.kmeans.tree import batches, sort_into_leaves
 from fastagg._strategies.request import Request
 from fastagg._utils.threads import parallel_map
 from fastagg._utils.types import FloatArray, IndexArray, SingleArray
 
 _TASK_WORK = 2**20  # Rows times columns in a task: some tens of milliseconds.
+_FEWEST_TO_FAN = 50_000  # Fewer rows get so many rounds that their start hardly matters.
 
 Snapshot = tuple[IndexArray, IndexArray]
 """Rows in order of their bags, and the bags' edges in that order."""
 
 
 class Clustering:
-    """Bags of `points`, their centroids, and their `cost`: the sum of squares within them."""
+    """Bags of `points`, their centroids, and their `cost`: the sum of squares within them.
+
+    `lead` is about how many rounds ahead of a plain tree's they start.
+    """
 
     def __init__(self, points: SingleArray, request: Request) -> None:
         self.points, self.request = points, request
         k, groups = request.min_size, request.groups
         order, bounds = groups.arrange(np.arange(len(points))), groups.even_bounds(k)
         firsts = np.searchsorted(bounds, groups.bounds)
+        self.lead = 0.0
+        if len(points) >= _FEWEST_TO_FAN:
+            firsts, lead = fan_out(points, order, bounds, firsts, 24, request.rng, request.threads)
+            self.lead = lead / len(points) * min(k / 10, 1) ** 1.5  # Small bags need their rounds.
         sort_into_leaves(points, order, bounds, firsts, request.rng, request.threads)
 
         starts, sizes = np.zeros((2, len(points) // k), np.int64)
@@ -76,8 +86,8 @@ class Clustering:
         """
         k, width = self.request.min_size, self.points.shape[1]
 
-        def graph(n_rows: int) -> lloyd.Graph:
-            members = min(n_rows, 2 * WIDE * lloyd.SLICE) + lloyd.TILE
+        def graph(n_rows: int) -> tuple[lloyd.Graph, Product]:
+            members = min(n_rows, 2 * WIDE * lloyd.SLICE) + TILE
             return lloyd.Graph(
                 distances=aligned(members, WIDE),
                 heads=np.empty(WIDE, np.int64),
@@ -85,10 +95,8 @@ class Clustering:
                 edges=aligned(WIDE, WIDE),
                 movers=aligned(WIDE, WIDE),
                 lanes=aligned(lloyd.LANE_ROWS, WIDE),
-                columns=aligned(width, WIDE),
-                tile=aligned(lloyd.TILE, width + 1),
                 path=np.empty(2 * WIDE, np.int64),
-            )
+            ), product_space(width)
 
         push = ((k + 1) / (k - 1)) ** boldness
         return self._round(
@@ -98,13 +106,15 @@ class Clustering:
     def annealing_round(self, heats: FloatArray, block_bags: int, trial: bool) -> float:
         """Anneal every block, and return the gain. The cost can rise unless this is a `trial`."""
 
-        def roster(n_rows: int) -> anneal.Roster:
-            return anneal.Roster(
-                members=np.empty((block_bags + 1, 2 * self.request.min_size), np.int64),
-                seats=np.empty(n_rows, np.int64),
-                near=np.empty((n_rows, anneal.NEIGHBOURS + 1), np.int64),
-                gaps=np.empty(anneal.NEIGHBOURS + 1),
-                scales=np.empty(WIDE),
+        def roster(n_rows: int) -> tuple[anneal.Roster]:
+            return (
+                anneal.Roster(
+                    members=np.empty((block_bags + 1, 2 * self.request.min_size), np.int64),
+                    seats=np.empty(n_rows, np.int64),
+                    near=np.empty((n_rows, anneal.NEIGHBOURS + 1), np.int64),
+                    gaps=np.empty(anneal.NEIGHBOURS + 1),
+                    scales=np.empty(WIDE),
+                ),
             )
 
         task_rows = 1 + self._task_rows() * 20 // max(20, len(heats))
@@ -125,12 +135,12 @@ class Clustering:
         costs, idle = np.empty((len(cuts) - 1, 2)), self._work_spaces[improve, block_bags]
         settings = (request.min_size, int(request.rng.integers(2**62)), *settings, target)
 
-        def new_work_space() -> tuple[Block, Any]:
+        def new_work_space() -> tuple[Any, ...]:
             most_rows = min(len(self.points), block_bags * (2 * request.min_size - 1))
             rows, bags = np.empty((2, most_rows), np.int64)
             sizes, cursors = np.empty((2, WIDE), np.int64)
             centres = aligned(WIDE, self.points.shape[1])
-            return Block(rows, bags, sizes, centres, cursors), work_space(most_rows)
+            return Block(rows, bags, sizes, centres, cursors), *work_space(most_rows)
 
         def run(task: slice) -> None:
             try:
@@ -160,7 +170,10 @@ class Clustering:
         is_cut[firsts] = is_cut[grid[splits]] = True
         cuts = np.flatnonzero(is_cut)
         groups = np.searchsorted(cuts, firsts)
-        sort_into_leaves(self.bags.centroids, slots, cuts, groups, request.rng, request.threads)
+        tree = self.bags.centroids, slots, cuts
+        if self.lead:
+            groups = fan_out(*tree, groups, 6, request.rng, request.threads).edges
+        sort_into_leaves(*tree, groups, request.rng, request.threads)
         return slots, cuts
 
     def _bounds(self) -> IndexArray:

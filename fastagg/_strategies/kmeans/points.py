@@ -7,7 +7,8 @@ import numpy as np
 from fastagg._design.blocks import Features
 from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space
-from fastagg._kernels.vectors import NARROW
+from fastagg._kernels.kmeans.distances import TILE, Product
+from fastagg._kernels.vectors import NARROW, WIDE
 from fastagg._utils.aligned import aligned_zeros
 from fastagg._utils.threads import parallel_map, row_chunks
 from fastagg._utils.types import FloatArray, SingleArray
@@ -16,6 +17,10 @@ from fastagg._utils.types import FloatArray, SingleArray
 def aligned(n_rows: int, n_columns: int) -> SingleArray:
     """Zeroed float32 rows, padded to whole narrow vectors, that start on a cache line."""
     return aligned_zeros(n_rows, max(1, -(-n_columns // NARROW)) * NARROW, np.float32)
+
+
+def product_space(width: int) -> Product:
+    return Product(aligned(width, WIDE), aligned(TILE, width + 1))
 
 
 def as_points(

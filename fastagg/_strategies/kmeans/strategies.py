@@ -22,8 +22,9 @@ class _Schedule(NamedTuple):
     row_visits: int
     least_gain: float
 
-    def rounds(self, n_rows: int) -> int:
-        return int(np.clip(self.row_visits // n_rows, self.fewest_rounds, self.most_rounds))
+    def rounds(self, n_rows: int, lead: float) -> int:
+        fewest = max(self.fewest_rounds - int(lead), min(2, self.fewest_rounds))
+        return int(np.clip(self.row_visits // n_rows, fewest, self.most_rounds))
 
 
 _SCHEDULES = {
@@ -79,7 +80,7 @@ def cluster(
 def _descend(clustering: Clustering, progress: Progress, dissolve: bool) -> None:
     """Lloyd rounds, less bold each time that one gains little, until a plain one gains little."""
     schedule = _SCHEDULES[clustering.request.effort]
-    rounds = schedule.rounds(len(clustering.points))
+    rounds = schedule.rounds(len(clustering.points), clustering.lead)
     boldness = [0.0, 0.5, 1.0] if rounds > 8 else [0.0, 0.75]
     for done in range(rounds):
         progress((done + 1) / (rounds + 1))
