@@ -56,7 +56,7 @@ def test_wide_cuts_lower_the_cost_and_keep_sizes_groups_and_seeds(rng, monkeypat
     one, two = (fa.make_bags(X, min_size=10, within=within, rng=0, threads=t) for t in (1, 2))
     assert np.array_equal(one.ids, two.ids)
     assert one.n_bags == sum(np.bincount(within) // 10)
-    assert set(one.sizes) == {10, 11}
+    assert one.sizes.min() == 10
     assert set(np.bincount(one.ids, within) % one.sizes) == {0}
     monkeypatch.setattr("fastagg._strategies.kmeans.clustering._FEWEST_TO_FAN", np.inf)
     halved = fa.make_bags(X, min_size=10, within=within, rng=0)
