@@ -59,7 +59,7 @@ class Quantity:
     def units(self) -> list[float]:
         return [self.scale] * (self.scale > 0) + [1.0] * (self.missing_share > 0)
 
-    def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen) -> None:
+    def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen | None) -> None:
         batch = _with_gaps(batch, name, self.spelling)
         if self.kind == "number":
             values = cells.numbers(batch, name, spelling=self.spelling)
@@ -70,7 +70,7 @@ class Quantity:
             features[0] = np.where(gaps, self.mean, values) if gaps.any() else values
         if self.missing_share > 0:
             features[-1] = gaps
-        if not gaps.all():
+        if unseen is not None and not gaps.all():
             ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
             far = ends[is_far(ends, self.low, self.high)]
             unseen.setdefault(self.column, set()).update(map(str, far))
@@ -131,7 +131,7 @@ class Category:
     def missing_share(self) -> float:
         return self.shares[self.levels.index("")] if "" in self.levels else 0.0
 
-    def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen) -> None:
+    def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen | None) -> None:
         codes = self.codes(batch, name, unseen)
         flagged = np.flatnonzero(codes > 0)
         features[codes[flagged] - 1, flagged] = 1.0
@@ -144,14 +144,14 @@ class Category:
             return pa.nulls(len(values), pa.int32())
         return pc.coalesce(*(pc.index_in(Notation(mark).plain(values), levels) for mark in ".,"))
 
-    def codes(self, batch: Batch, name: str, unseen: Unseen) -> CodeArray:
+    def codes(self, batch: Batch, name: str, unseen: Unseen | None) -> CodeArray:
         """Each row's place among the levels, or -1."""
         table = _with_gaps(batch, name, self.spelling).table
         encoded, places = cells.places_among(self._level_array, table, name)
         if places.null_count and self.spelling is None:
             places = pc.coalesce(places, self._places_as_numbers(encoded.dictionary))
         new = encoded.dictionary.filter(places.is_null())[:3].to_pylist()
-        if new or encoded.dictionary[:2].to_pylist() != [""]:
+        if unseen is not None and (new or encoded.dictionary[:2].to_pylist() != [""]):
             unseen.setdefault(self.column, set()).update(new)
         return places.fill_null(-1).to_numpy()[encoded.indices.to_numpy()]
 
@@ -236,15 +236,18 @@ class Encoder:
         scaled: bool = False,
     ) -> Features:
         """The features, with row i at `places[i]`, and divided by their units if `scaled`."""
-        unseen = {} if unseen is None else unseen
         if self.uses_codes:
             return self._blocks(batch, unseen, places, scaled)
         X, units = np.empty((len(batch.table), self.width)), self.units
 
         def put(rows: slice, band: slice, tile: FloatArray) -> None:
-            if scaled or places is not None:
-                tile = np.divide(tile, units[band] if scaled else 1.0, order="C")
-            X[rows if places is None else places[rows], band] = tile
+            if scaled:
+                tile /= units[band]
+            if places is None:
+                X[rows, band] = tile
+            else:  # Rows that are each one item are scattered twice as fast.
+                item = f"V{tile[0].nbytes}"
+                X[:, band].view(item)[places[rows], 0] = np.ascontiguousarray(tile).view(item)[:, 0]
 
         self._encode(batch, unseen, put)
         return X
@@ -253,10 +256,10 @@ class Encoder:
         """Features for distances, with row i at `places[i]`. No features make one constant."""
         if not self.columns:
             return np.zeros((len(table), 1))
-        return Encoder(tuple(map(_rounded, self.columns))).matrix(Batch(table), {}, places, True)
+        return Encoder(tuple(map(_rounded, self.columns))).matrix(Batch(table), None, places, True)
 
     def _blocks(
-        self, batch: Batch, unseen: Unseen, rows: IndexArray | None, scaled: bool
+        self, batch: Batch, unseen: Unseen | None, rows: IndexArray | None, scaled: bool
     ) -> Blocks:
         categories, given = self.categories, batch.table.column_names
         quantities = Encoder(tuple(each for each in self.columns if isinstance(each, Quantity)))
@@ -284,7 +287,7 @@ class Encoder:
         return Blocks(self.width, numbers, codes, places, firsts, widths[is_category] + 1, shares)
 
     def _encode(
-        self, batch: Batch, unseen: Unseen, put: Callable[[slice, slice, FloatArray], None]
+        self, batch: Batch, unseen: Unseen | None, put: Callable[[slice, slice, FloatArray], None]
     ) -> None:
         """Hand `put` the features in tiles that fit the cache, with their rows and columns.
 
