@@ -11,6 +11,8 @@ from fastagg._files.csv.formulas import escaped
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.threads import chunks, map_columns
 
+_SPECIAL = '[",;|\t\r\n]'
+
 
 def as_text(tables: Iterable[pa.Table], escape: bool) -> Iterator[pa.Table]:
     """The header and then the rows, in small tables of cells as they are to be written."""
@@ -40,10 +42,11 @@ def _spelt(table: pa.Table, escape: bool) -> pa.Table:
         text = cells.spelt(table[field.name])
         if not cells.is_text(kind) or cells.mark(field) in (cells.INTEGERS, cells.NUMBERS):
             return text
-        text = escaped(text) if escape else text
-        special = pc.match_substring_regex(text, '[",;|\t\r\n]')
-        if not pc.any(special).as_py():
+        values = pc.unique(text)
+        text = escaped(text) if escape and not escaped(values).equals(values) else text
+        if not pc.any(pc.match_substring_regex(values, _SPECIAL)).as_py():
             return text
+        special = pc.match_substring_regex(text, _SPECIAL)
         return pc.if_else(special, _joined('"', pc.replace_substring(text, '"', '""'), '"'), text)
 
     return pa.table(map_columns(spell, table.schema, len(table)), table.column_names)
