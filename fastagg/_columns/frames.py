@@ -145,6 +145,15 @@ def take_in_pieces(table: pa.Table, rows: IndexArray) -> Iterator[tuple[pa.Table
         yield pa.Table.from_arrays(taken, schema=schema), some
 
 
+def unchunked(table: pa.Table) -> pa.Table:
+    """With each column of fixed width in one chunk, which NumPy then reads without a copy."""
+
+    def joined(column: pa.ChunkedArray) -> Any:
+        return column.combine_chunks() if pa.types.is_primitive(column.type) else column
+
+    return pa.Table.from_arrays(map_columns(joined, table.columns, len(table)), schema=table.schema)
+
+
 def value_bytes(column: pa.ChunkedArray) -> int:
     """About what a column's values take in memory.
 

@@ -1,6 +1,9 @@
 """A table on disk or on standard input, which can be read in batches again and again."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,10 +16,21 @@ if TYPE_CHECKING:
     from fastagg._files.parts import Part
 
 _BATCH_BYTES = 2**25
+_is_last_pass = ContextVar("fastagg last pass", default=False)
 
 
 def _row(row: int) -> str:
     return f"in row {row + 1:,}"
+
+
+@contextmanager
+def last_pass() -> Iterator[None]:
+    """Tables that were kept are let go of as they are read, to make room for their copies."""
+    token = _is_last_pass.set(True)
+    try:
+        yield
+    finally:
+        _is_last_pass.reset(token)
 
 
 class Replay:
@@ -28,9 +42,12 @@ class Replay:
 
     def __iter__(self) -> Iterator[pa.Table]:
         if self.kept is not None:
-            yield from self.kept
+            waiting = deque(self.kept)
+            self.kept = None if _is_last_pass.get() else self.kept
+            while waiting:
+                yield waiting.popleft()
             return
-        kept, room = [], self.room
+        kept, room = [], -1.0 if _is_last_pass.get() else self.room
         for table in self.read():
             room -= table.nbytes
             kept.append(table)

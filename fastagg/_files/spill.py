@@ -1,4 +1,4 @@
-"""Rows parked on disk by partition."""
+"""Rows parked by partition, on disk or in memory."""
 
 import os
 import pickle
@@ -37,6 +37,22 @@ def packed(table: pa.Table) -> bytes:
 
 def unpacked(buffer: bytes | pa.Buffer) -> pa.Table:
     return pa.ipc.open_stream(buffer).read_all()
+
+
+class Kept:
+    """`Spill`, for a table that has room in memory."""
+
+    def __init__(self, n_parts: int) -> None:
+        self._pieces: dict[int, list[pa.Table]] = defaultdict(list)
+        self.counts = np.zeros(n_parts, np.int64)
+
+    def add(self, table: pa.Table, parts: IndexArray) -> None:
+        for part, rows in split(table, parts):
+            self.counts[part] += len(rows)
+            self._pieces[part].append(rows)
+
+    def read(self, parts: Iterable[int]) -> pa.Table:
+        return pa.concat_tables(piece for part in parts for piece in self._pieces[part])
 
 
 class Spill:

@@ -40,3 +40,14 @@ def _one_a_bag(table: pa.Table, bag: str, bags: Bags, label: str) -> FloatArray:
 def bag_parts(column: str, n_parts: int, table: pa.Table) -> IndexArray:
     """A part for each row that is the same for all rows of its bag, in any batch."""
     return (row_hashes(table, [column], {}) % np.uint64(n_parts)).astype(np.int64)
+
+
+def sorted_range(table: pa.Table, column: str) -> tuple[float, float] | None:
+    """The first and last of a column of whole numbers, if they never fall."""
+    field = table.field(column)
+    if not len(table) or not (
+        pa.types.is_integer(field.type) or cells.mark(field) == cells.INTEGERS
+    ):
+        return None
+    ids = cells.floats(table[column])
+    return (ids[0], ids[-1]) if (ids[:-1] <= ids[1:]).all() else None

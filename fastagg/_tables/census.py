@@ -38,6 +38,8 @@ class Census:
     features: Survey
     labels: LabelTally
     groups: list[pa.Table]
+    bag_range: tuple[float, float] | None = None
+    """The first and the last bag id, while those are numbers that never fall."""
 
     @classmethod
     def of(cls, roles: Roles, reader: LabelReader, batch: Batch) -> "Census":
@@ -63,6 +65,8 @@ class Census:
         self.features.add(other.features)
         self.labels.add(other.labels)
         self.groups += other.groups
+        ours, theirs = self.bag_range, other.bag_range
+        self.bag_range = (ours[0], theirs[1]) if ours and theirs and ours[1] <= theirs[0] else None
         if len(self.groups) > 16:
             self.groups = [add_counts(self.groups)]
         return self

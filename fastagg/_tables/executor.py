@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from itertools import count
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from fastagg._columns.frames import Batch
-from fastagg._files.source import Source
-from fastagg._files.spill import Spill, spilling
+from fastagg._columns.cells import floats
+from fastagg._columns.frames import Batch, unchunked
+from fastagg._files.source import Source, last_pass
+from fastagg._files.spill import Kept, Spill, spilling
 from fastagg._tables.memory import Budget, batch_rows
 from fastagg._utils.types import IndexArray
 
@@ -38,6 +40,10 @@ class Routing(NamedTuple):
     """About how many rows a part may have."""
     merged: Callable[[IndexArray], list[list[int]]] = filled_parts
     """From the parts' sizes, the parts that make up each partition."""
+    fits: bool = False
+    """Whether all the rows have room in memory."""
+    sorted_by: str | None = None
+    """A column of numbers that never fall, if all that partitions must do is keep its ties."""
 
 
 class Partitions(Protocol):
@@ -68,7 +74,7 @@ class Executor(Protocol):
 
 @dataclass(frozen=True)
 class LocalExecutor:
-    """Runs tasks in turn, as their results are asked for. Partitions wait on disk."""
+    """Runs tasks in turn, as their results are asked for."""
 
     source: Source
     budget: Budget
@@ -82,8 +88,9 @@ class LocalExecutor:
         return self.source.head()
 
     def map(self, task: Callable[[Batch], _Result], capacity: int = 0) -> Iterator[_Result]:
-        is_cut = capacity and self.budget is not _UNLIMITED
-        return map(task, self.source.batches(batch_rows(capacity) if is_cut else 1))
+        if self.budget is _UNLIMITED:
+            return map(task, self.source.batches())
+        return map(task, self.source.batches(batch_rows(capacity or self.budget.rows(100, 0))))
 
     def shuffle(self, routing: Routing) -> AbstractContextManager["LocalPartitions"]:
         return regrouped(self.map(routing.rows, routing.capacity), routing)
@@ -92,34 +99,59 @@ class LocalExecutor:
 @dataclass(frozen=True)
 class LocalPartitions:
     sizes: list[int]
-    take: Callable[[int], pa.Table]
-    spill: Spill | None = None
+    """Those of runs are known once they have been read."""
+    tables: Iterator[pa.Table]
+    """They can be taken once."""
+    shelf: Spill | None = None
 
     def map(self, task: Callable[[pa.Table, int], _Result]) -> Iterator[_Result]:
-        for index in range(len(self.sizes)):
-            yield task(self.take(index), index)
-            if len(self.sizes) > 1:
+        for result in map(task, self.tables, count()):
+            yield result
+            del result
+            if self.shelf is not None:
                 pa.default_memory_pool().release_unused()
 
     def prepared(self, prepare: Callable[[pa.Table], _Item]) -> Runner[_Item]:
-        if (spill := self.spill) is None or len(self.sizes) == 1:
-            only = prepare(self.take(0))
-            return lambda task: [task(only)]
-        shelved = list(self.map(lambda rows, _: spill.shelve(prepare(rows))))
+        if (shelf := self.shelf) is None:
+            items = list(map(prepare, self.tables))
+            return lambda task: map(task, items)
+        shelved = list(self.map(lambda rows, _: shelf.shelve(prepare(rows))))
         return lambda task: (task(load()) for load in shelved)
 
 
 @contextmanager
 def regrouped(tables: Iterable[pa.Table], routing: Routing) -> Iterator[LocalPartitions]:
-    """The rows of `tables` by partition. A lone one stays in memory, and can be taken once."""
-    if routing.n_parts == 1:
+    """The rows of `tables` by partition. They wait on disk unless they have room in memory."""
+    if routing.n_parts == 1 and routing.sorted_by is None:
         whole = [pa.concat_tables(tables)]
-        yield LocalPartitions([len(whole[0])], whole.pop)
+        yield LocalPartitions([len(whole[0])], map(whole.pop, [0]))
         return
-    with spilling(routing.n_parts) as spill:
+    with last_pass() if routing.fits else spilling(routing.n_parts) as spill:
+        if routing.sorted_by is not None:
+            sizes: list[int] = []
+            yield LocalPartitions(sizes, _runs(tables, routing.sorted_by, sizes), spill)
+            return
+        store = Kept(routing.n_parts) if spill is None else spill
         for table in tables:
-            spill.add(table, routing.parts(table))
+            store.add(table, routing.parts(table))
             del table
-        merged = routing.merged(spill.counts)
-        sizes = [int(spill.counts[parts].sum()) for parts in merged]
-        yield LocalPartitions(sizes, lambda index: spill.read(merged[index]), spill)
+        merged = routing.merged(store.counts)
+        sizes = [int(store.counts[parts].sum()) for parts in merged]
+        yield LocalPartitions(sizes, map(unchunked, map(store.read, merged)), spill)
+
+
+def _runs(tables: Iterable[pa.Table], column: str, sizes: list[int]) -> Iterator[pa.Table]:
+    """The same rows, cut only where a sorted column of numbers changes."""
+    waiting: list[pa.Table] = []
+    last = -np.inf
+    for table in filter(len, tables):
+        values = floats(table[column])
+        cut = int(values.searchsorted(last, "right")) if waiting else len(table)
+        waiting.append(table[:cut])
+        if cut < len(table):
+            sizes.append(sum(map(len, waiting)))
+            yield pa.concat_tables(waiting)
+            waiting = [table[cut:]]
+        last = values[-1]
+    sizes.append(sum(map(len, waiting)))
+    yield pa.concat_tables(waiting)

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import statsmodels.api as sm
 from distributed import Client, LocalCluster
 
 import fastagg as fa
@@ -98,6 +99,55 @@ def test_batches_in_which_every_row_is_dropped(cli, frame, options):
         f"--effort fast --features a,b {options}"
     )
     assert_whole(pd.read_parquet("r.parquet"), frame[9000:].reset_index(drop=True))
+
+
+def test_a_large_table_is_partitioned_in_memory(cli, frame, rng, monkeypatch):
+    frame = frame.assign(**{f"e{n}": rng.lognormal(size=N) for n in range(9)})
+    frame.to_parquet("in.parquet")
+    cli("release in.parquet --label y -k 2 -o whole.parquet --effort fast")
+    monkeypatch.setattr("fastagg._tables.release.pipeline._QUICKEST_ROWS", 4000)
+    monkeypatch.setattr("fastagg._tables.release.pipeline._FEWEST_BAGS", 1)
+    monkeypatch.setattr("tempfile.TemporaryFile", None)
+    cli("release in.parquet --label y -k 2 -o parts.parquet --effort fast")
+    assert fa.TableRelease.load("parts.parquet").manifest["n_partitions"] == 8
+    X = frame.drop(columns=["id", "shop", "y"]).apply(lambda column: column / column.std())
+    whole, parts = (
+        within_share(X.to_numpy(), assert_whole(pd.read_parquet(name), frame, 2).bag.to_numpy())
+        for name in ("whole.parquet", "parts.parquet")
+    )
+    assert parts < 1.3 * whole
+
+
+@pytest.mark.filterwarnings("ignore:the program itself")
+@pytest.mark.parametrize("options", [{}, {"loss": "aggregate", "family": "poisson"}])
+@pytest.mark.parametrize("suffix", [".parquet", ".csv"])
+def test_partitions_are_written_by_bag_and_fitted_with_no_shuffle(
+    cli, frame, monkeypatch, suffix, options
+):
+    frame.drop(columns="shop").assign(y=np.exp(frame.y / 4)).to_parquet("in.parquet")
+    cli(f"release in.parquet --label y -k 7 -o r{suffix} --effort fast {SMALL}")
+    table = (pd.read_csv if suffix == ".csv" else pd.read_parquet)(f"r{suffix}")
+    assert table.bag.is_monotonic_increasing
+    assert abs(np.corrcoef(table.id[:3000], np.arange(3000))[0, 1]) < 0.2
+    means = table.groupby("bag").mean()
+    if options:
+        oracle = sm.GLM(means.bag_label, sm.add_constant(means[[*"abc"]]), sm.families.Poisson())
+    else:
+        oracle = sm.OLS(means.bag_label, sm.add_constant(means[[*"abc"]]))
+    monkeypatch.setattr("fastagg._files.spill.Spill.add", None)
+    model = fa.fit_table(f"r{suffix}", memory_limit="8MB", **options)
+    assert model.n_bags == len(means)
+    assert model.coef == pytest.approx(oracle.fit().params[1:], abs=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:the program itself")
+def test_a_bag_longer_than_a_batch_stays_whole(cli, rng):
+    bags = np.repeat(np.arange(40), rng.choice([1, 30, 5000], 40))
+    table = pd.DataFrame({"x": rng.normal(bags), "bag": bags, "bag_label": np.sin(bags)})
+    table.to_parquet("r.parquet")
+    model, means = fa.fit_table("r.parquet", loss="bag", memory_limit="8MB"), table.groupby("bag")
+    assert model.n_bags == 40
+    assert model.coef[0] == pytest.approx(np.polyfit(means.x.mean(), np.sin(range(40)), 1)[0])
 
 
 def test_a_full_scratch_disk_is_named(cli, frame):

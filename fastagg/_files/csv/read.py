@@ -70,10 +70,12 @@ def text_source(
         marked = index.with_metadata((index.metadata or {}) | {cells.INDEX: b""})
         return table.set_column(0, marked, table[0])
 
+    def tables() -> Iterator[pa.Table]:
+        yield from map(rewritten, raw)
+        raw.kept, raw.room = None, 0  # From now on it is these that are kept.
+
     empty = pa.schema([(name, pa.large_string()) for name in columns]).empty_table()
-    return Source(
-        rewritten(empty).schema, Replay(lambda: map(rewritten, raw), room), dialect.locate
-    )
+    return Source(rewritten(empty).schema, Replay(tables, room), dialect.locate)
 
 
 class _Unparsed(InputError):

@@ -20,6 +20,7 @@ from fastagg._files.manifest import Manifest, ManifestRecord
 from fastagg._files.write import typed
 from fastagg._labels import BAG, BAG_LABEL, Label, is_bag_label
 from fastagg._models.block_passes import new_part
+from fastagg._models.centroids import condensed, needs_only_centroids
 from fastagg._models.exposure import implied_family
 from fastagg._models.fit import warn_about
 from fastagg._models.linear import fit_parts
@@ -30,7 +31,7 @@ from fastagg._models.problem import Provenance, Settings
 from fastagg._models.shared_budget import SharedProvenance
 from fastagg._models.trees.learner import TreeInputs, fit_trees
 from fastagg._release import one_label_a_bag
-from fastagg._tables.bag_columns import bag_labels, bag_parts
+from fastagg._tables.bag_columns import bag_labels, bag_parts, sorted_range
 from fastagg._tables.census import Census, Roles
 from fastagg._tables.executor import Executor, Routing
 from fastagg._tables.exposure import exposure_column, read_exposure
@@ -281,8 +282,10 @@ def fit_rows(
         del table
         model = fit_trees(inputs, release, settings, source, options.rng, options.progress)
     else:
+        routing = routing._replace(fits=n_parts == 1, sorted_by=census.bag_range and columns.bag)
+        prepare = _centroids if needs_only_centroids(settings, source) else _part
         with executor.shuffle(routing) as partitions:
-            parts = partitions.prepared(partial(_part, encoder, columns))
+            parts = partitions.prepared(partial(prepare, encoder, columns))
             parts = weighed(parts, settings, source, encoder.units)
             model = fit_parts(parts, settings, source, encoder.names, encoder.units)
     return replace(model, uses_exposure=columns.exposure is not None, exposure=columns.exposure)
@@ -344,7 +347,8 @@ def _roles(roles: Roles, manifest: ManifestRecord | None, bag: str) -> Roles:
 def _census(roles: Roles, columns: ReleasedColumns, batch: Batch) -> Census:
     columns.require_filled(batch)
     columns.exposures(batch)
-    return Census.of(roles, LabelReader(columns.label), batch)
+    census = Census.of(roles, LabelReader(columns.label), batch)
+    return replace(census, bag_range=sorted_range(batch.table, columns.bag))
 
 
 def _select(columns: list[str], batch: Batch) -> pa.Table:
@@ -359,3 +363,7 @@ def _part(encoder: Encoder, columns: BagSource, table: pa.Table) -> Part:
         exposure = None if exposure is None else exposure[order]
     X = encoder.matrix(Batch(table), places=places)
     return new_part(X, bags, labels, available_cores(), exposure)
+
+
+def _centroids(encoder: Encoder, columns: BagSource, table: pa.Table) -> Part:
+    return condensed(_part(encoder, columns, table))

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._bags import GIVEN, Bags
-from fastagg._bags.orders import inverse, shuffled
+from fastagg._bags.orders import bounds_of, inverse, order_by, shuffled
 from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, appended, take, take_in_pieces
 from fastagg._columns.published import published
@@ -59,6 +59,13 @@ class Bagged(NamedTuple):
     @property
     def columns(self) -> dict[str, Any]:
         return {BAG: self.ids, **self.labels}
+
+    def by_bag(self, first_bag: int, rng: np.random.Generator) -> "Bagged":
+        """With the bags renumbered at random and in that order, so that a fit needs no shuffle."""
+        ids = rng.permutation(self.n_bags)[self.ids - first_bag]
+        order = order_by(ids, bounds_of(np.bincount(ids)))
+        labels = {name: each[order] for name, each in self.labels.items()}
+        return Bagged(self.rows[order], ids[order] + first_bag, labels, self.n_bags)
 
     def pieces(self, table: pa.Table) -> Iterator[pa.Table]:
         """The partition in small tables, in that order and with those columns."""

@@ -14,6 +14,8 @@ from fastagg._tables.release.randomness import KeyCounts
 from fastagg._tables.release.routing import Router
 from fastagg._utils.errors import warn
 
+_QUICKEST_ROWS, _FEWEST_BAGS = 2**20, 10_000
+
 
 def surveyed(executor: Executor, options: ReleaseOptions) -> Job:
     roles, reader = options.on(executor.head())
@@ -26,8 +28,15 @@ def capacity_for(job: Job, executor: Executor) -> int:
     return executor.budget.rows(job.row_bytes, job.encoder.row_width * ("X" in job.traits.reads))
 
 
+def quickest_capacity(job: Job, capacity: int) -> int:
+    """Within `capacity`. Partitions take half the memory, and their writing overlaps the work."""
+    rows = max(_QUICKEST_ROWS, _FEWEST_BAGS * job.options.min_size)
+    loses_little = job.traits.cut_by in ("X", "whitened") and not job.options.keep_order
+    return min(capacity, rows) if loses_little and job.n_rows > 2 * rows else capacity
+
+
 def partitioned(
-    job: Job, executor: Executor, columns: list[str], capacity: int
+    job: Job, executor: Executor, columns: list[str], capacity: int, fits: bool = False
 ) -> AbstractContextManager[Partitions]:
     """These columns of the released rows, marked, in partitions that `Job.bag` takes."""
     router = Router(job, capacity)
@@ -39,7 +48,8 @@ def partitioned(
     if router.spans and job.traits.cut_by:
         router.learn(executor.map(partial(_sample, router), capacity))
     marked = partial(job.marked, columns=columns)
-    return executor.shuffle(Routing(marked, router.parts, router.n_parts, capacity, router.merged))
+    routing = Routing(marked, router.parts, router.n_parts, capacity, router.merged, fits)
+    return executor.shuffle(routing)
 
 
 def _count_keys(job: Job, batch: Batch) -> KeyCounts:
@@ -47,4 +57,4 @@ def _count_keys(job: Job, batch: Batch) -> KeyCounts:
 
 
 def _sample(router: Router, batch: Batch) -> pa.Table:
-    return router.sample(router.job.marked(batch, list(router.job.encoder.kinds)))
+    return router.sample(router.job.marked(batch, list(router.encoder.kinds)))

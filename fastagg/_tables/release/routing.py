@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from fastagg._bags import GIVEN
 from fastagg._bags.orders import bounds_of, inverse
+from fastagg._columns.encoder import Encoder, Quantity
 from fastagg._columns.frames import take
 from fastagg._design.blocks import Blocks, Features, require_narrow
 from fastagg._design.dense import float_rows
@@ -52,6 +53,7 @@ class Router:
             group: range(first, end)
             for group, (first, end) in zip(np.flatnonzero(large), pairwise(edges), strict=True)
         }
+        self.encoder = _cutting_columns(job, self.n_parts)
         self.cuts: routes.Cuts | None = None
         self.lottery = Lottery.by_place(job.randomness.secret(ROUTE, 0))
 
@@ -59,7 +61,7 @@ class Router:
         self.lottery = Lottery.by_key(self.job.randomness, tallies)
 
     def sample(self, table: pa.Table) -> pa.Table:
-        encoder = self.job.encoder
+        encoder = self.encoder
         cells = 2**22 // (
             1 + (encoder.width if self.job.traits.cut_by == "least axis" else encoder.row_width)
         )
@@ -118,10 +120,27 @@ class Router:
     def _points(self, table: pa.Table) -> Features:
         if self.job.traits.cut_by == "y":
             return table[self.job.seen_label].to_numpy()[:, None]
-        X = self.job.encoder.standardised(table)
+        X = self.encoder.standardised(table)
         if isinstance(X, Blocks) and self.job.traits.cut_by != "least axis":
             return _level_keys(X, self.job)[:, None]
         return X
+
+
+def _cutting_columns(job: Job, n_parts: int) -> Encoder:
+    """Those that are worth reading to route a row.
+
+    Whitened, every direction has the same variance. So a few columns cut as well as all do, and
+    best those with the shortest tails.
+    """
+    encoder, wanted = job.encoder, 2 + n_parts.bit_length()
+    if encoder.uses_codes and job.traits.cut_by != "least axis":
+        return Encoder((*encoder.categories,))
+    numbers = [each for each in encoder.columns if isinstance(each, Quantity) and each.scale > 0]
+    if job.traits.cut_by != "whitened" or len(numbers) < 2 * wanted:
+        return encoder
+    # Rounded, since a scale's last digits depend on the order of the rows.
+    numbers.sort(key=lambda each: round(np.log2((each.high - each.low) / each.scale)))
+    return Encoder((*numbers[:wanted],))
 
 
 def _level_keys(X: Blocks, job: Job) -> FloatArray:

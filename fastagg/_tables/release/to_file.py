@@ -15,10 +15,11 @@ from fastagg._labels import BAG
 from fastagg._tables.executor import LocalExecutor, Routing, regrouped
 from fastagg._tables.release.digest import audit_sample, audit_samples
 from fastagg._tables.release.options import ReleaseOptions
-from fastagg._tables.release.pipeline import capacity_for, partitioned, surveyed
+from fastagg._tables.release.pipeline import capacity_for, partitioned, quickest_capacity, surveyed
 from fastagg._tables.release.randomness import GROUP, KEY, OUTPUT, ROUTE, ROW, Lottery
 from fastagg._utils.errors import steered_by_labels
 from fastagg._utils.storage import PathLike
+from fastagg._utils.threads import read_ahead
 from fastagg._utils.types import FloatArray, Progress
 
 _WHOLE_COLUMN_BYTES = 64  # For each row, when a strategy runs on the whole label column.
@@ -69,13 +70,21 @@ class FileRelease:
             def progress(share: float) -> None:
                 self.progress((index + share) / self.n_partitions)
 
-            bagged = self.job.bag(table, index, self.n_bags, progress)
+            bagged = job.bag(table, index, self.n_bags, progress)
+            if self.n_partitions > 1 and not (job.options.keep_order or job.traits.sees_labels):
+                bagged = bagged.by_bag(self.n_bags, job.randomness.generator(OUTPUT, index))
             self.n_bags += bagged.n_bags
             return bagged.pieces(table)
 
-        with partitioned(self.job, self.executor, self.job.roles.carried, self.capacity) as parts:
+        job, fits = self.job, self.job.n_rows <= self.capacity
+        capacity = quickest_capacity(job, self.capacity)
+        with partitioned(job, self.executor, job.roles.carried, capacity, fits) as parts:
             self.n_partitions = len(parts.sizes)
-            for pieces in parts.map(bag):
+            # Only a short task runs ahead, since Ctrl-C has to wait for it.
+            is_short = max(parts.sizes) <= 2**20 and job.options.effort != "thorough"
+            for pieces in (read_ahead if is_short and len(parts.sizes) > 1 else iter)(
+                parts.map(bag)
+            ):
                 yield from pieces
 
     def _marked(self, columns: list[str], noised: bool) -> Iterator[tuple[pa.Table, slice]]:
