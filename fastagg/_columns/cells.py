@@ -61,9 +61,10 @@ def is_readable(field: pa.Field) -> bool:
     return simple or is_numeric(field.with_type(kind))
 
 
-def is_saved_index(schema: pa.Schema, name: str) -> bool:
+def saved_indexes(schema: pa.Schema) -> set[str]:
+    """pandas' notes describe every column, so this is slow to ask for each."""
     noted = (schema.pandas_metadata or {}).get("index_columns", ())
-    return name in noted or INDEX in (schema.field(name).metadata or {})
+    return {each.name for each in schema if each.name in noted or INDEX in (each.metadata or {})}
 
 
 def flags(mask: Any) -> np.typing.NDArray[np.bool_]:

@@ -149,10 +149,10 @@ class Tally:
     """Of the same text, while it can be read as numbers."""
 
     @classmethod
-    def of(cls, batch: Batch, name: str, kind: str | None) -> "Tally":
+    def of(cls, batch: Batch, name: str, kind: str | None, is_index: bool = False) -> "Tally":
         """`kind` is "number", "category" or a date's if that is settled, and else None."""
         table, column = batch.table, batch.table.field(name)
-        is_index = cells.is_saved_index(table.schema, name) or bool(_INDEX_NAME.fullmatch(name))
+        is_index = is_index or bool(_INDEX_NAME.fullmatch(name))
         tally = cls(len(table), spelling=Spelling.of(column), is_index=is_index)
         if not cells.is_readable(column):
             return tally
@@ -346,8 +346,11 @@ class Survey:
 
     @classmethod
     def of(cls, batch: Batch, kinds: Mapping[str, str | None]) -> "Survey":
+        saved = cells.saved_indexes(batch.table.schema)
         tallies = map_columns(
-            lambda name: Tally.of(batch, name, kinds[name]), list(kinds), len(batch.table)
+            lambda name: Tally.of(batch, name, kinds[name], name in saved),
+            list(kinds),
+            len(batch.table),
         )
         return cls(dict(zip(kinds, tallies, strict=True)))
 

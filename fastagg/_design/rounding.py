@@ -44,5 +44,8 @@ def rounding_errors(X: Features) -> FloatArray:
 
 def is_constant(low: float, high: float, deviation: float) -> bool:
     """Whether a column with this range and standard deviation varies by rounding at most."""
+    may_be_residue = any(0 < abs(end) < 1e-6 for end in (low, high))
+    if high - low > 0.1 * max(-low, high) and not may_be_residue:
+        return False  # No other rounding comes near that, and this is asked of every column.
     error = rounding_errors(np.array([[low], [high]]))[0]
     return bool(deviation <= error and high - low <= 16 * error)
