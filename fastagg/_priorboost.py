@@ -13,7 +13,7 @@ from fastagg._models.block_passes import new_part
 from fastagg._models.linear import coefficients
 from fastagg._models.problem import Problem, Settings
 from fastagg._privacy.entropy import Entropy
-from fastagg._privacy.guarantee import Privacy
+from fastagg._privacy.guarantee import Privacy, for_type_of
 from fastagg._privacy.labels import noise_id
 from fastagg._release import Release, release_with
 from fastagg._strategies.make import make_bags
@@ -79,6 +79,7 @@ def priorboost(
     require_finite_features(features)
     require_rows("y", len(labels), "X", len(features))
     index = shared_index(X=X, y=y, within=within)
+    privacy = None if privacy is None else for_type_of(y, privacy)
     options: dict[str, Any] = {"min_size": min_size, "rounds": rounds, "within": within}
     options |= {"mode": mode, "family": family, "privacy": privacy, "rng": as_generator(rng)}
     with using_threads(as_threads(threads)):

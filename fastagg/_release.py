@@ -1,7 +1,7 @@
 """What the owner hands over: bags, and one label for each."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from fastagg._design.dense import float_rows
 from fastagg._kernels.means import add_labels
 from fastagg._privacy.classes import noisy_shares
 from fastagg._privacy.entropy import Entropy
-from fastagg._privacy.guarantee import Privacy, as_privacy
+from fastagg._privacy.guarantee import Privacy, as_privacy, for_type_of
 from fastagg._privacy.labels import PrivateLabels, noise_id, noisy_bag_labels, secret_draw
 from fastagg._utils.choices import MODES
 from fastagg._utils.docstrings import documented
@@ -231,7 +231,8 @@ def release_with(
     labels = as_vector(y, "y")
     require_rows("y", len(labels), "bags", len(as_bags(bags).ids))
     carried = y.privacy if isinstance(y, PrivateLabels) else None
-    if privacy is not None and carried not in (None, as_privacy(privacy)):
+    privacy = None if privacy is None else for_type_of(y, privacy)
+    if privacy is not None and carried not in (None, privacy, replace(privacy, binary=True)):
         raise InputError(f"y was privatized with {carried}. Leave privacy out: y carries it.")
     if privacy is not None or carried is not None:
         _require_blind(bags, noise_id(y))

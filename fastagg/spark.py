@@ -216,7 +216,8 @@ def _released(table: pa.Table, options: _BatchOptions, randomness: Randomness) -
         tally.n_positive += 1  # Another partition may hold all the positives.
     # Spark gives several partitions one number, after `coalesce` and in each streaming batch.
     rows = np.sort(row_hashes(batch.table, sorted({name, *roles.carried}), {}))
-    job = replace(Job.of(options, roles, reader, census), randomness=randomness.of_partition(rows))
+    job = Job.of(options.for_types(table.schema), roles, reader, census)
+    job = replace(job, randomness=randomness.of_partition(rows))
     marked = job.marked(batch, roles.carried)
     bagged = job.bag(marked, 0, job.randomness.secret(ROUTE, 0).word() % 2**_ID_BITS)
     result = job.published(appended(take(marked, bagged.rows), bagged.columns))

@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from fastagg._utils.errors import InputError, quoted
+from fastagg._cli.console import Result
+from fastagg._utils.errors import InputError, counted, printable, quoted, warn
 
 Labels = Annotated[
     list[str], Option("--label", metavar="COL", help="The label column. Repeat it for several.")
@@ -21,6 +22,14 @@ Missing = Annotated[
     list[str] | None,
     Option("--missing-labels", metavar="[COL=]error|drop|VALUE", help="For rows with no label."),
 ]
+Bounds = Annotated[
+    list[str] | None,
+    Option(
+        "--bounds",
+        metavar="LO HI",
+        help="Under privacy, labels are clipped to these. Once, or for each label in turn.",
+    ),
+]
 BoundsOf = Annotated[
     list[str] | None,
     Option("--bounds-of", metavar="COL=LO,HI", help="One label's bounds, in place of --bounds."),
@@ -29,23 +38,75 @@ BoundsOf = Annotated[
 
 def label_options(flags: dict[str, Any]) -> dict[str, Any]:
     """The options that these flags stand for."""
-    labels = flags["label"]
     options = {name: _by_label(flags, name) for name in ("positive", "classes", "missing_labels")}
     options["missing_labels"] = options["missing_labels"] or "error"
+    return options | {"bounds": _bounds(flags)}
+
+
+def suggest_less_noise(manifest: Result) -> None:
+    """It goes by the options alone, and is no notice, so `--strict` passes it."""
+    from fastagg._files.manifest import ManifestRecord
+
+    record = ManifestRecord.of(manifest, "the manifest")
+    for label in record.described:
+        privacy = record.guarantee_for(label)
+        is_told = label.classes or label.positive is not None
+        if privacy and privacy.bounds == (0, 1) and not (privacy.binary or is_told):
+            owner = printable(f"{label.name}=") if record.labels else ""
+            print(f"If the labels are only 0 or 1, --positive {owner}1 gives less noise.")
+
+
+def _bounds(flags: dict[str, Any]) -> Any:
+    from fastagg._tables.release.options import Fallback
+
+    labels, pairs = (
+        flags["label"],
+        [_pair(text.split(), "bounds", text) for text in flags["bounds"] or ()],
+    )
+    if len(pairs) == len(labels) > 1:
+        found: dict[str, Any] = dict(zip(labels, pairs, strict=True))
+    elif len(set(pairs)) > 1:
+        raise InputError(
+            f"`bounds` is given {len(pairs)} times for {counted(len(labels), 'label')}. Give it "
+            "once, or once for each `label` in turn, or name the label with `bounds_of=COL=LO,HI`."
+        )
+    elif flags["bounds_of"]:
+        found = dict.fromkeys(labels, Fallback(pairs[0] if pairs else None))
+    else:
+        return pairs[0] if pairs else None
     for text in flags["bounds_of"] or ():
         name, _, pair = text.rpartition("=")
-        try:
-            low, high = map(float, pair.split(","))
-        except ValueError:
-            raise InputError(f"`bounds_of` is {quoted(text)}. Write it as COL=LO,HI.") from None
-        options.setdefault("bounds", dict.fromkeys(labels, flags["bounds"]))[name] = low, high
-    return options
+        found[name] = _pair(pair.split(","), "bounds_of", text)
+    return found
+
+
+def _pair(ends: list[str], option: str, text: str) -> tuple[float, float]:
+    try:
+        low, high = map(float, ends)
+    except ValueError:
+        form = "LO HI" if option == "bounds" else "COL=LO,HI"
+        raise InputError(f"`{option}` is {quoted(text)}. Write it as {form}.") from None
+    return low, high
+
+
+def with_whole_bounds(words: list[str]) -> list[str]:
+    """With the two ends after each --bounds as one word, since Typer takes no list of pairs."""
+    found, rest = [], iter(words)
+    for word in rest:
+        if word == "--bounds":
+            word = f"--bounds={next(rest, '')}"
+        found.append(f"{word} {next(rest, '')}" if word.startswith("--bounds=") else word)
+    return found
 
 
 def _by_label(flags: dict[str, Any], name: str) -> Any:
     labels, given = flags["label"], flags[name] or []
-    if len(labels) == 1 or not given:
-        return given[-1] if given else None
+    if not given:
+        return None
+    if len(labels) == 1:
+        if len(set(given)) > 1:
+            warn(f"`{name}` is given more than once for one label, and only the last counts.")
+        return given[-1].removeprefix(f"{labels[0]}=")
     found = {}
     for text in given:
         owner = max((each for each in labels if text.startswith(f"{each}=")), key=len, default=None)

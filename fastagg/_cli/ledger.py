@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from fastagg._cli.console import Result, say
+from fastagg._cli.labels import suggest_less_noise
 from fastagg._utils.errors import InputError, counted, printable
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ def released_night(night: "Night", output: str, escape: bool) -> Result:
         return nothing_new(night) | {"ledger": facts}
     manifest = night.ledger.deliver(entry, output, escape)
     print(f"Wrote {shown(output)}: {summary(manifest)}.")
+    suggest_less_noise(manifest)
     audit = night.release and night.release.audit
     say(audit.digest() if audit else "That is the release which an interrupted run had drawn.")
     return {

@@ -58,7 +58,7 @@ def release(
     epsilon: Annotated[
         float | None, Option(metavar="E", help="Add noise for label privacy.")
     ] = None,
-    bounds: shared.Bounds = None,
+    bounds: labels.Bounds = None,
     bounds_of: labels.BoundsOf = None,
     delta: Annotated[
         float | None, Option(metavar="D", help="Use Gaussian noise, for (E, D).")
@@ -139,6 +139,7 @@ def release(
             released.save(output)
             manifest, audit = released.manifest, released.audit
     print(f"Wrote {shown(output)}: {summary(manifest)}.")
+    labels.suggest_less_noise(manifest)
     say(audit.digest())
     return {"output": output, "manifest": manifest, "audit": asdict(audit)}
 
@@ -150,6 +151,7 @@ def _rehearsed(manifest: Result, input_columns: list[str], output: str) -> Resul
 
     withheld = [name for name in input_columns if name not in manifest["columns"]]
     print(f"Would write {shown(output)}: {summary(manifest)}.")
+    labels.suggest_less_noise(manifest)
     for title, names in [
         ("Published", manifest["columns"]),
         ("Features", manifest["features"]),

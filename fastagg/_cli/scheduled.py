@@ -18,6 +18,7 @@ import typer
 from typer.core import TyperCommand
 
 from fastagg._cli.console import Result, hearing, say, with_flags
+from fastagg._cli.labels import with_whole_bounds
 from fastagg._utils.errors import BudgetError, InputError, LabelNotice, MissingExtra, printable
 from fastagg._utils.threads import using_threads
 
@@ -124,6 +125,7 @@ class Command(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         as_json = "--json" in args
+        args = with_whole_bounds(args) if self.name == "release" else args
         try:
             return super().parse_args(ctx, args)
         except Exception as error:

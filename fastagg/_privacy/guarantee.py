@@ -1,7 +1,7 @@
 """The guarantee that an owner asks for."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from fastagg._utils.docstrings import documented
@@ -24,6 +24,7 @@ class Privacy(Displayed):
     binary : bool
         A promise that each label is one of the two bounds, by default 0 and 1, which takes less
         noise. A label between them is rounded at random, without bias, and is as private.
+        Labels of a boolean type, with bounds of 0 and 1, need no promise.
 
     Examples
     --------
@@ -70,6 +71,14 @@ class Privacy(Displayed):
         low, high = self.bounds
         labels = f"{low:g} or {high:g}" if self.binary else f"clipped to [{low:g}, {high:g}]"
         return f"epsilon = {self.epsilon:g}{delta}, labels {labels}"
+
+
+def for_type_of(y: object, privacy: Privacy) -> Privacy:
+    """With the promise of 0 and 1 if the type of `y` makes it. Its values have no say."""
+    kind = str(getattr(y, "dtype", getattr(y, "type", None)))
+    is_boolean = kind.lower() in ("bool", "boolean", "bool[pyarrow]")
+    is_binary = as_privacy(privacy).bounds == (0, 1) and is_boolean
+    return replace(privacy, binary=True) if is_binary else privacy
 
 
 def as_privacy(privacy: object) -> Privacy:

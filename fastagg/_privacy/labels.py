@@ -19,7 +19,7 @@ from fastagg._privacy.calibration import (
     mechanisms,
 )
 from fastagg._privacy.entropy import Entropy
-from fastagg._privacy.guarantee import Privacy, as_privacy
+from fastagg._privacy.guarantee import Privacy, for_type_of
 from fastagg._utils.docstrings import documented
 from fastagg._utils.html import elements
 from fastagg._utils.types import FloatArray, IndexArray
@@ -90,7 +90,7 @@ def privatize(y: ArrayLike, privacy: Privacy) -> PrivateLabels:
     >>> privatize([0, 1, 1], Privacy(1.0, bounds=(0, 1))).privacy.epsilon
     1.0
     """
-    return noisy_rows(as_vector(y, "y"), as_privacy(privacy), Entropy())
+    return noisy_rows(as_vector(y, "y"), for_type_of(y, privacy), Entropy())
 
 
 def noisy_rows(y: FloatArray, privacy: Privacy, entropy: Entropy) -> PrivateLabels:

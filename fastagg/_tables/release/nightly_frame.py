@@ -74,8 +74,9 @@ def _saving(folder: Path, release_id: str | None, path: PathLike) -> Iterator[bo
 
 def _empty(night: Night) -> tuple[Iterator[pa.Table], Manifest]:
     """A release of no rows, whose manifest counts those that were left out."""
-    options, selection = night.options, night.selection
-    table = selection.executor.source.schema.empty_table().select(selection.roles.carried)
+    selection, schema = night.selection, night.selection.executor.source.schema
+    options = night.options.for_types(schema)
+    table = schema.empty_table().select(selection.roles.carried)
     added = {BAG: np.zeros(0, np.int64), **dict.fromkeys(selection.reader.added, np.zeros(0))}
     table = published(appended(table, added))
     manifest = new_manifest(

@@ -1,8 +1,9 @@
 """An owner's choices for a release."""
 
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 
@@ -19,6 +20,12 @@ from fastagg._tables.release.recurring import RecurringOptions
 from fastagg._utils.choices import MODES, RELEASE_STRATEGIES, SMALL_GROUPS, traits
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.validation import as_choice, as_real
+
+
+class Fallback(NamedTuple):
+    """The bounds, if any, for a label that was given none of its own and is not boolean."""
+
+    bounds: Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,6 +63,7 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
     epsilon: float | None = None
     bounds: Any = None
     delta: float | None = None
+    _booleans: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,11 +85,18 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
                 "`strategy` that reads only features."
             )
         if self.epsilon is not None:
-            guarantees = [Privacy(self.epsilon, each, self.delta or 0.0) for each in self._bounds()]
-            self._resolve("privacy", "epsilon", guarantees[0])
-            bounds = {name: each.bounds for name, each in zip(self.labels, guarantees, strict=True)}
-            self.__dict__.update(bounds=bounds if is_several else None, delta=None)
-        elif self.delta or (self.bounds is not None and not (is_several and self.privacy)):
+            given = self._bounds()
+            checked = [Privacy(self.epsilon, _pair(each), self.delta or 0.0) for each in given]
+            self._resolve("privacy", "epsilon", checked[0])
+            bounds = {
+                name: each if isinstance(each, Fallback) else privacy.bounds
+                for name, each, privacy in zip(self.labels, given, checked, strict=True)
+            }
+            is_open = is_several or isinstance(given[0], Fallback)
+            self.__dict__.update(bounds=bounds if is_open else None, delta=None)
+        elif self.delta or (
+            self.bounds is not None and not (self.privacy and (is_several or self._unbounded))
+        ):
             raise InputError(
                 "`bounds=` and `delta=` do nothing without `epsilon=`. Add it, or leave them out."
             )
@@ -91,25 +106,31 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
                 self.__dict__["privacy"] = self.guarantees[0]
         self._check_recurring(self.privacy, self.small_groups == "hold")
 
-    def _bounds(self, usual: Any = None) -> list[Any]:
+    def _bounds(self) -> list[Any]:
         """Each label's. Bounds for all of several labels pass over those that have their own."""
-        is_shared = len(self.labels) > 1 and not isinstance(self.bounds, Mapping)
+        is_several = len(self.labels) > 1
+        usual = self.privacy.bounds if isinstance(self.privacy, Privacy) else None
+        is_shared = is_several and not isinstance(self.bounds, Mapping)
         given = zip(*map(self.by_label, ("bounds", "positive", "classes")), strict=True)
         found = []
         for name, (bounds, positive, classes) in zip(self.labels, given, strict=True):
-            is_implied = len(self.labels) > 1 or usual is None
-            if classes is not None or (
-                positive is not None and (is_shared or (is_implied and bounds is None))
-            ):
+            if is_shared or bounds is None:
+                bounds = usual if bounds is None else bounds
+                bounds = Fallback(bounds) if is_several or bounds is None else bounds
+            is_two_valued = positive is not None or name in self._booleans
+            if classes is not None or (is_two_valued and isinstance(bounds, Fallback)):
                 bounds = 0, 1
-            found.append(usual if bounds is None else bounds)
-            if found[-1] is None:
-                raise InputError(
-                    f"privacy needs bounds for {quoted(name)}: the lowest and the highest label, "
-                    "chosen without looking at the data. Give `bounds=(LOW, HIGH)`, or for text "
-                    "its `positive=` value or a list of its `classes=`."
-                )
+            found.append(bounds)
         return found
+
+    @property
+    def _unbounded(self) -> list[str]:
+        """The labels that have no bounds, unless they turn out to be boolean."""
+        return [
+            name
+            for name, each in zip(self.labels, self._bounds(), strict=True)
+            if isinstance(each, Fallback) and each.bounds is None
+        ]
 
     @property
     def guarantees(self) -> list[Privacy | None]:
@@ -118,14 +139,38 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
             return [None] * len(self.labels)
         given = map(self.by_label, ("positive", "missing_labels", "classes"))
         found: list[Privacy | None] = []
-        for bounds, positive, missing, classes in zip(
-            self._bounds(privacy.bounds), *given, strict=True
+        for name, bounds, positive, missing, classes in zip(
+            self.labels, self._bounds(), *given, strict=True
         ):
-            own = replace(privacy, bounds=bounds)
-            is_binary = positive is not None and own.bounds == (0, 1) and not _is_between(missing)
-            is_promised = privacy.binary and own.bounds == privacy.bounds and classes is None
-            found.append(replace(own, binary=is_binary or is_promised))
+            own = replace(privacy, bounds=_pair(bounds))
+            is_two_valued = positive is not None or name in self._booleans
+            is_binary = is_two_valued and own.bounds == (0, 1) and not _is_between(missing)
+            is_promised = privacy.binary and own.bounds == privacy.bounds
+            found.append(replace(own, binary=classes is None and (is_binary or is_promised)))
         return found
+
+    def for_types(self, schema: pa.Schema) -> Self:
+        """With what the labels' types settle: a boolean needs no bounds, and takes less noise.
+
+        Text and Python objects are never boolean here, since that would depend on their values.
+        """
+        if self.privacy is None:
+            return self
+        typed = copy(self)
+        typed.__dict__["_booleans"] = tuple(
+            name
+            for name in self.labels
+            if pa.types.is_boolean(schema.field(find_column(name, schema.names, "`label`")).type)
+        )
+        for name in typed._unbounded:
+            raise InputError(
+                f"privacy needs bounds for {quoted(name)}: the lowest and the highest label, "
+                "chosen without looking at the data. Give `bounds=(LOW, HIGH)`, or for text "
+                "its `positive=` value or a list of its `classes=`."
+            )
+        if len(self.labels) == 1:
+            typed.__dict__["privacy"] = typed.guarantees[0]
+        return typed
 
     @property
     def bagging(self) -> str:
@@ -135,7 +180,7 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
     def on(self, sample: pa.Table) -> tuple[Roles, LabelReader]:
         """The columns' roles, and the reader of the label, in a table that begins like `sample`."""
         columns = sample.column_names
-        reader = self.reader(columns, self.privacy is not None)
+        reader = self.for_types(sample.schema).reader(columns, self.privacy is not None)
         fixed = (
             [] if self.bags_from is None else [find_column(self.bags_from, columns, "`bags_from`")]
         )
@@ -171,6 +216,12 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
                     "Add it to `publish=`, or take it out of `features=`."
                 )
         return [name for name in columns if name not in allowed and name not in labels]
+
+
+def _pair(bounds: Any) -> Any:
+    if isinstance(bounds, Fallback):
+        return (0, 1) if bounds.bounds is None else bounds.bounds
+    return bounds
 
 
 def _is_between(missing: Any) -> bool:

@@ -47,7 +47,8 @@ class SelectedRelease(FileRelease):
 
     def published(self) -> Iterator[pa.Table]:
         yield from super().published()
-        self.audit = replace(self.audit, privacy=self.selection.options.privacy)
+        stated = self.selection.options.for_types(self.selection.executor.source.schema)
+        self.audit = replace(self.audit, privacy=stated.privacy)
 
     def _tables(self) -> Iterator[pa.Table]:
         for table in super()._tables():

@@ -18,9 +18,9 @@ _QUICKEST_ROWS, _FEWEST_BAGS = 2**20, 10_000
 
 
 def surveyed(executor: Executor, options: ReleaseOptions) -> Job:
-    roles, reader = options.on(executor.head())
+    roles, reader = options.on(head := executor.head())
     census = Census.total(executor.map(partial(Census.of, roles, reader)))
-    return Job.of(options, roles, reader, census)
+    return Job.of(options.for_types(head.schema), roles, reader, census)
 
 
 def capacity_for(job: Job, executor: Executor) -> int:
