@@ -1,9 +1,11 @@
-"""The examples in the README and the docs run as written."""
+"""The examples in the README and the docs run as written, and the reference is complete."""
 
 import re
 from pathlib import Path
 
 import pytest
+
+from docs import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,7 +24,7 @@ def test_examples_run(page, cli, quiet):
         if language == "python":
             exec(code, names)
             ran += 1
-        for line in re.findall(r"^fastagg (.*)", code, re.MULTILINE):
+        for line in re.findall(r"^fastagg (.*)", code.replace("\\\n", ""), re.MULTILINE):
             cli(line)
             ran += 1
     assert ran
@@ -38,3 +40,12 @@ def test_links_lead_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
             ]
+
+
+def test_the_reference_has_generated_keywords_methods_and_flags():
+    entries = dict(re.findall(r'<h3 id="(.*?)">(.*?)(?=<h3|\Z)', reference.page(), re.DOTALL))
+    for name in "release_table", "dask.release", "spark.release":
+        assert "epsilon=None" in entries[f"fastagg.{name}"]
+        assert "<b>epsilon</b>" in entries[f"fastagg.{name}"]
+    assert "exposure=None" in entries["fastagg.sklearn.AggregateRegressor.predict"]
+    assert "--fail-below" in entries["fastagg-score"]
