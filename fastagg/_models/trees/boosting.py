@@ -1,10 +1,10 @@
 """Boosting on the bag loss, with nothing to set.
 
-Each fold of whole bags trains boosters that stop early on the fold's held-out bags. Those bags also
-choose among three kinds of tree. Bags are scarce, so the chosen boosters then go on for a while on
-all of them, and their scores are averaged.
+Folds of whole bags try three kinds of tree. Their held-out bags together choose one or two kinds,
+and how many rounds each gets. Bags are scarce, so those are then trained afresh on all of them.
 """
 
+import math
 import os
 import threading
 from collections.abc import Sequence
@@ -20,16 +20,17 @@ from fastagg._utils.errors import InputError, printable
 from fastagg._utils.threads import available_cores, parallel_map
 from fastagg._utils.types import FloatArray, IndexArray, Progress
 
-_SMALL = {"num_leaves": 8, "learning_rate": 0.2, "feature_fraction": 1.0}
 _LARGE = {"num_leaves": 31, "learning_rate": 0.1, "feature_fraction": 0.5}
-_FOCUS = 0.3
-"""The third kind is the small one, with each feature's gain weighed by this power of its share.
+_NARROW = {"num_leaves": 12, "learning_rate": 0.15, "feature_fraction": 0.25}
+_FOCUSED = {"num_leaves": 8, "learning_rate": 0.3, "feature_fraction": 1.0}
+_FOCUS = 0.4
+"""The focused kind weighs each feature's gain by this power of its share in a short first run.
 
 A bag's label cannot tell apart the features that explain it, so this gives ties to the strong ones.
 """
 _ROUNDS = {"num_iterations": 1500, "early_stopping_round": 80}
 _CLASSES_AT_FULL_LENGTH = 5
-_FURTHER = 0.4  # Of a booster's rounds, on all bags.
+_LONGER = 1.3  # All the bags bear more rounds than a fold's do.
 _MOST_ROWS_FOR_ALL_FOLDS = 100_000  # With more rows × classes, one fold is enough to choose by.
 _FIRST_PROCESS = os.getpid()
 
@@ -41,10 +42,16 @@ class Fold(NamedTuple):
     held_loss: BagLoss
 
 
-class _Trained(NamedTuple):
-    booster: Any
-    params: dict[str, Any]
-    held_scores: FloatArray
+_Tried = tuple[Any, list[float]]
+"""A fold's booster, and its held-out loss after each round."""
+
+
+class _Kind(NamedTuple):
+    """A kind of tree, as the folds found it."""
+
+    shape: dict[str, Any]
+    rounds: int
+    held_scores: list[FloatArray]
 
 
 def held_out_loss(folds: Sequence[Fold], scores: Sequence[FloatArray]) -> float:
@@ -72,11 +79,10 @@ class Booster:
         self.n_judges = len(folds) if is_small else 1
         # Folds run on our own threads. OpenMP's hang after a fork, so a child does without them.
         is_child = os.getpid() != _FIRST_PROCESS or parent_process() is not None
-        fixed = {"num_threads": 1 if is_child else max(1, self.threads // len(folds))}
+        fixed = {"num_threads": 1 if is_child else max(1, self.threads // max(2, self.n_judges))}
         fixed |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-        # Each round grows a tree for every class, so many classes get fewer rounds and folds.
+        # Each round grows a tree for every class, so many classes get fewer rounds.
         share = min(1.0, max(0.2, _CLASSES_AT_FULL_LENGTH / n_classes))
-        self.n_folds = max(2, round(share * len(folds)))
         rounds = {name: int(share * count) for name, count in _ROUNDS.items()}
         self.params, self.own = fixed | {"verbose": -1} | rounds | params, own
 
@@ -86,7 +92,12 @@ class Booster:
         try:
             self._binned = self._dataset()
             chosen, scores = self._choose()
-            boosters = parallel_map(self._continue, chosen, self.threads)
+            finals = [
+                (kind, twin, self._dataset(self._binned).construct())
+                for kind in chosen
+                for twin in (0, 1)
+            ]
+            boosters = parallel_map(lambda final: self._final(*final), finals, self.threads)
         except self.lightgbm.basic.LightGBMError as error:
             detail = printable(str(error).strip())
             raise InputError(f"LightGBM stopped ({detail}). Check `params`.") from error
@@ -96,63 +107,76 @@ class Booster:
     def _tick(self) -> None:
         with self._lock:
             self._n_done += 1
-            self._progress(min(self._n_done / (3 * self.n_judges + 2 * len(self.folds)), 0.99))
+            self._progress(min(self._n_done / (3 * self.n_judges + 4), 0.99))
 
-    def _choose(self) -> tuple[list[_Trained], list[FloatArray]]:
+    def _choose(self) -> tuple[tuple[_Kind, ...], list[FloatArray]]:
         """The kind, or the pair of kinds, whose scores best predict the held-out bags."""
-        judges = self.folds[: self.n_judges]
-        kinds = [self._train([_SMALL] * len(judges), judges)]
-        if not self.own.keys() >= _SMALL.keys():
-            kinds.append(self._train([_LARGE] * len(judges), judges))
-            kinds.append(self._train([_focused(each.booster) for each in kinds[0]], judges))
+        judges, shapes = self.folds[: self.n_judges], [_LARGE]
+        if not self.own.keys() >= _LARGE.keys():
+            shapes += [_NARROW, self._focused(judges[0])]
+        tasks = [(shape, fold, *map(self._some, fold[:2])) for shape in shapes for fold in judges]
+        tried = parallel_map(lambda task: self._try(*task), tasks, self.threads)
+        kinds = [
+            self._judged(shape, tried[place * len(judges) :][: len(judges)])
+            for place, shape in enumerate(shapes)
+        ]
 
-        def scores(some: tuple[list[_Trained], ...]) -> list[FloatArray]:
-            return [
-                np.mean([each.held_scores for each in fold], axis=0)
-                for fold in zip(*some, strict=True)
-            ]
+        def scores(some: tuple[_Kind, ...]) -> list[FloatArray]:
+            by_fold = zip(*(kind.held_scores for kind in some), strict=True)
+            return [np.mean(each, axis=0) for each in by_fold]
 
         sizes = (1, 2) if len(judges) == len(self.folds) else (1,)
         offers = [some for size in sizes for some in combinations(kinds, size)]
         best = min(offers, key=lambda some: held_out_loss(judges, scores(some)))
-        rest = self.folds[self.n_judges : self.n_folds]
-        trained = [each for kind in best for each in kind]
-        return trained + self._train([trained[0].params] * len(rest), rest), scores(best)
+        return best, scores(best)
 
-    def _train(self, shapes: Sequence[dict[str, Any]], folds: Sequence[Fold]) -> list[_Trained]:
-        start = self.loss.start
+    def _focused(self, fold: Fold) -> dict[str, Any]:
+        params = self._params(_FOCUSED, fold.training_loss)
+        params |= {"num_iterations": self.params["num_iterations"] // 15, "early_stopping_round": 0}
+        gains = self.lightgbm.train(params, self._some(fold.training)).feature_importance("gain")
+        weights = (gains / (gains.max() or 1.0)) ** _FOCUS + 1e-3
+        return _FOCUSED | {"feature_contri": weights.tolist()}
 
-        def train(task: Any) -> _Trained:
-            shape, fold, training, held = task
-            booster = self.lightgbm.train(
-                self._params(shape, fold.training_loss),
-                training,
-                valid_sets=[held],
-                feval=lambda scores, _: fold.held_loss.metric(scores + start),
-            )
-            self._tick()
-            scores = booster.predict(self.matrix[fold.held], raw_score=True, num_threads=1)
-            return _Trained(booster, shape, scores + start)
+    def _try(self, shape: dict[str, Any], fold: Fold, training: Any, held: Any) -> _Tried:
+        losses = []
 
-        tasks = [
-            (shape, fold, *(self._binned.subset(rows).construct() for rows in fold[:2]))
-            for shape, fold in zip(shapes, folds, strict=True)
-        ]
-        return parallel_map(train, tasks, self.threads)
+        def metric(scores: FloatArray, _: Any) -> tuple[Any, ...]:
+            found = fold.held_loss.metric(scores + self.loss.start)
+            losses.append(found[1] * len(fold.held))
+            return found
 
-    def _continue(self, trained: _Trained) -> Any:
-        """A user's number of rounds is kept to."""
-        done = trained.booster.current_iteration()
-        rounds = min(int(_FURTHER * done), self.own.get("num_iterations", 2 * done) - done)
-        if rounds < 1:
-            return trained.booster
-        params = self._params(trained.params, self.loss)
-        params |= {"num_iterations": rounds, "early_stopping_round": 0}
+        params = self._params(shape, fold.training_loss)
         booster = self.lightgbm.train(
-            params, self._dataset(self._binned), init_model=trained.booster
+            params, training, valid_sets=[held], feval=metric, keep_training_booster=True
         )
         self._tick()
+        return booster.free_dataset(), losses
+
+    def _judged(self, shape: dict[str, Any], tried: list[_Tried]) -> _Kind:
+        """One fold's best round is mostly noise, so the folds' losses are added up first."""
+        longest = max(len(losses) for _, losses in tried)
+        total = sum(np.pad(losses, (0, longest - len(losses)), "edge") for _, losses in tried)
+        rounds, start = 1 + int(np.argmin(total)), self.loss.start
+        scores = [
+            booster.predict(self.matrix[fold.held], 0, rounds, raw_score=True, num_threads=1)
+            + start
+            for (booster, _), fold in zip(tried, self.folds, strict=False)
+        ]
+        return _Kind(shape, rounds, scores)
+
+    def _final(self, kind: _Kind, twin: int, rows: Any) -> Any:
+        """Twins differ by their draws of the features, or where they draw none, of the splits."""
+        shape = kind.shape | {"extra_trees": bool(twin) and kind.shape["feature_fraction"] == 1}
+        rounds = math.ceil(_LONGER * kind.rounds)
+        params = self._params(shape, self.loss)
+        params["num_iterations"] = min(rounds, self.own.get("num_iterations", rounds))
+        params |= {"early_stopping_round": 0, "seed": (params["seed"] + twin) % (2**31 - 1)}
+        booster = self.lightgbm.train(params, rows)
+        self._tick()
         return booster
+
+    def _some(self, rows: IndexArray) -> Any:
+        return self._binned.subset(rows).construct()
 
     def _params(self, shape: dict[str, Any], loss: BagLoss) -> dict[str, Any]:
         start = self.loss.start
@@ -172,9 +196,3 @@ class Booster:
             params=params,
             free_raw_data=False,
         )
-
-
-def _focused(booster: Any) -> dict[str, Any]:
-    gains = booster.feature_importance("gain")
-    weights = (gains / (gains.max() or 1.0)) ** _FOCUS + 1e-3
-    return _SMALL | {"feature_contri": weights.tolist()}
