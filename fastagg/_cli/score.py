@@ -14,7 +14,9 @@ from fastagg._files.options import ReadOptions
 def score(
     reading: ReadOptions,
     model: Annotated[str, Argument(metavar="MODEL.json", help="From fastagg fit.")],
-    source: Annotated[str, Argument(metavar="RELEASE", help="One that it was not fitted on.")],
+    sources: Annotated[
+        list[str], Argument(metavar="RELEASE...", help="Releases that it was not fitted on.")
+    ],
     fail_below: Annotated[
         float | None, Option(metavar="SHARE", help="Exit 1 if the score is lower.")
     ] = None,
@@ -28,17 +30,13 @@ def score(
 ) -> Result:
     """Measure how much of a release's bag labels a model explains."""
     from fastagg._models.model import Model
-    from fastagg._tables.executor import LocalExecutor
-    from fastagg._tables.fit.apply import score_release
-    from fastagg._tables.fit.predict import reading_for
+    from fastagg._tables.fit.apply import score_table
     from fastagg._tables.memory import Budget
-    from fastagg._tables.release.result import opened_release
     from fastagg._utils.validation import as_real
 
     least = None if fail_below is None else as_real(fail_below, "fail_below")
     fitted, budget = Model.load(model), Budget.of(memory_limit)
-    with opened_release(source, reading_for(fitted, reading), budget.cache) as (table, manifest):
-        found = score_release(fitted, LocalExecutor(table, budget), manifest, bag, label, exposure)
+    found = score_table(fitted, sources, exposure, reading, budget, bag, label)
     print(f"Share of the bag labels' variance explained: {found}.")
     violations = [] if least is None or found >= least else [f"the score is not {least:g} or more"]
     for violation in violations:

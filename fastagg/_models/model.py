@@ -20,7 +20,7 @@ from fastagg._models.exposure import as_exposure
 from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.passes import fingerprint
 from fastagg._models.problem import Provenance
-from fastagg._models.score import Score, explained, stacked_for_score
+from fastagg._models.score import Score, ScoredBags, explained, stacked_for_score
 from fastagg._models.trees.ensemble import Ensemble
 from fastagg._release import Release, as_release, bag_means
 from fastagg._utils.docstrings import documented
@@ -29,7 +29,7 @@ from fastagg._utils.html import elements, html_table
 from fastagg._utils.pairing import select_columns, shared_index
 from fastagg._utils.records import Record
 from fastagg._utils.storage import PathLike, read_bytes, replacing
-from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import read_only, require_rows
 
 if TYPE_CHECKING:
@@ -195,8 +195,8 @@ class Model:
 
         Parameters
         ----------
-        X : array_like, TableRelease or path-like
-            The features of the release's rows, or a released table.
+        X : array_like, TableRelease, path-like or list
+            The features of the release's rows, or a released table, or a list or glob of those.
         release : Release, optional
             With features, their release.
         exposure : array_like of shape (n_rows,) or str, optional
@@ -224,7 +224,7 @@ class Model:
         require_rows("X", len(predictions), "the release", len(bags.ids))
         shared_index(bags=bags, X=X)
         noise = Provenance.of(release).noise(bags.sizes)
-        return self._scored(bags.keys, bags.sizes, labels, bag_means(predictions, bags), noise)
+        return self._scored([(bags.keys, bags.sizes, labels, bag_means(predictions, bags), noise)])
 
     def _in_class_order(self, labels: FloatArray, classes: Classes | None) -> FloatArray:
         """A release's labels, with a column for each of the model's classes if it has any."""
@@ -240,12 +240,10 @@ class Model:
         ordered[:, [ours.index(name) for name in theirs]] = labels
         return ordered
 
-    def _scored(
-        self, keys: Any, sizes: IndexArray, labels: FloatArray, means: FloatArray, noise: FloatArray
-    ) -> Score:
-        if self.release_id == f"{fingerprint(keys, sizes, labels):016x}":
+    def _scored(self, releases: list[ScoredBags]) -> Score:
+        if any(self.release_id == f"{fingerprint(*each[:3]):016x}" for each in releases):
             warn("the model was fitted on this release, which flatters it. Score it on another.")
-        score = explained([stacked_for_score(labels, means, noise)])
+        score = explained(stacked_for_score(*each[2:]) for each in releases)
         if math.isnan(score):
             warn("the bag labels vary no more than their noise does, so no share can be given.")
         return score

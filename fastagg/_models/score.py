@@ -1,12 +1,15 @@
 """How much of a release's bag labels some predictions explain."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from fastagg._utils.html import Displayed
-from fastagg._utils.types import FloatArray
+from fastagg._utils.types import FloatArray, IndexArray
+
+ScoredBags: TypeAlias = tuple[Any, IndexArray, FloatArray, FloatArray, FloatArray]
+"""A release's bags: their keys, sizes, labels, mean predictions and variances of noise."""
 
 
 class Score(Displayed, float):

@@ -131,3 +131,25 @@ def test_nights_of_classes_and_of_several_labels():
     made = [released(each.assign(z=each.y.abs()), label=["y", "z"], drop="kind") for each in tables]
     expected = fa.fit_table(by_hand(made), label="bag_label_z", loss="bag").coef
     assert fa.fit_table(made, label="z").coef == pytest.approx(expected)
+
+
+def test_many_releases_are_scored_as_one_table(cli):
+    model, later = fa.fit_table(released(night(0))), [released(night(n)) for n in (1, 2)]
+    table = by_hand(later)
+    bags = table.assign(guess=model.predict(table)).groupby("bag")[["bag_label", "guess"]].mean()
+    expected = 1 - ((bags.bag_label - bags.guess) ** 2).mean() / bags.bag_label.var(ddof=0)
+    assert model.score(later) == pytest.approx(expected)
+    model.save("model.json")
+    later[0].save("night1.csv")
+    later[1].save("night2.parquet")
+    for given in "night1.csv night2.parquet", "night*":
+        assert f"{expected:.4f}" in cli(f"score model.json {given}").stdout
+    assert "only once" in cli("score model.json night1.csv night1.csv", code=2).stderr
+    with pytest.raises(fa.InputError, match="differ in their mode"):
+        model.score([later[0], released(night(3), mode="mir")])
+
+
+def test_a_score_on_another_label_is_pointed_out():
+    model, other = fa.fit_table(released(night(0))), night(1).rename(columns={"y": "cost"})
+    with pytest.warns(fa.FastaggWarning, match='predicts "y", and this release is of "cost"'):
+        model.score(released(other, label="cost"))

@@ -10,20 +10,23 @@ import numpy as np
 from fastagg._bags import Bags
 from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, as_batch
-from fastagg._files.inputs import is_lazy, opened_lazy
-from fastagg._files.manifest import Manifest, ManifestRecord
+from fastagg._files.inputs import is_lazy, is_path, opened_lazy
+from fastagg._files.manifest import ManifestRecord
 from fastagg._files.options import ReadOptions
 from fastagg._models.exposure import as_exposure
 from fastagg._models.model import Model
-from fastagg._models.score import Score
+from fastagg._models.score import Score, ScoredBags
 from fastagg._release import one_label_a_bag
 from fastagg._tables.executor import Executor, LocalExecutor
+from fastagg._tables.fit.nights import require_alike
 from fastagg._tables.fit.pipeline import FitOptions, ReleasedColumns, of_label, provenance
 from fastagg._tables.fit.predict import encoder_for, exposure_for, predicted, reading_for
 from fastagg._tables.memory import Budget
-from fastagg._tables.release.result import TableRelease, is_unread, opened_lazily
+from fastagg._tables.release.result import TableRelease
+from fastagg._tables.release.several import each_release, opened_any
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.pairing import shared_index
+from fastagg._utils.storage import shown
 from fastagg._utils.types import FloatArray
 
 
@@ -55,30 +58,45 @@ def _predicted(
     )
 
 
-def score_table(model: Model, released: Any, exposure: str | None = None) -> Score:
-    if is_unread(released):
-        budget = Budget.of(None)
-        with opened_lazily(released, ReadOptions(), budget.cache) as (source, stored):
-            return score_release(model, LocalExecutor(source, budget), stored, exposure=exposure)
-    if hasattr(released, "manifest") and not isinstance(released, TableRelease):
-        raise InputError(
-            "a release on a cluster cannot be scored there. Save it, and pass its path."
-        )
-    is_bare = not isinstance(released, TableRelease)
-    table, stored = (released, None) if is_bare else (released.table, released.manifest)
-    return score_release(model, LocalExecutor.of(as_batch(table)), stored, exposure=exposure)
-
-
-def score_release(
+def score_table(
     model: Model,
-    executor: Executor,
-    stored: Manifest | None,
+    given: Any,
+    exposure: str | None = None,
+    reading: ReadOptions | None = None,
+    budget: Budget | None = None,
     bag: str | None = None,
     label: str | None = None,
-    exposure: str | None = None,
 ) -> Score:
+    """On the bags of one release, or of many together."""
+    if not (releases := each_release(given)):
+        raise InputError("there is no release to score. Give at least one.")
+    reading, budget = reading_for(model, reading or ReadOptions()), budget or Budget.of(None)
+    found, seen = [], dict[str, ManifestRecord]()
+    for place, released in enumerate(releases, 1):
+        if hasattr(released, "manifest") and not isinstance(released, TableRelease):
+            raise InputError(
+                "a release on a cluster cannot be scored there. Save it, and pass its path."
+            )
+        name = shown(released) if is_path(released) else f"release {place}"
+        with opened_any(released, reading, budget.cache) as (source, stored):
+            manifest = None if stored is None else ManifestRecord.of(stored, name)
+            if manifest is not None:
+                require_alike([*seen.items(), (name, manifest)], "Score")
+                seen[name] = manifest
+            executor = LocalExecutor(source, budget)
+            found.append(_scored_bags(model, executor, manifest, bag, label, exposure))
+    return model._scored(found)
+
+
+def _scored_bags(
+    model: Model,
+    executor: Executor,
+    manifest: ManifestRecord | None,
+    bag: str | None,
+    label: str | None,
+    exposure: str | None,
+) -> ScoredBags:
     """One pass, in which each batch adds up its rows' predictions by bag."""
-    manifest = None if stored is None else ManifestRecord.of(stored, "the manifest")
     label = model.label if label is None and manifest is not None and manifest.labels else label
     columns = ReleasedColumns.of(executor.head().column_names, bag, label, manifest)
     if columns.described is not None:
@@ -109,7 +127,7 @@ def score_release(
     sizes, sums = np.bincount(pieces.ids, sizes).astype(np.int64), _by_bag(sums, pieces)
     source = of_label(provenance(manifest, FitOptions(loss="bag")), manifest, columns.described)
     labels = model._in_class_order(labels, source.classes)
-    return model._scored(pieces.keys, sizes, labels, (sums.T / sizes).T, source.noise(sizes))
+    return pieces.keys, sizes, labels, (sums.T / sizes).T, source.noise(sizes)
 
 
 def _by_bag(values: FloatArray, bags: Bags) -> FloatArray:

@@ -64,36 +64,42 @@ def opened_releases(
                     "manifest beside it, or leave it out."
                 )
             nights.append(_Night(name, source, stored, ManifestRecord.of(stored, name)))
-        _require_alike(nights, options)
+        require_alike([(night.name, night.manifest) for night in nights], "Fit")
+        _require_one_loss(nights, options)
         kinds = _kinds(nights, options)
         yield _joined(nights, kinds, options.exposure), _pooled(nights, kinds)
 
 
-def _require_alike(nights: list[_Night], options: FitOptions) -> None:
-    def traits(night: _Night) -> dict[str, Any]:
-        labels = night.manifest.described
+def require_alike(named: list[tuple[str, ManifestRecord]], verb: str) -> None:
+    """That these are different releases, whose bag labels mean the same."""
+
+    def traits(manifest: ManifestRecord) -> dict[str, Any]:
+        labels = manifest.described
         positives = [str(label.positive or 1) for label in labels]
         return {
             "label": [label.name for label in labels],
             "positive value": ["1" if each.lower() == "true" else each for each in positives],
             "classes": [name for label in labels for name in label.classes],
-            "mode": [night.manifest.mode],
-            "exposure": [night.manifest.exposure or ""],
+            "mode": [manifest.mode],
+            "exposure": [manifest.exposure or ""],
         }
 
-    first, names = nights[0], dict[str, str]()
-    for night in nights:
-        if (twin := names.get(night.manifest.release_id)) is not None:
-            raise InputError(f"{night.name} is the same release as {twin}. Give it only once.")
-        names[night.manifest.release_id] = night.name
-        for (trait, ours), theirs in zip(
-            traits(first).items(), traits(night).values(), strict=True
-        ):
-            if ours != theirs:
+    first, usual, names = named[0][0], traits(named[0][1]), dict[str, str]()
+    for name, manifest in named:
+        if (twin := names.get(manifest.release_id)) is not None:
+            raise InputError(f"{name} is the same release as {twin}. Give it only once.")
+        names[manifest.release_id] = name
+        for trait, theirs in traits(manifest).items():
+            if theirs != usual[trait]:
                 raise InputError(
-                    f"{first.name} and {night.name} differ in their {trait}: "
-                    f"{listed(ours) or 'none'} and {listed(theirs) or 'none'}. Fit them apart."
+                    f"{first} and {name} differ in their {trait}: {listed(usual[trait]) or 'none'} "
+                    f"and {listed(theirs) or 'none'}. {verb} them apart."
                 )
+
+
+def _require_one_loss(nights: list[_Night], options: FitOptions) -> None:
+    first = nights[0]
+    for night in nights:
         is_sorted = {sorts_labels(each.manifest.strategy) for each in (first, night)}
         if len(is_sorted) > 1 and options.loss == "auto":
             raise InputError(
