@@ -125,8 +125,11 @@ class Command(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         as_json = "--json" in args
-        args = with_whole_bounds(args) if self.name == "release" else args
         try:
+            if self.name == "release":
+                return super().parse_args(ctx, with_whole_bounds(args))
+            if sum(word.partition("=")[0] == "--label" for word in args) > 1:
+                ctx.fail(f"{self.name} takes one label. Run it once for each --label.")
             return super().parse_args(ctx, args)
         except Exception as error:
             if as_json and hasattr(error, "format_message"):

@@ -101,7 +101,7 @@ class Model:
     classes : tuple or None
         For a model of classes, the columns of its predictions.
     label : str or None
-        Which label it predicts, if its release had several.
+        Which label it predicts, if a manifest named it.
     _doubt, _encoder, _ranges, _trees : optional
         Private: why standard errors would mislead, what is known of the features, and any trees.
     """

@@ -250,3 +250,8 @@ def test_classes_are_compared(voters):
         assert row["score"] == pytest.approx(row["full_score"], abs=0.01)
         assert row["score"] > 0.1
         assert "no distances" in str(result)
+
+
+@pytest.mark.parametrize("command", ["compare in.csv", "fit r.csv -o m.json", "score m.json r.csv"])
+def test_a_command_of_one_label_refuses_two(cli, command):
+    assert "takes one label" in cli(f"{command} --label a --label=b", code=2).stderr

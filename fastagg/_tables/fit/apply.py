@@ -9,7 +9,7 @@ import numpy as np
 
 from fastagg._bags import Bags
 from fastagg._columns.encoder import Encoder
-from fastagg._columns.frames import Batch, as_batch
+from fastagg._columns.frames import Batch, as_batch, columns_among
 from fastagg._files.inputs import is_lazy, is_path, opened_lazy
 from fastagg._files.manifest import ManifestRecord
 from fastagg._files.options import ReadOptions
@@ -24,7 +24,7 @@ from fastagg._tables.fit.predict import encoder_for, exposure_for, predicted, re
 from fastagg._tables.memory import Budget
 from fastagg._tables.release.result import TableRelease
 from fastagg._tables.release.several import each_release, opened_any
-from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.errors import InputError, quoted, warn
 from fastagg._utils.pairing import shared_index
 from fastagg._utils.storage import shown
 from fastagg._utils.types import FloatArray
@@ -99,8 +99,13 @@ def _scored_bags(
     """One pass, in which each batch adds up its rows' predictions by bag."""
     label = model.label if label is None and manifest is not None and manifest.labels else label
     columns = ReleasedColumns.of(executor.head().column_names, bag, label, manifest)
-    if columns.described is not None:
-        columns = replace(columns, limits=columns.described.family(model.family)[1])
+    if (described := columns.described) is not None:
+        columns = replace(columns, limits=described.family(model.family)[1])
+        if model.label is not None and not columns_among([model.label], [described.name]):
+            warn(
+                f"the model predicts {quoted(model.label)}, and this release is of "
+                f"{quoted(described.name)}. Unless they are one label, the score means nothing."
+            )
     model._require_use_for(exposure)
     if model.uses_exposure:
         if exposure is None:

@@ -243,7 +243,7 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
     model = fit_rows(executor, census, encoder, columns, settings, source, options)
     if manifest is not None:  # Rows to be predicted will be written as the release's input was.
         encoder = encoder.spelt_as(manifest.spellings or {})
-    chosen = label.name if manifest is not None and manifest.labels else None
+    chosen = None if manifest is None or columns.label not in label.columns else label.name
     return warn_about(replace(model, label=chosen, _encoder=encoder))
 
 
