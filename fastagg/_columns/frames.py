@@ -100,11 +100,15 @@ def workable(table: pa.Table, names: list[str]) -> pa.Table:
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:
-    def child(field: pa.Field) -> pa.Field:
-        return field.with_type(_without_views(field.type))
-
     if pa.types.is_dictionary(kind):
         return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    if kind.id in _VIEWS:
+        return _WITH_OFFSETS[kind]
+    return with_children(kind, lambda field: field.with_type(_without_views(field.type)))
+
+
+def with_children(kind: pa.DataType, child: Callable[[pa.Field], pa.Field]) -> pa.DataType:
+    """A struct, map or list with `child` of each of its fields, and any other type as it is."""
     if pa.types.is_struct(kind):
         return pa.struct(map(child, kind))
     if pa.types.is_map(kind):
@@ -113,7 +117,7 @@ def _without_views(kind: pa.DataType) -> pa.DataType:
         return pa.list_(child(kind.value_field), kind.list_size)
     if pa.types.is_list(kind) or pa.types.is_large_list(kind):
         return (pa.list_ if pa.types.is_list(kind) else pa.large_list)(child(kind.value_field))
-    return _WITH_OFFSETS.get(kind, kind) if kind.id in _VIEWS else kind
+    return kind
 
 
 def every(step: int, table: Any) -> pa.Table:

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.frames import appended, take, to_arrow, with_distinct_names
+from fastagg._columns.frames import appended, take, to_arrow, with_children, with_distinct_names
 from fastagg._utils.errors import listed, quoted, warn
 from fastagg._utils.types import IndexArray
 
@@ -190,18 +190,6 @@ def _sorted_dictionary(column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
 
 def _plain(kind: pa.DataType) -> pa.DataType:
     """A nested type with no dictionary and no metadata inside."""
-
-    def child(field: pa.Field) -> pa.Field:
-        return pa.field(field.name, _plain(field.type), field.nullable)
-
     if pa.types.is_dictionary(kind):
         return _plain(kind.value_type)
-    if pa.types.is_struct(kind):
-        return pa.struct(map(child, kind))
-    if pa.types.is_map(kind):
-        return pa.map_(child(kind.key_field), child(kind.item_field), kind.keys_sorted)
-    if pa.types.is_fixed_size_list(kind):
-        return pa.list_(child(kind.value_field), kind.list_size)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        return (pa.list_ if pa.types.is_list(kind) else pa.large_list)(child(kind.value_field))
-    return kind
+    return with_children(kind, lambda each: pa.field(each.name, _plain(each.type), each.nullable))
