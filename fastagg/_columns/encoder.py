@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
-from fastagg._columns.frames import Batch, find_column, to_arrow
+from fastagg._columns.frames import Batch, as_batch, find_column
 from fastagg._columns.numerals import Notation
 from fastagg._columns.spelling import Spelling
 from fastagg._design.blocks import Blocks, Features
@@ -318,9 +318,9 @@ class Encoder:
 
     def batches(self, table: Any) -> Iterator[Batch]:
         """A user's table, in batches whose features take little memory."""
-        arrow = to_arrow(table)
-        for rows in chunks(len(arrow), max(1, 2**22 // self.row_width)):
-            yield Batch(arrow[rows], rows.start)
+        whole = as_batch(table)
+        for rows in chunks(len(whole.table), max(1, 2**22 // self.row_width)):
+            yield Batch(whole.table[rows], whole.first + rows.start, whole.locate)
 
     def report(self, unseen: Unseen, n_rows: int) -> None:
         """Give the notice for `n_rows` encoded rows. A few may all be empty by chance."""

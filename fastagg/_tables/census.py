@@ -14,6 +14,8 @@ from fastagg._tables.groups import add_counts, count_keys, group_keys
 from fastagg._tables.labels import LabelReader, LabelTally
 from fastagg._utils.errors import InputError
 
+NO_ROWS = "the input has no rows. Give a table with at least one bag's worth."
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -56,7 +58,7 @@ class Census:
     def total(cls, censuses: Iterable["Census"]) -> "Census":
         filled = (census for census in censuses if census.n_rows)
         if (first := next(filled, None)) is None:
-            raise InputError("the input has no rows. Give a table with at least one bag's worth.")
+            raise InputError(NO_ROWS)
         return reduce(cls.add, filled, first)
 
     def add(self, other: Self) -> Self:

@@ -14,6 +14,7 @@ from fastagg._evaluation.compare.run import CompareOptions, compare_splits
 from fastagg._files.inputs import in_memory
 from fastagg._models.exposure import implied_family
 from fastagg._privacy.guarantee import Privacy
+from fastagg._tables.census import NO_ROWS
 from fastagg._tables.exposure import exposure_column, read_exposure
 from fastagg._tables.options import ColumnOptions, LabelOptions
 from fastagg._utils.errors import FastaggWarning, InputError, counted, warn
@@ -50,6 +51,8 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
     2
     """
     batch = as_batch(in_memory(table, options))
+    if not len(batch.table):
+        raise InputError(NO_ROWS)
     names, bounds = batch.table.column_names, options.bounds
     if len(options.labels) > 1:
         raise InputError("a comparison is of one `label`. Name one, and `drop=` the others.")

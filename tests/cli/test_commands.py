@@ -197,3 +197,20 @@ def test_housing_annotation(cli, data):
     )
     cli("audit r.csv")
     assert lost(cli, data / "housing.csv", "median_house_value") < 0.03
+
+
+@pytest.mark.parametrize(
+    "line", ["pick -k 2 --seed 1 -o a.csv --plan p.parquet", "compare --label y"]
+)
+def test_a_header_alone_is_refused(cli, line):
+    Path("in.csv").write_text("x,y\n")
+    assert "has no rows" in cli(f"{line} in.csv", code=2).stderr
+
+
+def test_score_names_the_line_of_a_bad_cell(cli):
+    Path("r.csv").write_text(
+        "x,bag,bag_label\n" + "".join(f"{n / 2},{n // 2},{n // 2}\n" for n in range(12))
+    )
+    cli("fit r.csv --loss bag -o m.json")
+    Path("r.csv").write_text(Path("r.csv").read_text().replace("1.5,", "inf,"))
+    assert "on line 5" in cli("score m.json r.csv", code=2).stderr

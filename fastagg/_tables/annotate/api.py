@@ -24,6 +24,7 @@ from fastagg._privacy.labels import secret_draw
 from fastagg._strategies.make import make_bags
 from fastagg._tables.annotate.plan import ASKED, ROW_ID, Plan, PlanRecord
 from fastagg._tables.bag_columns import bags_of
+from fastagg._tables.census import NO_ROWS
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import BagOptions, require_free
@@ -71,6 +72,8 @@ def pick(table: Any, options: PickOptions) -> Plan:
     was_lazy = is_lazy(table)
     table, dropped = without_levels(in_memory(table, options), options.drop)
     batch = as_batch(table)
+    if not len(batch.table):
+        raise InputError(NO_ROWS)
     table, columns = batch.table if table is batch else table, batch.table.column_names
     named = [] if options.id is None else [find_column(options.id, columns, "`id`")]
     groups = find_columns(options.within, columns, "`within`")

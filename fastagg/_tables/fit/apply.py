@@ -149,7 +149,7 @@ def _bag_sums(
         return np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0)
     columns.require_filled(batch)
     bags, labels = columns.read(batch.table)
-    predictions = _predicted(model, encoder, encoder.batches(batch.table))
+    predictions = _predicted(model, encoder, encoder.batches(batch))
     if (exposures := columns.exposures(batch)) is not None:
         predictions *= exposures
     return bags.keys, bags.sizes, _by_bag(predictions, bags), labels
