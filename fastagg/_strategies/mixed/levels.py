@@ -27,13 +27,12 @@ class Levels(NamedTuple):
 
     @classmethod
     def of(cls, codes: list[CodeArray], others: Any, request: Request) -> "Levels":
-        n_rows, k = request.n_rows, request.min_size
+        n_rows = request.n_rows
         tallies = [np.bincount(levels) for levels in codes]
         if others is not None:
             tallies.append(np.bincount(others.indices, minlength=others.shape[1]))
         counts = np.concatenate(tallies).astype(np.float64)
-        prior = (k + _TELLING_ROWS) * min(1.0, 2 * len(counts) * k / n_rows) ** 2
-        order = np.argsort(-counts / (counts + prior) ** 2, kind="stable")
+        order, prior = heaviest_first(counts, n_rows, request.min_size)
         ranks = np.empty(len(order), np.int32)
         ranks[order] = np.arange(len(order))
         parts = np.split(ranks, np.cumsum([len(tally) for tally in tallies]))
@@ -59,6 +58,12 @@ class Levels(NamedTuple):
         found, filled = np.full(len(rows), -1), starts[rows] < starts[rows + 1]
         found[filled] = columns[starts[rows[filled]]]
         return found
+
+
+def heaviest_first(counts: FloatArray, n_rows: int, min_size: int) -> tuple[IndexArray, float]:
+    """The order of levels with these numbers of rows, and the `Levels.prior` that it rests on."""
+    prior = (min_size + _TELLING_ROWS) * min(1.0, 2 * len(counts) * min_size / n_rows) ** 2
+    return np.argsort(-counts / (counts + prior) ** 2, kind="stable"), prior
 
 
 def _joined(entries: Entries, others: Any, ranks: CodeArray, width: int) -> Entries:

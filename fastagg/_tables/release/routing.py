@@ -18,6 +18,7 @@ from fastagg._design.blocks import Blocks, Features, require_narrow
 from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space
 from fastagg._kernels import routes
+from fastagg._strategies.mixed.levels import heaviest_first
 from fastagg._tables.release.job import Job
 from fastagg._tables.release.randomness import (
     GROUP,
@@ -144,13 +145,13 @@ def _cutting_columns(job: Job, n_parts: int) -> Encoder:
 
 
 def _level_keys(X: Blocks, job: Job) -> FloatArray:
-    """Numbers that sort rows by their levels, rarest first, so that rare ones stay together.
+    """Numbers that sort rows by their levels, in the order that the bags will keep them together.
 
-    Levels too rare to be learnt come last. The first few levels fill a float's digits.
+    The first few levels fill a float's digits.
     """
     shares = np.concatenate([category.shares for category in job.encoder.categories])
-    is_learnable = shares * job.n_rows >= 5 * job.options.min_size
-    ranks = inverse(np.lexsort((shares, ~is_learnable)))[X.codes + bounds_of(X.n_levels)[:-1]]
+    order, _ = heaviest_first(shares * job.n_rows, job.n_rows, job.options.min_size)
+    ranks = inverse(order)[X.codes + bounds_of(X.n_levels)[:-1]]
     depth = max(1, int(52 / np.log2(len(shares))))
     digits = np.sort(ranks, axis=1)[:, :depth]
     return digits @ float(len(shares)) ** np.arange(digits.shape[1])[::-1]
