@@ -34,7 +34,7 @@ def public_names():
                 yield f"{name}.{member}"
 
 
-@pytest.mark.parametrize("name", public_names())
+@pytest.mark.parametrize("name", list(public_names()))
 def test_docstrings_are_valid_numpydoc(name):
     assert [error for error in validate(name)["errors"] if error[0] not in OPTIONAL] == []
 
