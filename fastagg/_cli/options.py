@@ -47,7 +47,7 @@ Effort = Annotated[
     str, Option("--effort", metavar=choices(EFFORTS), help="How long to search for good bags.")
 ]
 Seed = Annotated[
-    int | None, Option("--seed", metavar="N", help="Repeats the bags. It never seeds noise.")
+    int | None, Option("--seed", metavar="N", help="Repeats the result. It never seeds noise.")
 ]
 Threads = Annotated[
     int | None, Option("--threads", metavar="N", help="By default one for each core.")
