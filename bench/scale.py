@@ -87,10 +87,10 @@ def main() -> None:
         markdown(["Rows × 16", "Limit", "`release`, s", "Peak, GB", "`fit`, s", "Peak, GB"], rows)
     )
 
-    run(f"{RELEASE} -o whole.parquet --memory-limit 20GB")
+    run(f"{RELEASE} -o whole.parquet --memory-limit 20GB --keep-order")
     best = predicted_error("whole.parquet")
     figures = [
-        ["Predicted error ÷ that of bags made in memory"]
+        ["Predicted error ÷ that of bags made in one partition"]
         + [f"{predicted_error(path) / best:.3f}" for path in ("streamed.parquet", "cluster")],
         [
             "Largest difference from the coefficients fitted in memory",
