@@ -72,7 +72,7 @@ class WorstCase:
         if self.n_previous:
             lines.append(
                 f"With {counted(self.n_previous, 'previous release')}, in which "
-                f"{self.n_shared:,} of these rows have a match: {_share(self.n_fixed, self.n_rows)}."
+                f"{self.n_shared:,} of these rows match: {_share(self.n_fixed, self.n_rows)}."
             )
         for column in dict.fromkeys(each.column for each in self.subgroups):
             groups = [each for each in self.subgroups if each.column == column]
