@@ -114,7 +114,11 @@ class Booster:
         judges, shapes = self.folds[: self.n_judges], [_LARGE]
         if not self.own.keys() >= _LARGE.keys():
             shapes += [_NARROW, self._focused(judges[0])]
-        tasks = [(shape, fold, *map(self._some, fold[:2])) for shape in shapes for fold in judges]
+        tasks = [
+            (shape, fold, self._some(fold.training), self._some(fold.held))
+            for shape in shapes
+            for fold in judges
+        ]
         tried = parallel_map(lambda task: self._try(*task), tasks, self.threads)
         kinds = [
             self._judged(shape, tried[place * len(judges) :][: len(judges)])
