@@ -117,6 +117,18 @@ def test_large_cells_lose_nothing_of_their_levels(rng):
     assert len(np.unique(np.c_[ids, codes], axis=0)) == ids.max() + 1
 
 
+@pytest.mark.parametrize("n_groups", [1, 2])
+def test_a_column_is_not_neglected_for_rarer_ones(n_groups, rng):
+    n_rows, n_levels = 30_000 * n_groups, np.array([400, 600, 200])
+    groups = np.arange(n_rows) % n_groups
+    codes = rng.integers(n_levels, size=(n_rows, 3)) + groups[:, None] * n_levels
+    bags = fa.make_bags(blocks(np.empty((n_rows, 0)), codes), min_size=30, within=groups, rng=0)
+    assert_sizes(bags, n_rows, 30)
+    assert len(set(zip(bags.ids, groups, strict=True))) == bags.n_bags
+    days = sparse.csr_array((np.ones(n_rows), (np.arange(n_rows), codes[:, 2])))
+    assert squares_within(days, bags.ids) < 0.75 * n_rows
+
+
 def test_levels_short_of_a_bag_can_be_told_apart(rng):
     X = table(rng, 5000, 1, [6, 30])
     X.codes[:10, 0] = [6, 7, 7, 8, 8, 8, 9, 10, 10, 10]

@@ -8,7 +8,7 @@ from fastagg._bags.orders import bounds_of, merged
 from fastagg._bags.sorting import sorted_order
 from fastagg._kernels.kmeans.entries import append_digits
 from fastagg._strategies.mixed.levels import Levels
-from fastagg._strategies.request import Request
+from fastagg._strategies.request import Groups, Request
 from fastagg._utils.types import IndexArray
 
 _FILLER_SHARE = 1 / 16
@@ -25,10 +25,21 @@ class Cells(NamedTuple):
 
 
 def sort_into_cells(levels: Levels, request: Request) -> Cells:
+    return _fill_up(sort_by_levels(levels, request), levels, request)
+
+
+def sort_by_levels(levels: Levels, request: Request) -> Cells:
     order, edges = _sort(levels, request)
     changes = np.flatnonzero(np.diff(levels.heaviest(order[edges[:-1]]))) + 1
     runs = merged(edges[changes], request.groups.bounds)
-    return _fill_up(Cells(order, edges, runs, np.empty(0, np.int64)), levels, request)
+    return Cells(order, edges, runs, np.empty(0, np.int64))
+
+
+def bag_bounds(runs: IndexArray, request: Request) -> IndexArray:
+    """Where to cut sorted rows into bags: at the edges of `runs` wherever both sides fill one."""
+    long = np.diff(runs) >= request.min_size
+    cuts = merged(runs[1:-1][long[1:] & long[:-1]], request.groups.bounds)
+    return Groups(None, cuts).even_bounds(request.min_size)
 
 
 def _sort(levels: Levels, request: Request) -> tuple[IndexArray, IndexArray]:

@@ -12,9 +12,10 @@ from fastagg._bags.orders import bounds_of, ids_of_runs, merged
 from fastagg._design.blocks import Blocks, require_finite_features
 from fastagg._strategies.kmeans.clustering import Snapshot
 from fastagg._strategies.kmeans.strategies import cluster, whitened_bags
-from fastagg._strategies.mixed.cells import sort_into_cells
+from fastagg._strategies.mixed.cells import bag_bounds, sort_into_cells
 from fastagg._strategies.mixed.columns import Columns
 from fastagg._strategies.mixed.levels import Levels
+from fastagg._strategies.mixed.neglected import serve_neglected
 from fastagg._strategies.mixed.numbers import Numbers
 from fastagg._strategies.mixed.search import Search, schedule, take_rows
 from fastagg._strategies.request import Groups, Request
@@ -101,16 +102,15 @@ def _bag_rest(
     pinned: BoolArray,
     request: Request,
 ) -> Snapshot:
-    """Cut the sorted rows into bags, at the edges of `runs` where it can, and then search.
+    """Cut the sorted rows into bags, and then search.
 
     A fit's variance goes as Σ 1 / (the squares that each column keeps), so a column weighs more in
     the next round the more it has lost.
     """
-    long = np.diff(runs) >= request.min_size
-    cuts = merged(runs[1:-1][long[1:] & long[:-1]], request.groups.bounds)
-    start = np.arange(len(rows)), Groups(None, cuts).even_bounds(request.min_size)
-    points = numbers.points(rows, request.threads, in_cells=False)[:, : numbers.rank].copy()
     entries, width = take_rows(levels.entries, rows), len(levels.counts)
+    start = np.arange(len(rows)), bag_bounds(runs, request)
+    start = serve_neglected(levels, entries, start, pinned, request)
+    points = numbers.points(rows, request.threads, in_cells=False)[:, : numbers.rank].copy()
     search = Search(points, entries, width, start, pinned, request)
 
     n_rows, prior = len(numbers.values), levels.prior
