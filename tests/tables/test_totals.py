@@ -15,6 +15,7 @@ from scipy.special import expit, softmax
 
 import fastagg as fa
 import fastagg.dask
+from fastagg._tables.totals.matching import respelt
 
 USUAL = {"on": "zip", "total": "buyers", "count": "people"}
 
@@ -88,6 +89,12 @@ def test_keys_match_however_they_are_typed(case, ours, theirs):
         )
     model, told = fitted(rows.assign(zip=rows.zip.map(ours)), totals.assign(zip=keys))
     assert (parameters(model), "left out" in told) == (wanted, False)
+
+
+def test_one_line_may_spell_a_value_unlike_the_others():
+    ours = [("Lyon", "1"), ("Lyon", "2"), ("7", "1")]
+    theirs = [("LYON", "1"), ("Lyon", "2"), ("7", "1"), ("007", "1")]
+    assert respelt(theirs, ours, None) == [*ours, ("007", "1")]
 
 
 def test_all_that_is_left_out_is_counted(case):

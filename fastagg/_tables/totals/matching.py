@@ -59,20 +59,23 @@ def keys_of(table: pa.Table, on: Sequence[str]) -> list[Key]:
 
 
 def respelt(theirs: list[Key], ours: list[Key], dates: str | None) -> list[Key]:
-    """The totals' keys as the rows spell them."""
+    """The totals' keys as the rows spell them. None takes a key that another line has exactly."""
     columns = []
     for their, our in zip(zip(*theirs, strict=True), zip(*ours, strict=True), strict=True):
-        known, by_form = set(our), defaultdict(list)
-        for value, form in _loose_forms(known - set(their), known, dates).items():
-            by_form[form].append(value)
-        forms = _loose_forms(set(their) - known, set(their), dates)
-        sure = {value: by_form[form] for value, form in forms.items() if len(by_form[form]) == 1}
-        columns.append([sure.get(value, [value])[0] for value in their])
-    return list(zip(*columns, strict=True))
+        known, used, by_form, sure = set(our), set(their), defaultdict(set), {}
+        forms = _loose_forms(used - known, used, dates)
+        for value, form in _loose_forms(known if forms else set(), known, dates).items():
+            by_form[form].add(value)
+        for value, form in forms.items():
+            if len(candidates := by_form[form] - used or by_form[form]) == 1:
+                (sure[value],) = candidates
+        columns.append([sure.get(value, value) for value in their])
+    exact, found = set(theirs), zip(*columns, strict=True)
+    return [old if new in exact else new for old, new in zip(theirs, found, strict=True)]
 
 
 def _loose_forms(wanted: set[str], column: set[str], dates: str | None) -> dict[str, object]:
-    """For values with no exact match. A date counts as its day if its column reads in one way."""
+    """A date counts as its day if its column reads in one way."""
     if not wanted:
         return {}
     values = sorted(column)
