@@ -1,4 +1,5 @@
 import os
+import sys
 import warnings
 from pathlib import Path
 from types import SimpleNamespace
@@ -34,6 +35,27 @@ def data():
     if "FASTAGG_DATA" not in os.environ:
         pytest.skip("FASTAGG_DATA is not set")
     return Path(os.environ["FASTAGG_DATA"])
+
+
+@pytest.fixture(scope="session")
+def spark():
+    if "FASTAGG_SPARK" not in os.environ:
+        pytest.skip("set FASTAGG_SPARK=1; needs PySpark and Java")
+    from pyspark.sql import SparkSession
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        settings = {
+            "spark.ui.enabled": "false",
+            "spark.ui.showConsoleProgress": "false",
+            "spark.driver.host": "127.0.0.1",
+            "spark.driver.bindAddress": "127.0.0.1",
+            "spark.sql.session.timeZone": "Asia/Tokyo",
+        }
+        with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as session:
+            yield session
 
 
 @pytest.fixture

@@ -70,12 +70,9 @@ def test_a_partitioned_folder_holds_what_was_written(writer):
     assert rows(read("in")) == rows(ROWS)
 
 
-@pytest.mark.skipif("FASTAGG_SPARK" not in os.environ, reason="FASTAGG_SPARK is not set")
-def test_folders_that_spark_wrote():
-    from pyspark.sql import SparkSession, functions
+def test_folders_that_spark_wrote(spark):
+    from pyspark.sql import functions
 
-    builder = SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false")
-    spark = builder.config("spark.driver.host", "127.0.0.1").getOrCreate()
     frame = spark.createDataFrame(ROWS)
     frame.write.partitionBy(KEYS).csv(os.path.abspath("text"), header=True, compression="gzip")
     frame = frame.withColumn("until", functions.expr("timestamp'9999-12-30 00:00:00Z'"))

@@ -2,7 +2,6 @@
 
 import os
 import re
-import sys
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -15,30 +14,9 @@ import fastagg as fa
 from fastagg.spark import release
 from tests.oracles import within_share
 
-pytestmark = pytest.mark.skipif(
-    "FASTAGG_SPARK" not in os.environ, reason="set FASTAGG_SPARK=1; needs PySpark and Java"
-)
+pytestmark = pytest.mark.usefixtures("spark")
 USUAL = {"label": "y", "min_size": 10, "row_key": "id"}
 PRIVATE = {"epsilon": 1.0, "bounds": (-5, 5)}
-
-
-@pytest.fixture(scope="module")
-def spark():
-    from pyspark.sql import SparkSession
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("PYSPARK_PYTHON", sys.executable)
-        patch.setenv("PYTHONPATH", str(Path(fa.__file__).parents[1]))
-        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
-        settings = {
-            "spark.ui.enabled": "false",
-            "spark.ui.showConsoleProgress": "false",
-            "spark.driver.host": "127.0.0.1",
-            "spark.driver.bindAddress": "127.0.0.1",
-            "spark.sql.session.timeZone": "Asia/Tokyo",
-        }
-        with SparkSession.builder.master("local[2]").config(map=settings).getOrCreate() as session:
-            yield session
 
 
 @pytest.fixture
