@@ -162,6 +162,14 @@ def test_experts_parameters(curved):
             fa.fit(X, release, learner="trees", **options)
 
 
+def test_trees_do_not_learn_noise_from_a_category_of_many_levels(rng):
+    shops, x = rng.integers(300, size=12_000), rng.uniform(-2, 2, 12_000)
+    frame = pd.DataFrame({"shop": [f"s{shop}" for shop in shops], "x": x, "y": rng.normal(abs(x))})
+    released = fa.release_table(frame, label="y", min_size=5, seed=0)
+    model = fa.fit_table(released, learner="trees", params=QUICK, seed=0)
+    assert np.mean((model.predict(frame) - abs(x)) ** 2) < 0.02
+
+
 def test_too_few_bags_for_trees_is_said(rng):
     X = rng.normal(size=(600, 3))
     release = fa.release(rng.normal(X.sum(axis=1)), fa.make_bags(X, min_size=10, rng=0))

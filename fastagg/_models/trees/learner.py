@@ -25,6 +25,9 @@ from fastagg._utils.validation import as_generator
 
 _N_FOLDS, _FEWEST_BAGS = 4, 8
 _OURS = "objective", "metric", "num_class", "num_threads", "categorical_feature"
+_MANY_LEVELS = 255
+_FOR_MANY_LEVELS = {"max_cat_threshold": 4, "cat_l2": 100.0}
+"""Among so many, some levels always fit the noise. So a split takes few, and moves them little."""
 
 
 class TreeInputs(NamedTuple):
@@ -65,8 +68,10 @@ def fit_trees(
         "seed": int(generator.integers(2**31 - 1)),
     }
     params |= {} if release.classes is None else {"num_class": len(release.classes)}
-    own = _own_params(settings.params or {}, inputs.names)
-    booster = Booster(tree_matrix(inputs.X), inputs.categories, loss, folds, params, own)
+    matrix, own = tree_matrix(inputs.X), _own_params(settings.params or {}, inputs.names)
+    if any((matrix[:, place] >= _MANY_LEVELS).any() for place in inputs.categories):
+        params |= _FOR_MANY_LEVELS
+    booster = Booster(matrix, inputs.categories, loss, folds, params, own)
     texts, gains, trees = booster.fit(progress or (lambda _: None))
 
     judges = folds[: booster.n_judges]
