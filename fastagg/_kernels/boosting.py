@@ -1,14 +1,17 @@
 """The bag loss as a function of one raw score a row, for learners that are not ours.
 
-Three passes: rows add their means to their bags, each bag works out its loss and two factors, and
-rows read their derivatives back. `_models/losses.py` holds the definition.
+Three passes: rows add their means to their bags, each bag works out its loss and factors, and
+rows read their derivatives back. Rows reach their bags in no order, so cache misses take the time,
+and each family keeps only the columns that it needs. `_models/losses.py` holds the definition.
 """
+
+from typing import Any
 
 import numpy as np
 
 from fastagg._kernels.compiler import inlined, kernel
 from fastagg._kernels.losses import BINOMIAL, GAUSSIAN
-from fastagg._utils.types import FloatArray, IndexArray, Out
+from fastagg._utils.types import CodeArray, FloatArray, IndexArray, Out, SingleArray
 
 _TINY = 1e-280
 
@@ -23,48 +26,71 @@ def _mean(value: float, family: int) -> tuple[float, float]:
 
 
 @kernel
-def add_means(values: FloatArray, ids: IndexArray, family: int, sums: Out[FloatArray]) -> None:
-    """Add each row's mean, complement and slope to the first three of its bag's `sums` (m, 4)."""
+def add_means(values: FloatArray, ids: CodeArray, family: int, sums: Out[FloatArray]) -> None:
+    """Add each row's mean to its bag's `sums` (m, 1); if binomial, its complement and slope too."""
     for row in range(len(ids)):
         bag, (mean, complement) = np.uint64(ids[row]), _mean(values[row], family)
         sums[bag, 0] += mean
-        sums[bag, 1] += complement
-        sums[bag, 2] += 1.0 if family == GAUSSIAN else mean * complement
+        if family == BINOMIAL:
+            sums[bag, 1] += complement
+            sums[bag, 2] += mean * complement
 
 
 @kernel
 def settle_bags(
-    sizes: IndexArray, labels: FloatArray, shifts: FloatArray, family: int, sums: Out[FloatArray]
+    sizes: IndexArray,
+    labels: FloatArray,
+    shifts: FloatArray,
+    family: int,
+    sums: Out[FloatArray],
+    factors: Out[FloatArray],
 ) -> None:
-    """Replace each bag's sums by what a row's slope is multiplied by for the gradient and for the
-    curvature, and then its shifted mean and complement.
+    """Replace each bag's sums by its shifted mean and, if binomial, complement. Set `factors` to
+    what a row's slope is multiplied by for the gradient and, unless Gaussian, for the curvature.
 
     The variance function is taken at means that are moved away from their limits by `shifts`.
     """
     for bag in range(len(sizes)):
-        share, shift = 1.0 / sizes[bag], shifts[bag] + _TINY
-        mean, complement, slope = sums[bag, 0] * share, sums[bag, 1] * share, sums[bag, 2] * share
-        residual, variance = mean - labels[bag], 1.0
+        share, shift, label = 1.0 / sizes[bag], shifts[bag] + _TINY, labels[bag]
+        mean = sums[bag, 0] * share
+        sums[bag, 0] = mean + shift
+        if family == GAUSSIAN:
+            factors[bag, 0] = mean - label
+            continue
+        residual, slope, variance = mean - label, mean, mean + shift
         if family == BINOMIAL:
-            residual = mean * (1.0 - labels[bag]) - complement * labels[bag]
-            variance = (mean + shift) * (complement + shift)
-        elif family != GAUSSIAN:
-            variance = mean + shift
-        sums[bag, 0], sums[bag, 1] = residual / variance, slope / variance
-        sums[bag, 2], sums[bag, 3] = mean + shift, complement + shift
+            complement, slope = sums[bag, 1] * share, sums[bag, 2] * share
+            sums[bag, 1] = complement + shift
+            residual = mean * (1.0 - label) - complement * label
+            variance *= complement + shift
+        factors[bag, 0], factors[bag, 1] = residual / variance, slope / variance
+
+
+@inlined
+def _spread(
+    values: FloatArray, ids: CodeArray, family: int, factors: FloatArray, out: Out[Any]
+) -> None:
+    for row in range(len(ids)):
+        bag = np.uint64(ids[row])
+        if family == GAUSSIAN:
+            out[0, row] = factors[bag, 0]
+        else:
+            mean, complement = _mean(values[row], family)
+            slope = mean * complement
+            out[0, row], out[1, row] = slope * factors[bag, 0], slope * factors[bag, 1]
 
 
 @kernel
 def row_derivatives(
-    values: FloatArray,
-    ids: IndexArray,
-    family: int,
-    factors: FloatArray,
-    gradient: Out[FloatArray],
-    curvature: Out[FloatArray],
+    values: FloatArray, ids: CodeArray, family: int, factors: FloatArray, out: Out[FloatArray]
 ) -> None:
-    """Each row's slope times the first two of its bag's `factors` (m, 4)."""
-    for row in range(len(ids)):
-        bag, (mean, complement) = np.uint64(ids[row]), _mean(values[row], family)
-        slope = 1.0 if family == GAUSSIAN else mean * complement
-        gradient[row], curvature[row] = slope * factors[bag, 0], slope * factors[bag, 1]
+    """Each row's slope times each of its bag's `factors`, as the rows of `out`."""
+    _spread(values, ids, family, factors, out)
+
+
+@kernel
+def single_derivatives(
+    values: FloatArray, ids: CodeArray, family: int, factors: FloatArray, out: Out[SingleArray]
+) -> None:
+    """`row_derivatives` in single precision, which boosters would otherwise copy them into."""
+    _spread(values, ids, family, factors, out)

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastagg._kernels.boosting import add_means, row_derivatives, settle_bags
+from fastagg._kernels.boosting import add_means, row_derivatives, settle_bags, single_derivatives
 from fastagg._models.class_loss import ClassTerms, class_shifts, require_shares
 from fastagg._models.exposure import GAUSSIAN_UNLESS_IMPLIED, as_exposure, implied_family, of_rows
 from fastagg._models.families import FAMILY
@@ -14,7 +14,7 @@ from fastagg._release import Release, as_release, bag_means
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
 from fastagg._utils.html import Displayed
-from fastagg._utils.types import FloatArray, IndexArray, Seed
+from fastagg._utils.types import CodeArray, FloatArray, IndexArray, Seed
 from fastagg._utils.validation import as_count, as_generator
 
 _LARGEST_SCORE = 300.0  # Its exponential can still be summed and squared.
@@ -72,9 +72,10 @@ class BagLoss(Displayed):
         extra = noise * (bags.sizes if self._release.mode == "llp" else 1)
         shifts = np.sqrt(0.25 + extra) - 0.5 if self.family == "binomial" else extra
         shifts = shifts * (self.family != "gaussian")
-        self._terms = bags.sizes, labels, shifts
+        self._terms, self._ids = (bags.sizes, labels, shifts), bags.ids.astype(np.int32)
         if self.loss == "instance":
             self._terms = np.ones_like(bags.ids), labels[bags.ids], shifts[bags.ids]
+            self._ids = np.arange(len(bags.ids), dtype=np.int32)
 
     @property
     def start(self) -> Any:
@@ -104,18 +105,24 @@ class BagLoss(Displayed):
         return float(self._by_bag(scores).sum() / len(self._release.bags.ids))
 
     def __call__(self, scores: ArrayLike, dataset: Any = None) -> tuple[FloatArray, FloatArray]:
-        """The gradient of the summed loss, and a curvature that bounds Fisher's matrix."""
+        """The gradient of the summed loss, and a curvature that bounds Fisher's matrix.
+
+        A library that passes its `dataset` gets them in single precision, in which it works.
+        """
         loss, scores = self._meant(scores, dataset)
         if loss._release.classes is not None:
             terms = loss._class_terms(scores)
             return terms.gradient, terms.curvature
-        values, ids, factors = loss._passes(scores)
-        gradient, curvature = np.empty((2, len(ids)))
-        row_derivatives(values, ids, FAMILY[self.family].code, factors, gradient, curvature)
-        if loss._trust is not None:
-            weights = loss._trust[loss._release.bags.ids]
-            return gradient * weights, curvature * weights
-        return gradient, curvature
+        values, ids, _, factors = loss._passes(scores)
+        out: Any = np.empty((factors.shape[1], len(ids)), "f8" if dataset is None else "f4")
+        derive = row_derivatives if dataset is None else single_derivatives
+        derive(values, ids, FAMILY[self.family].code, factors, out)
+        if self.family != "gaussian":
+            return out[0], out[1]
+        if loss._trust is None:
+            return out[0], np.ones(len(ids), out.dtype)
+        weights = loss._trust[loss._release.bags.ids]
+        return out[0] * weights, weights
 
     def metric(self, scores: ArrayLike, dataset: Any = None) -> tuple[Any, ...]:
         """Give `value` as a metric for early stopping: `feval`, or XGBoost's `custom_metric`.
@@ -201,8 +208,8 @@ class BagLoss(Displayed):
             self._subsets[key] = self.subset(rows)
         return self._subsets[key], scores
 
-    def _passes(self, given: ArrayLike) -> tuple[FloatArray, IndexArray, FloatArray]:
-        """The rows' values and terms as kernels take them, and the result of `settle_bags`."""
+    def _passes(self, given: ArrayLike) -> tuple[FloatArray, CodeArray, FloatArray, FloatArray]:
+        """The rows' values and terms as kernels take them, and the results of `settle_bags`."""
         scores, bags = np.ascontiguousarray(given, np.float64).ravel(), self._release.bags
         if len(scores) != len(bags.ids):
             raise InputError(
@@ -216,11 +223,12 @@ class BagLoss(Displayed):
             np.exp(scores, out=scores)
         if (exposure := self._exposure) is not None:
             scores *= bag_means(exposure, bags)[bags.ids] if self.loss == "aggregate" else exposure
-        ids = np.arange(len(scores)) if self.loss == "instance" else bags.ids
-        sums, code = np.zeros((len(self._terms[0]), 4)), FAMILY[self.family].code
-        add_means(scores, ids, code, sums)
-        settle_bags(*self._terms, code, sums)
-        return scores, ids, sums
+        n_terms, code = len(self._terms[0]), FAMILY[self.family].code
+        sums = np.zeros((n_terms, 3 if self.family == "binomial" else 1))
+        factors = np.empty((n_terms, 1 if self.family == "gaussian" else 2))
+        add_means(scores, self._ids, code, sums)
+        settle_bags(*self._terms, code, sums, factors)
+        return scores, self._ids, sums, factors
 
     def _class_terms(self, given: ArrayLike) -> ClassTerms:
         release, scores = self._release, np.ascontiguousarray(given, np.float64)
@@ -239,8 +247,10 @@ class BagLoss(Displayed):
         """Each bag's part of the summed loss."""
         if self._release.classes is not None:
             return self._class_terms(scores).by_bag
-        (sizes, labels, shifts), (means, complements) = self._terms, self._passes(scores)[2].T[2:]
-        width = 1 + 2 * shifts if self.family == "binomial" else 1.0
+        (sizes, labels, shifts), settled = self._terms, self._passes(scores)[2].T
+        is_binomial = self.family == "binomial"
+        means, complements = settled[0], settled[1] if is_binomial else 1.0
+        width = 1 + 2 * shifts if is_binomial else 1.0
         losses = sizes * FAMILY[self.family].loss((labels + shifts) / width, means, complements)
         if self.loss == "instance":
             losses = np.bincount(self._release.bags.ids, losses)

@@ -38,6 +38,7 @@ def _on_arrays(rng: np.random.Generator) -> None:
         for loss in LOSSES:
             fit(X, released, family=family, loss=loss).predict(X)
     BagLoss(released)(y)
+    BagLoss(released)(y, y)  # As a booster calls it.
     wide = scipy.sparse.eye(len(X), 5000, format="csr")  # For the iterative solver.
     fit(wide, released, alpha=1.0).predict(wide)
     make_bags(rng.normal(size=(50_000, 16)), min_size=10, effort="fast", rng=0)

@@ -58,6 +58,8 @@ def test_the_gradient_is_that_of_the_literal_loss(rng, family, loss):
     assert objective.value(scores) == pytest.approx(literal(scores) / 30)
     assert gradient == pytest.approx(slopes(literal, scores), abs=1e-6)
     assert (curvature > 0).all()
+    for_a_library = np.array(objective(scores, lightgbm.Dataset(None)))
+    assert for_a_library.tobytes() == np.float32([gradient, curvature]).tobytes()
 
 
 @pytest.mark.parametrize("mode", ["llp", "mir"])

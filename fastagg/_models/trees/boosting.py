@@ -184,7 +184,7 @@ class Booster:
 
     def _params(self, shape: dict[str, Any], loss: BagLoss) -> dict[str, Any]:
         start = self.loss.start
-        objective = {"metric": "None", "objective": lambda scores, _: loss(scores + start)}
+        objective = {"metric": "None", "objective": lambda scores, rows: loss(scores + start, rows)}
         return self.params | shape | self.own | objective
 
     def _dataset(self, bins: Any = None) -> Any:
