@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench.common import markdown
 
-ORDER = "label_bags", "feature_bags", "fits", "trees", "noise", "commands"
+ORDER = "label_bags", "feature_bags", "fits", "noise", "commands"
 
 
 def main() -> None:
