@@ -64,7 +64,10 @@ def spelt_days(cells: pa.Array) -> dict[str, FloatArray]:
     The order matters only to cells such as 01/02/2024: a leading year, a month's name or dots
     between the parts settle it.
     """
-    found = pc.extract_regex(pc.utf8_lower(cells), _PATTERN)
+    cells = pc.utf8_lower(cells)
+    if not any(flags(matches(cells, each)).any() for each in (_PATTERN, *_SPANS)):
+        return {kind: np.full(len(cells), np.nan) for kind in DATE_KINDS}
+    found = pc.extract_regex(cells, _PATTERN)
     parts = dict(zip(found.type.names, found.flatten(), strict=True))
 
     def number(name: str) -> FloatArray:
@@ -112,6 +115,6 @@ def spelt_days(cells: pa.Array) -> dict[str, FloatArray]:
 
     dmy, mdy = read("dmy"), read("mdy")
     if len(others := np.flatnonzero(~flags(found.is_valid()))):
-        dmy[others] = mdy[others] = _spans(pc.utf8_lower(cells.take(others)))
+        dmy[others] = mdy[others] = _spans(cells.take(others))
     settled = np.where(np.abs(dmy - mdy) > 0, np.nan, np.fmax(dmy, mdy))
     return {DATE: settled, "dmy": dmy, "mdy": mdy}

@@ -12,6 +12,7 @@ from fastagg._utils.types import IndexArray
 
 _POINT, _COMMA = Notation("."), Notation(",")
 _WITH_UNIT = r"[^\pL\d]{0,2}\d[\d.,]*( \pL{1,8}|[kKMB%])"
+_MAYBE_WITH_UNIT = r"(?s).*\d[.,]*( .+|[kKMB%])"  # Arrow compiles this far faster.
 
 
 @dataclass
@@ -39,7 +40,9 @@ class Numerals:
         for some in values[:50], values:
             bare, units = undecorated(some)
             point, comma = (cells.flags(each.fits(bare)) for each in (_POINT, _COMMA))
-            alike = point | comma | cells.flags(cells.matches(some, _WITH_UNIT))
+            alike = point | comma
+            if cells.flags(cells.matches(some, _MAYBE_WITH_UNIT)).any():
+                alike |= cells.flags(cells.matches(some, _WITH_UNIT))
             if not alike.any():
                 return cls(stray=values[0].as_py())
         doubtful = point & comma & cells.flags(cells.matches(bare, ".*,.*"))
