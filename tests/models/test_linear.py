@@ -50,7 +50,7 @@ def test_fits_agree_with_svd(seed, loss, alpha, intercept, weights, layout, n_ro
         X.astype(float), released.bags.ids, released.labels, loss, alpha, intercept, weights
     )
     assert model.coef == pytest.approx(coef, rel=1e-8, abs=1e-12)
-    assert model.predict(X) == pytest.approx(X @ coef + level, rel=1e-7, abs=1e-10)
+    np.testing.assert_allclose(model.predict(X), X @ coef + level, rtol=5e-8, atol=5e-11)
 
 
 @pytest.mark.parametrize("loss", ["instance", "bag"])

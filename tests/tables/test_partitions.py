@@ -52,14 +52,13 @@ def client():
 def assert_whole(table, frame, min_size=10, private=False):
     table = table.sort_values("id", ignore_index=True)
     assert table.id.tolist() == frame.id.tolist()
-    assert table.a.to_numpy(float) == pytest.approx(frame.a)
+    np.testing.assert_allclose(table.a.to_numpy(float), frame.a)
     assert (
         min_size <= table.bag.value_counts().min() <= table.bag.value_counts().max() < 2 * min_size
     )
     if not private:
-        assert table.bag_label.to_numpy(float) == pytest.approx(
-            frame.y.groupby(table.bag).transform("mean")
-        )
+        means = frame.y.groupby(table.bag).transform("mean")
+        np.testing.assert_allclose(table.bag_label.to_numpy(float), means, atol=1e-12)
     return table
 
 
