@@ -103,7 +103,7 @@ def _release(frame: Any, options: ClusterOptions) -> DaskRelease:
     added = {BAG: np.int64(0), **dict.fromkeys(job.reader.added, 0.0)}
     meta = executor.meta[job.roles.carried].assign(**added)
     capacity = options.partition_rows or executor.budget.rows(job.row_bytes, job.encoder.row_width)
-    with partitioned(job, executor, job.roles.carried, capacity) as partitions:
+    with partitioned(job, executor, job.roles.carried, capacity) as (job, partitions):
         task = partial(_in_pandas, bagging(job, partitions.sizes), meta, options.threads)
         results = dask.persist(*cast(DaskPartitions, partitions).tasks(task))
     reports = delivered(dask.compute(*(result[1] for result in results)))

@@ -110,7 +110,7 @@ def release(frame: Any, options: _FrameOptions) -> SparkRelease:
         job = surveyed(on, _with_key_unused(options, on.row_key, frame.columns))
         capacity = most_rows or capacity_for(job, on)
         partitions: Any
-        with partitioned(job, on, job.roles.carried, capacity) as partitions:
+        with partitioned(job, on, job.roles.carried, capacity) as (job, partitions):
             released, reports = partitions.kept(bagging(job, partitions.sizes))
     manifest, audit = concluded(job, reports)
     schema = _schema(frame.schema, manifest["columns"], job.roles.carried)

@@ -1,6 +1,7 @@
 """Where features lie: their centre, their extent, and the map that whitens them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,6 +57,27 @@ class Space:
         colouring = (vectors * roots).T * (deviations / factors)
         axes, spreads, _ = np.linalg.svd(colouring, full_matrices=False)
         return cls(origin, (vectors / roots * (inverse * factors)[:, None]) @ axes, spreads)
+
+
+class Whole(NamedTuple):
+    """What a partition knows of the table that it was cut from."""
+
+    n_rows: int
+    root: FloatArray
+    """`root.T @ root` is the covariance of a sample of the table."""
+
+    @classmethod
+    def of(cls, sample: FloatArray, n_rows: int) -> "Whole":
+        return cls(n_rows, np.linalg.qr(sample - sample.mean(axis=0), "r") / len(sample) ** 0.5)
+
+    def whitener(self, part: Space, n_rows: int) -> FloatArray:
+        """Whitens the span of a partition of `n_rows` by the table's covariance.
+
+        Its own would stretch the directions that it was cut across, where little is left to lose.
+        What the sample missed still has the variance that this partition alone gives it.
+        """
+        _, deviations, axes = np.linalg.svd(self.root @ part.whitener)
+        return part.whitener @ axes.T / np.maximum(deviations, (n_rows / self.n_rows) ** 0.5)
 
 
 def extent(X: Features, threads: int) -> tuple[FloatArray, FloatArray]:

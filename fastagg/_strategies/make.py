@@ -108,19 +108,24 @@ def make_bags(
     index = shared_index(X=X, y=y, within=within)
     if direction is not None:
         options["direction"] = as_coefficients(direction, "direction", X, features.shape[1])
-    function = chosen.function
-    if isinstance(features, Blocks) and strategy in _FOR_BLOCKS:
+    bags = bags_for(request, strategy, noise_id(y), **options)
+    remember_index(bags, index)
+    return bags
+
+
+def bags_for(request: Request, strategy: str, noise: str | None, **options: Any) -> Bags:
+    """`make_bags` after its checks. `noise` names the draw that the labels carry, if any."""
+    function, reads_labels = STRATEGIES[strategy].function, "y" in STRATEGIES[strategy].reads
+    if isinstance(request.X, Blocks) and strategy in _FOR_BLOCKS:
         function = _FOR_BLOCKS[strategy]
-    elif direction is None:
+    elif "direction" not in options:
         remedy = 'Use the default, strategy="whitened", which takes any number.'
-        require_narrow(features, f'strategy "{strategy}"', remedy)
+        require_narrow(request.X, f'strategy "{strategy}"', remedy)
     with serial_blas():
         ids = resolve_name(f"fastagg._strategies.{function}")(request, **options)
     request.progress(1.0)
-    noise = noise_id(y) if "y" in chosen.reads else None
-    bags = Bags(ids, strategy, "y" in chosen.reads and noise is None, _noise_id=noise)
-    remember_index(bags, index)
-    return bags
+    noise = noise if reads_labels else None
+    return Bags(ids, strategy, reads_labels and noise is None, _noise_id=noise)
 
 
 def _row_count(X: Any, y: Any, min_size: int) -> int:

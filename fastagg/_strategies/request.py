@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastagg._bags.orders import bounds_of, order_by
 from fastagg._design.blocks import Features
+from fastagg._design.whitening import Whole
 from fastagg._utils.errors import InputError, counted, quoted
 from fastagg._utils.types import FloatArray, IndexArray, Progress
 from fastagg._utils.validation import as_codes, require_rows
@@ -66,6 +67,7 @@ class Request:
     rng: np.random.Generator
     threads: int
     progress: Progress
+    whole: Whole | None = None
 
     @property
     def n_rows(self) -> int:

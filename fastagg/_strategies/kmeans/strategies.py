@@ -1,5 +1,6 @@
 """The k-means strategies, and how long each level of effort searches."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ _SCHEDULES = {
     "normal": _Schedule(5, 40, 550_000, 0.004),
     "thorough": _Schedule(40, 200, 5_000_000, 0.0003),
 }
+_PARTITION_LEAD = 3.0  # In rounds. A block finds its true neighbours sooner among fewer bags.
 _ANNEALING_OFFERS = 50_000_000
 _TRIAL_HEATS = np.append(np.geomspace(0.25, 0.02, 55), np.zeros(5))
 
@@ -54,6 +56,8 @@ def whitened_bags(request: Request) -> IndexArray:
     space = Space.of(request.X, request.threads)
     if space.rank <= 1 or request.min_size == 1:
         return projection_bags(request)
+    if request.whole is not None:
+        space = replace(space, whitener=request.whole.whitener(space, request.n_rows))
     points = whitened_points(request.X, space, request.threads)
     return cluster(points, request, request.progress).ids()
 
@@ -79,8 +83,11 @@ def cluster(
 
 def _descend(clustering: Clustering, progress: Progress, dissolve: bool) -> None:
     """Lloyd rounds, less bold each time that one gains little, until a plain one gains little."""
-    schedule = _SCHEDULES[clustering.request.effort]
-    rounds = schedule.rounds(len(clustering.points), clustering.lead)
+    schedule, whole = _SCHEDULES[clustering.request.effort], clustering.request.whole
+    if whole is None:
+        rounds = schedule.rounds(len(clustering.points), clustering.lead)
+    else:
+        rounds = schedule.rounds(whole.n_rows, clustering.lead + _PARTITION_LEAD)
     boldness = [0.0, 0.5, 1.0] if rounds > 8 else [0.0, 0.75]
     for done in range(rounds):
         progress((done + 1) / (rounds + 1))

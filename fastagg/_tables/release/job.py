@@ -19,11 +19,13 @@ from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, appended, take, take_in_pieces
 from fastagg._columns.published import published
 from fastagg._design.blocks import Features
+from fastagg._design.whitening import Whole
 from fastagg._files.manifest import Manifest, new_manifest
 from fastagg._labels import BAG
 from fastagg._priorboost import boost
-from fastagg._privacy.labels import carrying, noisy_rows
-from fastagg._strategies.make import make_bags
+from fastagg._privacy.labels import carrying, noise_id, noisy_rows
+from fastagg._strategies.make import bags_for
+from fastagg._strategies.request import Groups, Request
 from fastagg._tables.census import Census, Roles
 from fastagg._tables.groups import DROPPED, Grouping, add_counts
 from fastagg._tables.labels import LabelReader
@@ -45,6 +47,7 @@ from fastagg._tables.release.randomness import (
 )
 from fastagg._utils.choices import Strategy, traits
 from fastagg._utils.errors import InputError, counted, quoted, steered_by_labels, warn
+from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray, IndexArray, Progress
 
 
@@ -87,6 +90,8 @@ class Job:
     row_bytes: float
     randomness: Randomness
     release_id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    whole: Whole | None = None
+    """Known once the table has been sampled, to cut it into partitions."""
 
     @classmethod
     def of(
@@ -202,8 +207,8 @@ class Job:
         options, rng = self.options, self.randomness.generator(BAGS, index)
         entropy = self.randomness.secret(BAGS, index)
         y = carrying(y, options.privacy, self.release_id) if self.noises_rows else y
-        shared: dict[str, Any] = {"min_size": options.min_size, "within": within, "rng": rng}
         if X is not None and self.traits.is_adaptive:
+            shared: dict[str, Any] = {"min_size": options.min_size, "within": within, "rng": rng}
             shared["family"] = "binomial" if self.reader.values == (0, 1) else "gaussian"
             boosted = boost(
                 X, y, mode=options.mode, privacy=options.privacy, entropy=entropy, **shared
@@ -212,10 +217,19 @@ class Job:
         if within is not None and options.bagging == GIVEN:
             bags = Bags.from_ids(within)
         else:
-            if options.label_weight is not None:
-                shared["label_weight"] = options.label_weight
-            shared |= {"effort": options.effort, "progress": progress}
-            bags = make_bags(X, y, strategy=options.strategy, **shared)
+            request = Request(
+                np.empty((0, 0)) if X is None else X,
+                np.asarray(y) if "y" in self.traits.reads else np.empty(0),
+                int(options.min_size),
+                Groups.checked(within, len(y), options.min_size),
+                options.effort,
+                rng,
+                available_cores(),
+                progress or (lambda _: None),
+                self.whole,
+            )
+            extra = {} if options.label_weight is None else {"label_weight": options.label_weight}
+            bags = bags_for(request, options.strategy, noise_id(y), **extra)
         given = self.reader.each, [y, *others], options.guarantees
         return labelled(*given, bags, options.mode, rng, entropy)
 

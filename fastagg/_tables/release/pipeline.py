@@ -1,6 +1,7 @@
 """The steps of every release: a census, a shuffle into partitions, and each partition's bags."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import pyarrow as pa
@@ -35,10 +36,11 @@ def quickest_capacity(job: Job, capacity: int) -> int:
     return min(capacity, rows) if loses_little and job.n_rows > 2 * rows else capacity
 
 
+@contextmanager
 def partitioned(
     job: Job, executor: Executor, columns: list[str], capacity: int, fits: bool = False
-) -> AbstractContextManager[Partitions]:
-    """These columns of the released rows, marked, in partitions that `Job.bag` takes."""
+) -> Iterator[tuple[Job, Partitions]]:
+    """These columns of the released rows, marked, in partitions; and the job that bags those."""
     router = Router(job, capacity)
     if router.spans and job.traits.by_partition:
         caveat = job.traits.by_partition.format(router.n_parts)
@@ -49,7 +51,8 @@ def partitioned(
         router.learn(executor.map(partial(_sample, router), capacity))
     marked = partial(job.marked, columns=columns)
     routing = Routing(marked, router.parts, router.n_parts, capacity, router.merged, fits)
-    return executor.shuffle(routing)
+    with executor.shuffle(routing) as partitions:
+        yield router.job, partitions
 
 
 def _count_keys(job: Job, batch: Batch) -> KeyCounts:
@@ -57,4 +60,4 @@ def _count_keys(job: Job, batch: Batch) -> KeyCounts:
 
 
 def _sample(router: Router, batch: Batch) -> pa.Table:
-    return router.sample(router.job.marked(batch, list(router.encoder.kinds)))
+    return router.sample(router.job.marked(batch, list(router.sampled.kinds)))

@@ -5,6 +5,7 @@ A group that fits goes whole to one partition. A larger one, as is the whole tab
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -16,7 +17,7 @@ from fastagg._columns.encoder import Encoder, Quantity
 from fastagg._columns.frames import take
 from fastagg._design.blocks import Blocks, Features, require_narrow
 from fastagg._design.dense import float_rows
-from fastagg._design.whitening import Space
+from fastagg._design.whitening import Space, Whole
 from fastagg._kernels import routes
 from fastagg._strategies.mixed.levels import heaviest_first
 from fastagg._tables.release.job import Job
@@ -31,6 +32,7 @@ from fastagg._utils.threads import available_cores, parallel_map, row_chunks
 from fastagg._utils.types import FloatArray, IndexArray
 
 _SAMPLE_A_PARTITION = 1000
+_MOST_WHITENED = 100  # Features. A sample would blur more of them, and cuts touch few of so many.
 
 
 class Router:
@@ -55,6 +57,9 @@ class Router:
             for group, (first, end) in zip(np.flatnonzero(large), pairwise(edges), strict=True)
         }
         self.encoder = _cutting_columns(job, self.n_parts)
+        is_plain = job.encoder.width <= _MOST_WHITENED and not job.encoder.uses_codes
+        self.whitens = is_plain and job.traits.cut_by == "whitened"
+        self.sampled = job.encoder if self.whitens else self.encoder
         self.cuts: routes.Cuts | None = None
         self.lottery = Lottery.by_place(job.randomness.secret(ROUTE, 0))
 
@@ -62,7 +67,7 @@ class Router:
         self.lottery = Lottery.by_key(self.job.randomness, tallies)
 
     def sample(self, table: pa.Table) -> pa.Table:
-        encoder = self.encoder
+        encoder = self.sampled
         cells = 2**22 // (
             1 + (encoder.width if self.job.traits.cut_by == "least axis" else encoder.row_width)
         )
@@ -72,6 +77,9 @@ class Router:
     def learn(self, samples: Iterable[pa.Table]) -> None:
         job, sample = self.job, pa.concat_tables(samples, promote_options="permissive")
         sample = take(sample, np.argsort(self.lottery.draw(sample, SAMPLE)))
+        if self.whitens and len(sample) > job.encoder.width:
+            X = float_rows(job.encoder.standardised(sample), slice(None))
+            self.job = replace(job, whole=Whole.of(X, job.n_rows))
         features, groups = self._points(sample), self._groups(sample)
         require_narrow(features, 'strategy "projection"', "Use `strategy=whitened`.")
         points = float_rows(features, slice(None))

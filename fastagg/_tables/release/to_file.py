@@ -78,7 +78,7 @@ class FileRelease:
 
         job, fits = self.job, self.job.n_rows <= self.capacity
         capacity = quickest_capacity(job, self.capacity)
-        with partitioned(job, self.executor, job.roles.carried, capacity, fits) as parts:
+        with partitioned(job, self.executor, job.roles.carried, capacity, fits) as (job, parts):
             self.n_partitions = len(parts.sizes)
             # Only a short task runs ahead, since Ctrl-C has to wait for it.
             is_short = max(parts.sizes) <= 2**20 and job.options.effort != "thorough"

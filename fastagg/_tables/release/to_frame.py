@@ -76,7 +76,7 @@ def release_table(table: Any, options: FrameOptions) -> TableRelease:
     selection = None if options.person is None else capped(executor, options)
     executor = executor if selection is None else selection.chosen()
     job = surveyed(executor, options if selection is None else row_options(selection))
-    with partitioned(job, executor, list(job.encoder.kinds), job.n_input_rows) as partitions:
+    with partitioned(job, executor, list(job.encoder.kinds), job.n_input_rows) as (job, partitions):
         (marked,) = partitions.map(lambda rows, _: rows)
     bagged, carried = job.bag(marked, 0, progress=options.progress), job.roles.carried
     rows, manifest = marked[ROW].to_numpy()[bagged.rows], job.manifest(bagged.n_bags)
