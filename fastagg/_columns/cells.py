@@ -195,7 +195,10 @@ def floats(column: Any) -> FloatArray:
     if pa.types.is_decimal(column.type):  # Arrow's own cast can miss the nearest float.
         column = spelt(column)
     column = column if column.type == pa.float64() else column.cast(pa.float64(), safe=False)
-    return column.to_numpy(zero_copy_only=False)
+    # Arrow's own way with chunks is slow, and copies even a single one.
+    chunks = getattr(column, "chunks", None) or [column]
+    found = [chunk.to_numpy(zero_copy_only=False) for chunk in chunks]
+    return found[0] if len(found) == 1 else np.concatenate(found)
 
 
 def numbers(

@@ -18,13 +18,14 @@ from fastagg._columns.numerals import Notation
 from fastagg._columns.spelling import Spelling
 from fastagg._design.blocks import Blocks, Features
 from fastagg._design.novelty import is_far, report_novelty
+from fastagg._kernels.columns import scatter
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.threads import available_cores, chunks, map_columns, parallel_map, row_chunks
 from fastagg._utils.types import CodeArray, FloatArray, IndexArray
 
 _MOST_SPARE_FLAGS = 8
 _BAND_COLUMNS = 24
-_TASK_CELLS = 2**20
+_TASK_CELLS = 2**19
 _MOST_THREADS = 4  # Each holds a task's cells, and they all share Python's lock.
 
 Unseen = dict[str, set[str]]
@@ -133,8 +134,7 @@ class Category:
 
     def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen | None) -> None:
         codes = self.codes(batch, name, unseen)
-        flagged = np.flatnonzero(codes > 0)
-        features[codes[flagged] - 1, flagged] = 1.0
+        features[:] = codes == np.arange(1, len(self.levels), dtype=codes.dtype)[:, None]
         features[:, codes < 0] = np.array(self.shares)[1:, None]
 
     def _places_as_numbers(self, values: pa.Array) -> pa.Array:
@@ -238,16 +238,16 @@ class Encoder:
         """The features, with row i at `places[i]`, and divided by their units if `scaled`."""
         if self.uses_codes:
             return self._blocks(batch, unseen, places, scaled)
-        X, units = np.empty((len(batch.table), self.width)), self.units
+        X = np.empty((len(batch.table), self.width))
+        units = self.units if scaled else np.ones(self.width)
 
-        def put(rows: slice, band: slice, tile: FloatArray) -> None:
-            if scaled:
-                tile /= units[band]
-            if places is None:
-                X[rows, band] = tile
-            else:  # Rows that are each one item are scattered twice as fast.
-                item = f"V{tile[0].nbytes}"
-                X[:, band].view(item)[places[rows], 0] = np.ascontiguousarray(tile).view(item)[:, 0]
+        def put(rows: slice, band: slice, features: FloatArray) -> None:
+            if places is None and not scaled:  # A prediction need not wait for Numba to start.
+                for tile in row_chunks(*features.T.shape):
+                    X[rows, band][tile] = features[:, tile].T
+            else:
+                to = np.arange(rows.start, rows.stop) if places is None else places[rows]
+                scatter(features, units[band], to, band.start, X)
 
         self._encode(batch, unseen, put)
         return X
@@ -289,7 +289,7 @@ class Encoder:
     def _encode(
         self, batch: Batch, unseen: Unseen | None, put: Callable[[slice, slice, FloatArray], None]
     ) -> None:
-        """Hand `put` the features in tiles that fit the cache, with their rows and columns.
+        """Hand `put` the features a block at a time, transposed, with their rows and columns.
 
         A task takes a band of the columns, so that it has many rows however wide the table is.
         """
@@ -301,13 +301,11 @@ class Encoder:
             band = slice(edges[columns.start], edges[columns.stop])
             table = batch.table.select(names[columns])[rows]
             part = Batch(table, batch.first + rows.start, batch.locate)
-            features = np.zeros((band.stop - band.start, len(table)))
+            features = np.empty((band.stop - band.start, len(table)))
             for column in range(columns.start, columns.stop):
                 block = features[edges[column] - band.start : edges[column + 1] - band.start]
                 self.columns[column].encode(part, names[column], block, unseen)
-            for tile in row_chunks(len(table), len(features)):
-                where = slice(rows.start + tile.start, rows.start + tile.stop)
-                put(where, band, features[:, tile].T)
+            put(rows, band, features)
 
         tasks = []
         for columns in chunks(len(names), _BAND_COLUMNS):

@@ -1,7 +1,10 @@
 """Passes over the columns of a chunk of features."""
 
 from fastagg._kernels.compiler import kernel
-from fastagg._utils.types import FloatArray, Out
+from fastagg._kernels.vectors import prefetch
+from fastagg._utils.types import FloatArray, IndexArray, Out
+
+_AHEAD = 16
 
 
 @kernel
@@ -22,3 +25,17 @@ def standardise(
         for column in range(len(origin)):
             result[row, column] = (rows[row, column] - origin[column]) * factors[column]
         result[row, len(origin)] = 1.0
+
+
+@kernel
+def scatter(
+    columns: FloatArray, units: FloatArray, places: IndexArray, first: int, X: Out[FloatArray]
+) -> None:
+    """Write `columns[:, i] / units`, of w values, to `X[places[i], first : first + w]`."""
+    for row in range(len(places)):
+        if row + _AHEAD < len(places):
+            for column in range(0, len(units) + 7, 8):
+                prefetch(X, places[row + _AHEAD], first + column)
+        target = X[places[row], first:]
+        for column in range(len(units)):
+            target[column] = columns[column, row] / units[column]

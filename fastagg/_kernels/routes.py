@@ -34,20 +34,29 @@ def project(points: FloatArray, direction: FloatArray, values: Out[FloatArray]) 
 
 @kernel
 def descend(
-    points: FloatArray, cuts: Cuts, counts: IndexArray, uniform: FloatArray, parts: Out[IndexArray]
+    points: FloatArray,
+    cuts: Cuts,
+    counts: Out[IndexArray],
+    ties: Out[FloatArray],
+    parts: Out[IndexArray],
 ) -> None:
     """Move each row on to one of the `counts` partitions that begin at its entry in `parts`.
 
-    Its number in [0, 1) from `uniform` breaks all its ties, and is stretched back after each.
+    Its number in [0, 1) from `ties` breaks all its ties, and is stretched back after each. All rows
+    take a step before any takes the next, so that none waits for its own last sum.
     """
-    for row in range(len(points)):
-        first, count, tie = parts[row], counts[row], uniform[row]
-        while count > 1:
-            node = first + count // 2
-            value, share = _along(points[row], cuts.directions[node]), cuts.tied_below[node]
-            upper = value > cuts.thresholds[node]
-            if value == cuts.thresholds[node]:
-                upper = tie >= share
-                tie = (tie - share) / (1.0 - share) if upper else tie / share
-            first, count = (node, count - count // 2) if upper else (first, count // 2)
-        parts[row] = first
+    is_moving = True
+    while is_moving:
+        is_moving = False
+        for row in range(len(points)):
+            count = counts[row]
+            if count > 1:
+                node = parts[row] + count // 2
+                value = _along(points[row], cuts.directions[node])
+                upper = value > cuts.thresholds[node]
+                if value == cuts.thresholds[node]:
+                    tie, share = ties[row], cuts.tied_below[node]
+                    upper = tie >= share
+                    ties[row] = (tie - share) / (1.0 - share) if upper else tie / share
+                parts[row] += upper * (count // 2)
+                counts[row], is_moving = (count + upper) // 2, True

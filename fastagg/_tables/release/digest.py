@@ -28,7 +28,8 @@ def audit_sample(job: Job, table: pa.Table) -> pa.Table:
     """Some released rows with their true labels. Bags are in or out by id, so stay whole."""
     width = 1 + max(job.encoder.row_width, len(job.roles.carried), len(job.reader.added))
     wanted = max(min(100_000, 2**22 // width), 20 * job.options.min_size)
-    rows = np.flatnonzero(table[BAG].to_numpy() * _GOLDEN_RATIO % 1 < wanted / job.n_rows)
+    turns = table[BAG].to_numpy() * _GOLDEN_RATIO
+    rows = np.flatnonzero(turns - np.floor(turns) < wanted / job.n_rows)
     readable = [name for name in job.roles.carried if cells.is_readable(table.field(name))]
     truths = truth_columns(len(job.reader.each))
     sample = take(table.select([*readable, *truths, BAG, *job.reader.added]), rows)
