@@ -219,7 +219,7 @@ def _released(table: pa.Table, options: _BatchOptions, randomness: Randomness) -
     job = Job.of(options.for_types(table.schema), roles, reader, census)
     job = replace(job, randomness=randomness.of_partition(rows))
     marked = job.marked(batch, roles.carried)
-    bagged = job.bag(marked, 0, job.randomness.secret(ROUTE, 0).word() % 2**_ID_BITS)
+    bagged = job.bag(marked, 0).after(job.randomness.secret(ROUTE, 0).word() % 2**_ID_BITS)
     result = job.published(appended(take(marked, bagged.rows), bagged.columns))
     warn_of_disguises(result, [y[bagged.rows] for y in truths_in(marked)], job.reader.added)
     return result

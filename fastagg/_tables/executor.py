@@ -3,22 +3,26 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
+from operator import call
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from fastagg._columns.cells import floats
-from fastagg._columns.frames import Batch, unchunked
+from fastagg._columns.frames import Batch
 from fastagg._files.source import Source, last_pass
 from fastagg._files.spill import Kept, Spill, spilling
 from fastagg._tables.memory import Budget, batch_rows
+from fastagg._utils.threads import in_background
 from fastagg._utils.types import IndexArray
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 _UNLIMITED = Budget(2.0**60)
+_REUSED_BYTES = 2**26  # Arrow may keep the memory of a partition this small, for the next.
 
 Runner: TypeAlias = Callable[[Callable[[_Item], Any]], Iterable[Any]]
 """Runs a task on each of some items, wherever they lie, and returns the results."""
@@ -105,10 +109,13 @@ class LocalPartitions:
     shelf: Spill | None = None
 
     def map(self, task: Callable[[pa.Table, int], _Result]) -> Iterator[_Result]:
-        for result in map(task, self.tables, count()):
+        def sized(table: pa.Table, index: int) -> tuple[int, _Result]:
+            return table.nbytes, task(table, index)
+
+        for n_bytes, result in map(sized, self.tables, count()):
             yield result
             del result
-            if self.shelf is not None:
+            if self.shelf is not None and n_bytes > _REUSED_BYTES:
                 pa.default_memory_pool().release_unused()
 
     def prepared(self, prepare: Callable[[pa.Table], _Item]) -> Runner[_Item]:
@@ -132,12 +139,13 @@ def regrouped(tables: Iterable[pa.Table], routing: Routing) -> Iterator[LocalPar
             yield LocalPartitions(sizes, _runs(tables, routing.sorted_by, sizes), spill)
             return
         store = Kept(routing.n_parts) if spill is None else spill
-        for table in tables:
-            store.add(table, routing.parts(table))
-            del table
+        with in_background(call) as start:
+            for table in tables:
+                start(partial(store.add, table, routing.parts(table)))
+                del table
         merged = routing.merged(store.counts)
         sizes = [int(store.counts[parts].sum()) for parts in merged]
-        yield LocalPartitions(sizes, map(unchunked, map(store.read, merged)), spill)
+        yield LocalPartitions(sizes, map(store.read, merged), spill)
 
 
 def _runs(tables: Iterable[pa.Table], column: str, sizes: list[int]) -> Iterator[pa.Table]:

@@ -5,6 +5,8 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
+
 from fastagg._utils.container import memory_limit
 from fastagg._utils.errors import InputError, quoted, warn
 
@@ -52,6 +54,14 @@ class Budget:
 def batch_rows(capacity: int) -> int:
     """How many rows to read at a time on the way to partitions of `capacity` rows."""
     return max(1024, min(capacity // 4, 2**18))
+
+
+def reuse_freed_memory() -> None:
+    """Spare a run of short tasks the page faults of getting their arrays anew from the system.
+
+    glibc keeps freed blocks up to the size of the largest that it has unmapped: see mallopt(3).
+    """
+    np.empty(2**25 - 2**16, np.uint8)
 
 
 def _parsed(limit: str) -> float:

@@ -3,6 +3,7 @@
 import math
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -124,6 +125,30 @@ def read_ahead(items: Iterable[_Item]) -> Iterator[_Item]:
             coming = helper.submit(following)
             yield item
             del item
+
+
+def side_by_side(tasks: Iterable[Callable[[], _Result]], width: int) -> Iterator[_Result]:
+    """Each task's result in order, while the next `width` tasks run and share the cores."""
+    cores, running = available_cores(), deque[Future[_Result]]()
+    if cores == 1:
+        yield from (task() for task in tasks)
+        return
+
+    def run(task: Callable[[], _Result]) -> _Result:
+        with using_threads(max(1, cores // width)):
+            return task()
+
+    with ThreadPoolExecutor(min(width, cores)) as helpers:
+        try:
+            for task in tasks:
+                running.append(helpers.submit(copy_context().run, run, task))
+                del task
+                if len(running) > min(width, cores):
+                    yield running.popleft().result()
+            while running:
+                yield running.popleft().result()
+        finally:
+            helpers.shutdown(cancel_futures=True)
 
 
 def parallel_sum(task: Callable[[_Item], Any], items: Sequence[_Item], threads: int) -> Any:

@@ -117,6 +117,60 @@ def test_a_large_table_is_partitioned_in_memory(cli, frame, rng, monkeypatch):
     assert parts < 1.3 * whole
 
 
+def kept_shares(table):
+    """For each column, the share of its squares that lies between bags."""
+    X = table.drop(columns="bag_label")
+    return X.groupby("bag").transform("mean").var() / X.drop(columns="bag").var()
+
+
+@pytest.mark.filterwarnings("ignore:the program itself")
+def test_partitions_lose_little_against_the_whole_table(rng, tmp_path):
+    frame = pd.DataFrame(rng.normal(size=(60_000, 13)), columns=[*"abcdefghijkl", "y"])
+    frame.to_parquet(path := tmp_path / "in.parquet")
+    usual = {"label": "y", "min_size": 10, "rng": 0}
+    parts = fa.release_table(path, memory_limit="12MB", **usual)
+    assert parts.manifest["n_partitions"] > 12
+    whole, cut = kept_shares(fa.release_table(frame, **usual).table), parts.table.to_pandas()
+    assert kept_shares(cut).mean() > whole.mean() - 0.008
+    assert kept_shares(cut).min() > whole.min() - 0.03
+
+
+@pytest.mark.filterwarnings("ignore:the program itself")
+@pytest.mark.parametrize("kind", ["flag", "gap", "text"])
+@pytest.mark.parametrize("options", [{}, {"rng": 0}, {"within": "half"}])
+def test_rare_rows_meet_in_one_partition(rng, tmp_path, kind, options):
+    frame = pd.DataFrame(rng.normal(size=(N, 15)), columns=[*"abcdefghijklmn", "y"])
+    is_rare = np.arange(N) % (N // 40) == 0
+    usual, rare = {"flag": (0.0, 1.0), "gap": (frame.a**2, np.nan), "text": ("a", "b")}[kind]
+    frame = frame.assign(
+        odd=np.where(is_rare, rare, usual), rare=is_rare, half=np.arange(N) < N / 2
+    )
+    frame.to_parquet(path := tmp_path / "in.parquet")
+    released = fa.release_table(
+        path, label="y", min_size=10, ignore=["rare"], memory_limit="12MB", **options
+    )
+    table = released.table.to_pandas()
+    assert released.manifest["n_partitions"] > 8
+    assert sorted(table.a) == sorted(frame.a)
+    assert table.bag.value_counts().between(10, 19).all()
+    assert table.groupby("bag").rare.transform("mean")[table.rare].mean() > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:the published column")
+def test_partitions_side_by_side_repeat_on_any_number_of_threads(frame, tmp_path, monkeypatch):
+    monkeypatch.setattr("fastagg._tables.release.pipeline._QUICKEST_ROWS", 4000)
+    monkeypatch.setattr("fastagg._tables.release.pipeline._FEWEST_BAGS", 1)
+    frame.drop(columns="shop").to_parquet(path := tmp_path / "in.parquet")
+    shares = []
+    one, many = (
+        fa.release_table(path, label="y", min_size=10, rng=0, threads=n, progress=shares.append)
+        for n in (1, 5)
+    )
+    assert one.table.equals(many.table)
+    assert shares == 2 * [done / 8 for done in range(1, 9)]
+    assert_whole(many.table.to_pandas(), frame)
+
+
 @pytest.mark.filterwarnings("ignore:the program itself")
 @pytest.mark.parametrize("options", [{}, {"loss": "aggregate", "family": "poisson"}])
 @pytest.mark.parametrize("suffix", [".parquet", ".csv"])

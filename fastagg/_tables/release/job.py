@@ -6,7 +6,7 @@ run again gives the same bytes and spends no more ε.
 """
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 from fastagg._bags import GIVEN, Bags
 from fastagg._bags.orders import bounds_of, inverse, order_by, shuffled
 from fastagg._columns.encoder import Encoder
-from fastagg._columns.frames import Batch, appended, take, take_in_pieces
+from fastagg._columns.frames import Batch, appended, take
 from fastagg._columns.published import published
 from fastagg._design.blocks import Features
 from fastagg._design.whitening import Whole
@@ -63,19 +63,16 @@ class Bagged(NamedTuple):
     def columns(self) -> dict[str, Any]:
         return {BAG: self.ids, **self.labels}
 
-    def by_bag(self, first_bag: int, rng: np.random.Generator) -> "Bagged":
+    def by_bag(self, rng: np.random.Generator) -> "Bagged":
         """With the bags renumbered at random and in that order, so that a fit needs no shuffle."""
-        ids = rng.permutation(self.n_bags)[self.ids - first_bag]
+        ids = rng.permutation(self.n_bags)[self.ids]
         order = order_by(ids, bounds_of(np.bincount(ids)))
         labels = {name: each[order] for name, each in self.labels.items()}
-        return Bagged(self.rows[order], ids[order] + first_bag, labels, self.n_bags)
+        return Bagged(self.rows[order], ids[order], labels, self.n_bags)
 
-    def pieces(self, table: pa.Table) -> Iterator[pa.Table]:
-        """The partition in small tables, in that order and with those columns."""
-        return (
-            appended(piece, {name: values[some] for name, values in self.columns.items()})
-            for piece, some in take_in_pieces(table, self.rows)
-        )
+    def after(self, n_bags: int) -> "Bagged":
+        """With its bags numbered on from those of other partitions."""
+        return self._replace(ids=self.ids + n_bags)
 
 
 @dataclass(frozen=True)
@@ -162,9 +159,7 @@ class Job:
         table = batch.table.select(columns)
         return appended(table if len(kept) == len(table) else take(table, kept), marks)
 
-    def bag(
-        self, table: pa.Table, index: int, first_bag: int = 0, progress: Progress | None = None
-    ) -> Bagged:
+    def bag(self, table: pa.Table, index: int, progress: Progress | None = None) -> Bagged:
         """Bag and label one partition of marked rows, in whatever order they arrived."""
         options, places = self.options, table[ROW].to_numpy()
         arrival = np.argsort(places) if (places[1:] < places[:-1]).any() else slice(None)
@@ -186,9 +181,7 @@ class Job:
                 np.argsort(places[rows]) if options.keep_order else shuffled(len(rows), secret)
             )
             rows, ids = rows[written], ids[written]
-        return Bagged(
-            rows, ids + first_bag, self.by_row(released.labels, ids), len(released.labels)
-        )
+        return Bagged(rows, ids, self.by_row(released.labels, ids), len(released.labels))
 
     def by_row(self, labels: FloatArray, ids: IndexArray) -> dict[str, FloatArray]:
         """The columns of bag labels, for rows in these bags."""

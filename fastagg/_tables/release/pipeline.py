@@ -12,10 +12,12 @@ from fastagg._tables.executor import Executor, Partitions, Routing
 from fastagg._tables.release.job import Job
 from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.randomness import KeyCounts
-from fastagg._tables.release.routing import Router
+from fastagg._tables.release.routing import Router, whitens_whole
 from fastagg._utils.errors import warn
 
 _QUICKEST_ROWS, _FEWEST_BAGS = 2**20, 10_000
+_CACHED_ROWS, _MOST_PARTITIONS = 2**17, 64
+_NARROW = 20  # Features. With more, a row has too few near neighbours in a small partition.
 
 
 def surveyed(executor: Executor, options: ReleaseOptions) -> Job:
@@ -30,18 +32,28 @@ def capacity_for(job: Job, executor: Executor) -> int:
 
 
 def quickest_capacity(job: Job, capacity: int) -> int:
-    """Within `capacity`. Partitions take half the memory, and their writing overlaps the work."""
-    rows = max(_QUICKEST_ROWS, _FEWEST_BAGS * job.options.min_size)
+    """Within `capacity`. Partitions take less memory, run side by side, and may fit a cache."""
+    rows = _QUICKEST_ROWS
+    if whitens_whole(job) and job.encoder.width <= _NARROW:
+        rows = min(rows, max(_CACHED_ROWS, job.n_rows // _MOST_PARTITIONS + 1))
+    rows = max(rows, _FEWEST_BAGS * job.options.min_size)
     loses_little = job.traits.cut_by in ("X", "whitened") and not job.options.keep_order
-    return min(capacity, rows) if loses_little and job.n_rows > 2 * rows else capacity
+    return (
+        min(capacity, rows)
+        if loses_little and job.n_rows > 2 * max(rows, _QUICKEST_ROWS)
+        else capacity
+    )
 
 
 @contextmanager
 def partitioned(
-    job: Job, executor: Executor, columns: list[str], capacity: int, fits: bool = False
+    job: Job, executor: Executor, columns: list[str], capacity: int, rows: int = 0
 ) -> Iterator[tuple[Job, Partitions]]:
-    """These columns of the released rows, marked, in partitions; and the job that bags those."""
-    router = Router(job, capacity)
+    """These columns of the released rows, marked, in partitions; and the job that bags those.
+
+    `capacity` rows have room in memory, and a partition has about that many, or `rows`.
+    """
+    router, fits = Router(job, rows or capacity), job.n_rows <= capacity
     if router.spans and job.traits.by_partition:
         caveat = job.traits.by_partition.format(router.n_parts)
         warn(f'the input is above the memory limit, so strategy "{job.options.strategy}" {caveat}.')

@@ -1,7 +1,8 @@
 """Which partition each row goes to: by its features, by its label or at random, never by its place.
 
 A group that fits goes whole to one partition. A larger one, as is the whole table without
-`within`, is cut by a tree grown on a random sample of its rows.
+`within`, is cut by a tree grown on a random sample of its rows. If the table has long tails, the
+group's farthest rows go to one more partition.
 """
 
 from collections.abc import Iterable
@@ -28,11 +29,19 @@ from fastagg._tables.release.randomness import (
     KeyCounts,
     Lottery,
 )
+from fastagg._tables.release.tails import Tails
 from fastagg._utils.threads import available_cores, parallel_map, row_chunks
 from fastagg._utils.types import FloatArray, IndexArray
 
 _SAMPLE_A_PARTITION = 1000
 _MOST_WHITENED = 100  # Features. A sample would blur more of them, and cuts touch few of so many.
+_MOST_IN_TAILS = 1 / 16
+
+
+def whitens_whole(job: Job) -> bool:
+    """Whether partitions are whitened as the whole table would be."""
+    is_plain = job.encoder.width <= _MOST_WHITENED and not job.encoder.uses_codes
+    return is_plain and job.traits.cut_by == "whitened"
 
 
 class Router:
@@ -46,7 +55,9 @@ class Router:
         sizes = np.array([job.n_rows]) if job.grouping is None else job.grouping.sizes
         capacity = max(capacity, 4 * job.options.min_size)
         large = (sizes > capacity) & (job.options.bagging != GIVEN)
-        self.counts = np.where(large, -(-sizes // capacity), 1)
+        self.tails = Tails.of(job.encoder) if whitens_whole(job) and large.any() else None
+        self.counts = np.where(large, -(-sizes // capacity) + (self.tails is not None), 1)
+        self.fences = np.full(len(sizes), np.inf)
         edges = bounds_of(self.counts[large])
         self.firsts = np.empty(len(sizes), np.int64)
         self.firsts[large] = edges[:-1]
@@ -57,9 +68,7 @@ class Router:
             for group, (first, end) in zip(np.flatnonzero(large), pairwise(edges), strict=True)
         }
         self.encoder = _cutting_columns(job, self.n_parts)
-        is_plain = job.encoder.width <= _MOST_WHITENED and not job.encoder.uses_codes
-        self.whitens = is_plain and job.traits.cut_by == "whitened"
-        self.sampled = job.encoder if self.whitens else self.encoder
+        self.sampled = job.encoder if whitens_whole(job) else self.encoder
         self.cuts: routes.Cuts | None = None
         self.lottery = Lottery.by_place(job.randomness.secret(ROUTE, 0))
 
@@ -77,7 +86,7 @@ class Router:
     def learn(self, samples: Iterable[pa.Table]) -> None:
         job, sample = self.job, pa.concat_tables(samples, promote_options="permissive")
         sample = take(sample, np.argsort(self.lottery.draw(sample, SAMPLE)))
-        if self.whitens and len(sample) > job.encoder.width:
+        if whitens_whole(job) and len(sample) > job.encoder.width:
             X = float_rows(job.encoder.standardised(sample), slice(None))
             self.job = replace(job, whole=Whole.of(X, job.n_rows))
         features, groups = self._points(sample), self._groups(sample)
@@ -90,8 +99,14 @@ class Router:
             metric = metric[:, -1:] if job.traits.cut_by == "least axis" else metric
         n_nodes = sum(map(len, self.spans.values()))
         self.cuts = routes.Cuts(np.zeros((n_nodes, len(metric))), *np.zeros((2, n_nodes)))
+        distances = self.tails and self.tails.distances(sample, self.lottery.draw(sample, ROUTE))
         for group, span in self.spans.items():
-            _grow(self.cuts, span, points[groups == group], metric, rng)
+            rows = np.flatnonzero(groups == group)
+            if distances is not None and len(rows):
+                share = min(1 / len(span), _MOST_IN_TAILS)
+                self.fences[group] = np.quantile(distances[rows], 1 - share)
+                rows = rows[distances[rows] <= self.fences[group]]
+            _grow(self.cuts, span if distances is None else span[:-1], points[rows], metric, rng)
 
     def parts(self, table: pa.Table) -> IndexArray:
         groups, uniform = self._groups(table), self.lottery.draw(table, ROUTE)
@@ -99,6 +114,10 @@ class Router:
         if cuts is None:
             return parts + (uniform * counts).astype(np.int64)
         points = self._points(table)
+        if self.tails is not None:
+            counts -= counts > 1
+            is_far = self.tails.distances(table, uniform) > self.fences[groups]
+            parts, counts = parts + is_far * counts, np.where(is_far, 1, counts)
 
         def descend(rows: slice) -> None:
             routes.descend(float_rows(points, rows), cuts, counts[rows], uniform[rows], parts[rows])
@@ -145,7 +164,7 @@ def _cutting_columns(job: Job, n_parts: int) -> Encoder:
     if encoder.uses_codes and job.traits.cut_by != "least axis":
         return Encoder((*encoder.categories,))
     numbers = [each for each in encoder.columns if isinstance(each, Quantity) and each.scale > 0]
-    if job.traits.cut_by != "whitened" or len(numbers) < 2 * wanted:
+    if job.traits.cut_by != "whitened" or len(numbers) < 1.5 * wanted:
         return encoder
     # Rounded, since a scale's last digits depend on the order of the rows.
     numbers.sort(key=lambda each: round(np.log2((each.high - each.low) / each.scale)))

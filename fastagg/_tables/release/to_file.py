@@ -2,26 +2,30 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from fastagg._bags.orders import inverse
-from fastagg._columns.frames import appended, take_in_pieces
+from fastagg._columns.frames import appended, take_in_pieces, unchunked
 from fastagg._evaluation.disclosure import Audit
 from fastagg._files.manifest import MANIFEST_KEY, Manifest, encoded, save_release
 from fastagg._files.write import with_metadata
 from fastagg._labels import BAG
 from fastagg._tables.executor import LocalExecutor, Routing, regrouped
+from fastagg._tables.memory import reuse_freed_memory
 from fastagg._tables.release.digest import audit_sample, audit_samples
+from fastagg._tables.release.job import Bagged
 from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.pipeline import capacity_for, partitioned, quickest_capacity, surveyed
 from fastagg._tables.release.randomness import GROUP, KEY, OUTPUT, ROUTE, ROW, Lottery
 from fastagg._utils.errors import steered_by_labels
 from fastagg._utils.storage import PathLike
-from fastagg._utils.threads import read_ahead
+from fastagg._utils.threads import side_by_side
 from fastagg._utils.types import FloatArray, Progress
 
+Pieces = Iterable[tuple[pa.Table, slice]]
 _WHOLE_COLUMN_BYTES = 64  # For each row, when a strategy runs on the whole label column.
 
 
@@ -29,6 +33,7 @@ class FileRelease:
     def __init__(
         self, executor: LocalExecutor, options: ReleaseOptions, progress: Progress
     ) -> None:
+        reuse_freed_memory()
         self.executor, self.progress, self.job = executor, progress, surveyed(executor, options)
         self.capacity = capacity_for(self.job, executor)
         self.n_bags, self.n_partitions = 0, 1
@@ -66,26 +71,40 @@ class FileRelease:
         return self._reordered(tables, None) if job.options.keep_order else tables
 
     def _by_partition(self) -> Iterator[pa.Table]:
-        def bag(table: pa.Table, index: int) -> Iterator[pa.Table]:
+        for share, (bagged, pieces) in self._bagged():
+            columns = bagged.after(self.n_bags).columns
+            self.n_bags += bagged.n_bags
+            for piece, some in pieces:
+                yield appended(piece, {name: values[some] for name, values in columns.items()})
+            self.progress(share)
+
+    def _bagged(self) -> Iterator[tuple[float, tuple[Bagged, Pieces]]]:
+        """The share of the work that is done, and each partition's bags and rows in their order."""
+
+        def bag(table: pa.Table, index: int) -> tuple[Bagged, Pieces]:
             def progress(share: float) -> None:
                 self.progress((index + share) / self.n_partitions)
 
-            bagged = job.bag(table, index, self.n_bags, progress)
+            bagged = job.bag(table := unchunked(table), index, None if is_short else progress)
             if self.n_partitions > 1 and not (job.options.keep_order or job.traits.sees_labels):
-                bagged = bagged.by_bag(self.n_bags, job.randomness.generator(OUTPUT, index))
-            self.n_bags += bagged.n_bags
-            return bagged.pieces(table)
+                bagged = bagged.by_bag(job.randomness.generator(OUTPUT, index))
+            pieces = take_in_pieces(table, bagged.rows)
+            return bagged, list(pieces) if is_short else pieces
 
-        job, fits = self.job, self.job.n_rows <= self.capacity
-        capacity = quickest_capacity(job, self.capacity)
-        with partitioned(job, self.executor, job.roles.carried, capacity, fits) as (job, parts):
-            self.n_partitions = len(parts.sizes)
-            # Only a short task runs ahead, since Ctrl-C has to wait for it.
-            is_short = max(parts.sizes) <= 2**20 and job.options.effort != "thorough"
-            for pieces in (read_ahead if is_short and len(parts.sizes) > 1 else iter)(
-                parts.map(bag)
-            ):
-                yield from pieces
+        cutting = self.job.roles.carried, self.capacity, quickest_capacity(self.job, self.capacity)
+        with partitioned(self.job, self.executor, *cutting) as (job, parts):
+            self.n_partitions, largest = len(parts.sizes), max(parts.sizes)
+            # Only short tasks run ahead, since Ctrl-C has to wait for them.
+            is_short = (
+                largest <= 2**20 and self.n_partitions > 1 and job.options.effort != "thorough"
+            )
+            if is_short:
+                tasks = parts.map(lambda table, index: partial(bag, table, index))
+                results = side_by_side(tasks, max(1, self.capacity // largest - 1))
+            else:
+                results = iter(parts.map(bag))
+            for done, result in enumerate(results, 1):
+                yield done / self.n_partitions, result
 
     def _marked(self, columns: list[str], noised: bool) -> Iterator[tuple[pa.Table, slice]]:
         """Each batch, marked, and its place among the released rows."""

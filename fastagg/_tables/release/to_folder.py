@@ -63,7 +63,7 @@ def bagging(job: Job, sizes: list[int]) -> Callable[[pa.Table, int], tuple[pa.Ta
     first_bags = bounds_of(np.array(sizes) // job.options.min_size)
 
     def bag(table: pa.Table, index: int) -> tuple[pa.Table, Any]:
-        bagged = job.bag(table, index, first_bags[index])
+        bagged = job.bag(table, index).after(first_bags[index])
         table = appended(take(table, bagged.rows), bagged.columns)
         return job.published(table), (bagged.n_bags, audit_sample(job, table))
 
