@@ -63,8 +63,8 @@ class Whole(NamedTuple):
     """What a partition knows of the table that it was cut from."""
 
     n_rows: int
-    root: FloatArray
-    """`root.T @ root` is the covariance of a sample of the table."""
+    root: FloatArray | None = None
+    """`root.T @ root` is the covariance of a sample of the table, if that is narrow and dense."""
 
     @classmethod
     def of(cls, sample: FloatArray, n_rows: int) -> "Whole":
@@ -76,6 +76,8 @@ class Whole(NamedTuple):
         Its own would stretch the directions that it was cut across, where little is left to lose.
         What the sample missed still has the variance that this partition alone gives it.
         """
+        if self.root is None:
+            return part.whitener
         _, deviations, axes = np.linalg.svd(self.root @ part.whitener)
         return part.whitener @ axes.T / np.maximum(deviations, (n_rows / self.n_rows) ** 0.5)
 

@@ -72,3 +72,8 @@ class Request:
     @property
     def n_rows(self) -> int:
         return int(self.groups.bounds[-1])
+
+    @property
+    def scale(self) -> float:
+        """How many times as many rows the table has that these are a partition of."""
+        return 1.0 if self.whole is None else self.whole.n_rows / len(self.X)

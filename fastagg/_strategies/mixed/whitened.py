@@ -88,7 +88,7 @@ def _bag_bulk(numbers: Numbers, rows: IndexArray, request: Request) -> IndexArra
     """k-means on the numbers, in which each cell is a group."""
     if not numbers.rank:
         return ids_of_runs(np.arange(len(rows)), request.groups.even_bounds(request.min_size))
-    if request.effort == "normal" and len(rows) > _LARGE_BULK:
+    if request.effort == "normal" and len(rows) * request.scale > _LARGE_BULK:
         request = replace(request, effort="fast")
     points = numbers.points(rows, request.threads, in_cells=True)
     return cluster(points, request, request.progress).ids()
@@ -116,7 +116,7 @@ def _bag_rest(
     n_rows, prior = len(numbers.values), levels.prior
     totals = np.append(levels.counts, np.full(numbers.rank, n_rows))
     weights = plain = n_rows * totals / (totals + prior) ** 2
-    heats = schedule(request.effort, int(totals.sum()))
+    heats = schedule(request.effort, int(totals.sum() * request.scale))
     for done, heat in enumerate(heats):
         request.progress(done / len(heats))
         losses, order = search.survey(weights)
