@@ -174,8 +174,8 @@ def spellings(table: pa.Table, name: str) -> pa.DictionaryArray:
 
     The dictionary may repeat a value.
     """
-    if is_text(table.field(name).type) and len(table) > 4096:  # Tidy each value just once.
-        cells = table[name].dictionary_encode(null_encoding="encode").combine_chunks()
+    if is_text(value_type(table.field(name))) and len(table) > 4096:  # Tidy each value just once.
+        cells = _distinct(table[name])
         tidy = texts(pa.table({name: cells.dictionary}), name).dictionary_encode()
         is_same = len(tidy.dictionary) == len(tidy)
         codes = cells.indices if is_same else tidy.indices.take(cells.indices)
@@ -188,6 +188,18 @@ def spellings(table: pa.Table, name: str) -> pa.DictionaryArray:
         plain = (normalize("NFC", value).replace("\u00a0", " ") for value in values.to_pylist())
         values = pa.array(plain, values.type)
     return pa.DictionaryArray.from_arrays(encoded.indices, values, safe=False)
+
+
+def _distinct(column: pa.ChunkedArray) -> pa.DictionaryArray:
+    """With just the values that occur, null among them, in the order that they first do."""
+    if not pa.types.is_dictionary(column.type):
+        return column.dictionary_encode(null_encoding="encode").combine_chunks()
+    if any(each.dictionary.null_count for each in column.chunks):  # Arrow cannot join those.
+        return _distinct(spelt(column))
+    whole = column.cast(pa.dictionary(pa.int32(), column.type.value_type)).combine_chunks()
+    used = whole.indices.dictionary_encode(null_encoding="encode")
+    values = whole.dictionary.take(used.dictionary)
+    return pa.DictionaryArray.from_arrays(used.indices, values, safe=False)
 
 
 def floats(column: Any) -> FloatArray:

@@ -7,7 +7,7 @@ half, which no other node shares.
 from typing import NamedTuple
 
 from fastagg._kernels.compiler import kernel, subkernel
-from fastagg._utils.types import FloatArray, IndexArray, Out
+from fastagg._utils.types import CodeArray, FloatArray, IndexArray, Out
 
 
 class Cuts(NamedTuple):
@@ -30,6 +30,25 @@ def _along(point: FloatArray, direction: FloatArray) -> float:
 def project(points: FloatArray, direction: FloatArray, values: Out[FloatArray]) -> None:
     for row in range(len(points)):
         values[row] = _along(points[row], direction)
+
+
+@kernel
+def level_keys(
+    codes: CodeArray, firsts: IndexArray, ranks: IndexArray, depth: int, keys: Out[FloatArray]
+) -> None:
+    """Make each row's `depth` least ranks the digits of its key, the least first.
+
+    Code c of column j has the rank `ranks[firsts[j] + c]`, and no two have the same.
+    """
+    for row in range(len(codes)):
+        key, last = 0.0, -1
+        for _ in range(depth):
+            least = len(ranks)
+            for column in range(codes.shape[1]):
+                rank = ranks[firsts[column] + codes[row, column]]
+                least = min(least, rank if rank > last else len(ranks))
+            key, last = key * len(ranks) + least, least
+        keys[row] = key
 
 
 @kernel

@@ -61,7 +61,7 @@ def _on_tables(rng: np.random.Generator) -> None:
             fit_table(released, family=family, alpha=1.0).predict(each)
     words = np.zeros(1, np.uint64)
     match_sorted(words, words, 58, words, np.empty((2, 1), np.int64))  # A ledger's, with no folder.
-    executor = LocalExecutor.of(Batch(table))
+    executor = LocalExecutor.of(Batch(many_levels))
     job = surveyed(executor, ReleaseOptions(**usual))
     with partitioned(job, executor, job.roles.carried, capacity=600):
         pass

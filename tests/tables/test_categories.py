@@ -91,3 +91,31 @@ def test_the_memory_limit_holds_on_a_wide_table(rng, tmp_path):
             env=os.environ | {"PYTHONPATH": os.path.dirname(fa.__path__[0])},
         )
         assert 1024 * int(done.stdout.split("VmHWM:")[1].split()[0]) < 850e6
+
+
+@pytest.mark.filterwarnings("ignore:the program itself")
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+@pytest.mark.parametrize("limit", ["6MB", "1GB"])
+def test_text_comes_out_of_a_file_just_as_it_went_in(rng, tmp_path, kind, limit):
+    words = np.array([None, "", " pad ", "pad", "É", "7.0", "7", *"abcdefghijklmnopqrst"])
+    text = pa.array(np.sort(rng.choice(len(words), 30_000)).tolist())
+    text = pa.array(words, kind).take(text)
+    table = pa.table({"x": rng.normal(size=30_000), "text": text, "y": rng.normal(size=30_000)})
+    pq.write_table(table, path := tmp_path / "in.parquet", row_group_size=7000)
+    released = fa.release_table(path, label="y", min_size=5, memory_limit=limit).table
+    assert released.select(["x", "text"]).sort_by("x").equals(table.drop("y").sort_by("x"))
+
+
+@pytest.mark.parametrize("null_level", [False, True])
+def test_a_dictionary_counts_as_its_text(rng, null_level):
+    chunks = []
+    for first in 0, 100:
+        levels = [f"shop {first + n}" for n in range(120)] + [None if null_level else "unused"]
+        codes = pa.array(rng.integers(0, 120 + null_level, 4000), mask=rng.random(4000) < 0.05)
+        chunks.append(pa.DictionaryArray.from_arrays(codes.cast(pa.int8()), levels))
+    rows = {"bag": np.arange(8000) // 2, "bag_label": np.repeat(rng.normal(size=4000), 2)}
+    coded = pa.table(rows | {"shop": pa.chunked_array(chunks)})
+    plain = pa.table(rows | {"shop": coded["shop"].cast(pa.string())})
+    ours, oracle = (fa.fit_table(each, loss="bag", alpha=0.1) for each in (coded, plain))
+    assert ours.feature_names == oracle.feature_names
+    assert ours.predict(coded) == pytest.approx(oracle.predict(plain))

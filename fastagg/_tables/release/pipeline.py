@@ -1,11 +1,12 @@
 """The steps of every release: a census, a shuffle into partitions, and each partition's bags."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
 import pyarrow as pa
 
+from fastagg._columns.coding import coded
 from fastagg._columns.frames import Batch
 from fastagg._tables.census import Census
 from fastagg._tables.executor import Executor, Partitions, Routing
@@ -33,7 +34,7 @@ def capacity_for(job: Job, executor: Executor) -> int:
 
 def quickest_capacity(job: Job, capacity: int) -> int:
     """Within `capacity`. Partitions take less memory, run side by side, and may fit a cache."""
-    rows = _QUICKEST_ROWS
+    rows = _QUICKEST_ROWS // 2 if job.encoder.uses_codes else _QUICKEST_ROWS
     if whitens_whole(job) and job.encoder.width <= _NARROW:
         rows = min(rows, max(_CACHED_ROWS, job.n_rows // _MOST_PARTITIONS + 1))
     rows = max(rows, _FEWEST_BAGS * job.options.min_size)
@@ -47,11 +48,17 @@ def quickest_capacity(job: Job, capacity: int) -> int:
 
 @contextmanager
 def partitioned(
-    job: Job, executor: Executor, columns: list[str], capacity: int, rows: int = 0
+    job: Job,
+    executor: Executor,
+    columns: list[str],
+    capacity: int,
+    rows: int = 0,
+    codes: Sequence[str] = (),
 ) -> Iterator[tuple[Job, Partitions]]:
     """These columns of the released rows, marked, in partitions; and the job that bags those.
 
-    `capacity` rows have room in memory, and a partition has about that many, or `rows`.
+    `capacity` rows have room in memory, and a partition has about that many, or `rows`. The
+    columns named in `codes` come `coded`.
     """
     router, fits = Router(job, rows or capacity), job.n_rows <= capacity
     if router.spans and job.traits.by_partition:
@@ -61,10 +68,14 @@ def partitioned(
         router.learn_keys(executor.map(partial(_count_keys, job), capacity))
     if router.spans and job.traits.cut_by:
         router.learn(executor.map(partial(_sample, router), capacity))
-    marked = partial(job.marked, columns=columns)
+    marked = partial(_marked, job, columns, codes)
     routing = Routing(marked, router.parts, router.n_parts, capacity, router.merged, fits)
     with executor.shuffle(routing) as partitions:
         yield router.job, partitions
+
+
+def _marked(job: Job, columns: list[str], codes: Sequence[str], batch: Batch) -> pa.Table:
+    return coded(job.marked(batch, columns), codes)
 
 
 def _count_keys(job: Job, batch: Batch) -> KeyCounts:

@@ -89,6 +89,8 @@ class Router:
         if whitens_whole(job) and len(sample) > job.encoder.width:
             X = float_rows(job.encoder.standardised(sample), slice(None))
             self.job = replace(job, whole=Whole.of(X, job.n_rows))
+        elif job.traits.cut_by == "whitened":
+            self.job = replace(job, whole=Whole(job.n_rows))
         features, groups = self._points(sample), self._groups(sample)
         require_narrow(features, 'strategy "projection"', "Use `strategy=whitened`.")
         points = float_rows(features, slice(None))
@@ -178,10 +180,9 @@ def _level_keys(X: Blocks, job: Job) -> FloatArray:
     """
     shares = np.concatenate([category.shares for category in job.encoder.categories])
     order, _ = heaviest_first(shares * job.n_rows, job.n_rows, job.options.min_size)
-    ranks = inverse(order)[X.codes + bounds_of(X.n_levels)[:-1]]
-    depth = max(1, int(52 / np.log2(len(shares))))
-    digits = np.sort(ranks, axis=1)[:, :depth]
-    return digits @ float(len(shares)) ** np.arange(digits.shape[1])[::-1]
+    keys, depth = np.empty(len(X)), min(X.codes.shape[1], max(1, int(52 / np.log2(len(shares)))))
+    routes.level_keys(X.codes, bounds_of(X.n_levels), inverse(order), depth, keys)
+    return keys
 
 
 def _grow(

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._bags.orders import inverse
+from fastagg._columns.coding import decoded, worth_coding
 from fastagg._columns.frames import appended, take_in_pieces, unchunked
 from fastagg._evaluation.disclosure import Audit
 from fastagg._files.manifest import MANIFEST_KEY, Manifest, encoded, save_release
@@ -88,10 +89,13 @@ class FileRelease:
             bagged = job.bag(table := unchunked(table), index, None if is_short else progress)
             if self.n_partitions > 1 and not (job.options.keep_order or job.traits.sees_labels):
                 bagged = bagged.by_bag(job.randomness.generator(OUTPUT, index))
-            pieces = take_in_pieces(table, bagged.rows)
+            taken = take_in_pieces(table, bagged.rows)
+            pieces = ((decoded(piece, codes), some) for piece, some in taken)
             return bagged, list(pieces) if is_short else pieces
 
-        cutting = self.job.roles.carried, self.capacity, quickest_capacity(self.job, self.capacity)
+        codes = worth_coding(self.job.encoder, self.executor.source.schema)
+        rows = quickest_capacity(self.job, self.capacity)
+        cutting = self.job.roles.carried, self.capacity, rows, codes
         with partitioned(self.job, self.executor, *cutting) as (job, parts):
             self.n_partitions, largest = len(parts.sizes), max(parts.sizes)
             # Only short tasks run ahead, since Ctrl-C has to wait for them.
