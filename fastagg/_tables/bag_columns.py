@@ -1,6 +1,7 @@
 """Reading bags and their labels from a released table's columns."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +13,24 @@ from fastagg._columns.hashing import row_hashes
 from fastagg._release import one_label_a_bag
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.types import FloatArray, IndexArray
+
+
+class BagSource(Protocol):
+    """Where a fit finds the bags, labels and exposures of a table's rows."""
+
+    @property
+    def bag(self) -> str: ...
+
+    @property
+    def exposure(self) -> str | None: ...
+
+    @property
+    def names(self) -> list[str]:
+        """All the columns that it reads."""
+
+    def read(self, table: pa.Table) -> tuple[Bags, FloatArray]: ...
+
+    def exposures(self, batch: Batch) -> FloatArray | None: ...
 
 
 def bags_of(table: pa.Table, column: str) -> Bags:

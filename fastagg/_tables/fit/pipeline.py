@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -31,7 +31,7 @@ from fastagg._models.problem import Provenance, Settings
 from fastagg._models.shared_budget import SharedProvenance
 from fastagg._models.trees.learner import TreeInputs, fit_trees
 from fastagg._release import one_label_a_bag
-from fastagg._tables.bag_columns import bag_labels, bag_parts, sorted_range
+from fastagg._tables.bag_columns import BagSource, bag_labels, bag_parts, sorted_range
 from fastagg._tables.census import Census, Roles
 from fastagg._tables.executor import Executor, Routing
 from fastagg._tables.exposure import exposure_column, read_exposure
@@ -96,24 +96,6 @@ class Pooled(dict[str, Any]):
     """One manifest that stands for several releases."""
 
     each: list[ManifestRecord]
-
-
-class BagSource(Protocol):
-    """Where a fit finds the bags, labels and exposures of a table's rows."""
-
-    @property
-    def bag(self) -> str: ...
-
-    @property
-    def exposure(self) -> str | None: ...
-
-    @property
-    def names(self) -> list[str]:
-        """All the columns that it reads."""
-
-    def read(self, table: pa.Table) -> tuple[Bags, FloatArray]: ...
-
-    def exposures(self, batch: Batch) -> FloatArray | None: ...
 
 
 @dataclass(frozen=True)
