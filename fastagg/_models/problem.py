@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from fastagg._bags import GIVEN, Bags
 from fastagg._classes import Classes
 from fastagg._design.matrix import ColumnScales
 from fastagg._models.families import FAMILY, MULTINOMIAL
-from fastagg._models.passes import Objective, Part, Parts
+from fastagg._models.passes import Objective, Parts
 from fastagg._privacy.calibration import noise_variances
 from fastagg._privacy.classes import class_noise_variances
 from fastagg._privacy.guarantee import Privacy
@@ -145,7 +146,7 @@ class Problem:
     def of(cls, parts: Parts, settings: Settings, privacy: Privacy | None = None) -> "Problem":
         """The `loss` of `settings` must not be "auto"."""
         totals, counts, largest, digest = np.zeros(8), None, None, 0
-        for summary in parts(Part.summary):
+        for summary in parts(methodcaller("summary")):
             totals, digest = totals + summary[:8], (digest + summary.fingerprint) % 2**64
             if summary.counts is not None:
                 counts = summary.counts if counts is None else counts + summary.counts
