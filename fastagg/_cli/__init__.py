@@ -58,7 +58,7 @@ class _WithoutPandas:
 def main() -> None:
     # Start-up is most of a small job's time. The collector would walk every imported module
     # several times, and PyArrow imports pandas if it can, though only Dask needs it here.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     if not any(argument.startswith("--scheduler") for argument in sys.argv):
         sys.meta_path.insert(0, _WithoutPandas())
     try:

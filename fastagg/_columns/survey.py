@@ -49,13 +49,13 @@ class Moments:
 
     @classmethod
     def of(cls, values: FloatArray) -> "Moments":
-        gaps = np.isnan(values)
-        values = values[~gaps] if gaps.any() else values
         if not len(values):
             return cls()
-        low, high = float(values.min()), float(values.max())
-        unit, shares = max(high - low, 1e-300), values - low
-        shares *= 1 / unit
+        if math.isnan(low := float(values.min())):
+            return cls.of(values[~np.isnan(values)])
+        high, shares, unit = float(values.max()), values - low, 1.0
+        if not 1e-100 < high - low < 1e100:  # Their squares would leave a float's range.
+            shares *= 1 / (unit := max(high - low, 1e-300))
         mean = shares.mean()
         shares -= mean
         deviation = np.sqrt(np.einsum("i,i", shares, shares) / len(values))

@@ -70,13 +70,13 @@ class Source:
         return self.schema.names
 
     def batches(self, rows: int = 1) -> Iterator[Batch]:
-        """All rows as they are read, or `rows` to twice as many at a time; fewer of long rows."""
+        """All rows as they are read, or about `rows` at a time; fewer of long rows."""
         first, count, size, waiting = 0, 0, 0, []
         for table in read_ahead(self.tables):
             for some in chunks(len(table), rows if rows > 1 else len(table) + 1):
                 waiting.append(table[some])
                 count, size = count + len(waiting[-1]), size + waiting[-1].nbytes
-                if count >= rows or size >= _BATCH_BYTES:
+                if count >= 0.75 * rows or size >= _BATCH_BYTES:
                     yield Batch(pa.concat_tables(waiting), first, self.locate)
                     first, count, size, waiting = first + count, 0, 0, []
         if waiting:

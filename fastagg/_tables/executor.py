@@ -15,8 +15,8 @@ from fastagg._columns.cells import floats
 from fastagg._columns.frames import Batch
 from fastagg._files.source import Source, last_pass
 from fastagg._files.spill import Kept, Spill, spilling
-from fastagg._tables.memory import Budget, batch_rows
-from fastagg._utils.threads import in_background
+from fastagg._tables.memory import Budget, batch_rows, reuse_freed_memory
+from fastagg._utils.threads import in_background, read_ahead
 from fastagg._utils.types import IndexArray
 
 _Item = TypeVar("_Item")
@@ -94,6 +94,7 @@ class LocalExecutor:
     def map(self, task: Callable[[Batch], _Result], capacity: int = 0) -> Iterator[_Result]:
         if self.budget is _UNLIMITED:
             return map(task, self.source.batches())
+        reuse_freed_memory()
         return map(task, self.source.batches(batch_rows(capacity or self.budget.rows(100, 0))))
 
     def shuffle(self, routing: Routing) -> AbstractContextManager["LocalPartitions"]:
@@ -136,7 +137,7 @@ def regrouped(tables: Iterable[pa.Table], routing: Routing) -> Iterator[LocalPar
     with last_pass() if routing.fits else spilling(routing.n_parts) as spill:
         if routing.sorted_by is not None:
             sizes: list[int] = []
-            yield LocalPartitions(sizes, _runs(tables, routing.sorted_by, sizes), spill)
+            yield LocalPartitions(sizes, _runs(read_ahead(tables), routing.sorted_by, sizes), spill)
             return
         store = Kept(routing.n_parts) if spill is None else spill
         with in_background(call) as start:

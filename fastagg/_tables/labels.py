@@ -126,7 +126,8 @@ class LabelReader(Label):
     def tally(self, batch: Batch) -> tuple[LabelTally, np.typing.NDArray[np.bool_]]:
         """What the batch's labels are like, and which of its rows have none."""
         column = self._column(batch)
-        gaps, distinct = cells.flags(column.is_null()), pc.unique(column[:1000].drop_null())
+        sample = column.take(np.arange(0, len(column), len(column) // 1000 + 1))
+        gaps, distinct = cells.flags(column.is_null()), pc.unique(sample.drop_null())
         if len(distinct) <= _MOST_VALUES:
             distinct = pc.unique(column.drop_null())
         tally = LabelTally(set(distinct[: _MOST_VALUES + 1].to_pylist()), int(gaps.sum()))

@@ -53,7 +53,7 @@ class Budget:
 
 def batch_rows(capacity: int) -> int:
     """How many rows to read at a time on the way to partitions of `capacity` rows."""
-    return max(1024, min(capacity // 4, 2**18))
+    return max(1024, min(capacity // 4, 2**17))
 
 
 def reuse_freed_memory() -> None:

@@ -104,11 +104,11 @@ def test_a_large_table_is_partitioned_in_memory(cli, frame, rng, monkeypatch):
     frame = frame.assign(**{f"e{n}": rng.lognormal(size=N) for n in range(9)})
     frame.to_parquet("in.parquet")
     cli("release in.parquet --label y -k 2 -o whole.parquet --effort fast")
-    monkeypatch.setattr("fastagg._tables.release.pipeline._QUICKEST_ROWS", 4000)
+    monkeypatch.setattr("fastagg._tables.release.pipeline._QUICKEST_ROWS", 8000)
     monkeypatch.setattr("fastagg._tables.release.pipeline._FEWEST_BAGS", 1)
     monkeypatch.setattr("tempfile.TemporaryFile", None)
     cli("release in.parquet --label y -k 2 -o parts.parquet --effort fast")
-    assert fa.TableRelease.load("parts.parquet").manifest["n_partitions"] == 15
+    assert fa.TableRelease.load("parts.parquet").manifest["n_partitions"] == 8
     X = frame.drop(columns=["id", "shop", "y"]).apply(lambda column: column / column.std())
     whole, parts = (
         within_share(X.to_numpy(), assert_whole(pd.read_parquet(name), frame, 2).bag.to_numpy())

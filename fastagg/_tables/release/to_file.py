@@ -15,7 +15,6 @@ from fastagg._files.manifest import MANIFEST_KEY, Manifest, encoded, save_releas
 from fastagg._files.write import with_metadata
 from fastagg._labels import BAG
 from fastagg._tables.executor import LocalExecutor, Routing, regrouped
-from fastagg._tables.memory import reuse_freed_memory
 from fastagg._tables.release.digest import audit_sample, audit_samples
 from fastagg._tables.release.job import Bagged
 from fastagg._tables.release.options import ReleaseOptions
@@ -34,7 +33,6 @@ class FileRelease:
     def __init__(
         self, executor: LocalExecutor, options: ReleaseOptions, progress: Progress
     ) -> None:
-        reuse_freed_memory()
         self.executor, self.progress, self.job = executor, progress, surveyed(executor, options)
         self.capacity = capacity_for(self.job, executor)
         self.n_bags, self.n_partitions = 0, 1
