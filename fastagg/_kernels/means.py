@@ -1,4 +1,4 @@
-"""The pass over rows that makes their bags' labels."""
+"""Passes over a column that add up each bag's values."""
 
 import numpy as np
 
@@ -22,3 +22,10 @@ def add_labels(values: FloatArray, ids: IndexArray, tallies: Out[FloatArray]) ->
         tallies[bag, 0] += value
         is_alike = (tallies[bag, 1] == value) | (tallies[bag, 1] == np.inf)
         tallies[bag, 1] = value if is_alike else np.nan
+
+
+@kernel
+def add_offsets(values: FloatArray, origin: float, ids: IndexArray, sums: Out[FloatArray]) -> None:
+    """Add each value less `origin` to its bag's sum."""
+    for row in range(len(values)):
+        sums[np.uint64(ids[row])] += values[row] - origin

@@ -2,8 +2,11 @@
 
 import numpy as np
 
+from fastagg._bags import Bags
+from fastagg._kernels.means import add_offsets
 from fastagg._models.passes import Part, PartSummary
 from fastagg._models.problem import Provenance, Settings
+from fastagg._utils.threads import parallel_map, serial_blas
 from fastagg._utils.types import FloatArray
 
 
@@ -14,16 +17,49 @@ def needs_only_centroids(settings: Settings, source: Provenance) -> bool:
     return is_plain and settings.family == "gaussian" and settings.loss != "instance"
 
 
+@serial_blas()
 def condensed(part: Part) -> Part:
-    is_smaller = isinstance(part.design.X, np.ndarray) and part.bags.n_bags < len(part.bags.ids)
-    return _Centroids(part) if is_smaller else part
+    if not isinstance(part.design.X, np.ndarray) or part.bags.n_bags == len(part.bags.ids):
+        return part
+    summary = part.summary()
+    return _Centroids(part, summary, part.centroids(summary.columns.medians))
+
+
+@serial_blas()
+def condensed_columns(
+    columns: list[list[FloatArray]], bags: Bags, labels: FloatArray, threads: int
+) -> Part:
+    """`condensed`, straight from columns that are each in chunks."""
+    if bags.n_bags == len(bags.ids):
+        return Part(np.column_stack(list(map(np.concatenate, columns))), bags, labels, threads)
+    step, sums = len(bags.ids) // 255 + 1, np.zeros((len(columns), bags.n_bags))
+    sample = Part(np.column_stack([_every(step, each) for each in columns]), bags, labels, threads)
+    summary = sample.summary()
+
+    def add(column: int) -> None:
+        first, origin = 0, summary.columns.medians[column]
+        for values in columns[column]:
+            add_offsets(
+                values, origin, bags.ids[first : (first := first + len(values))], sums[column]
+            )
+
+    parallel_map(add, range(len(columns)), threads)
+    return _Centroids(sample, summary, np.ascontiguousarray((sums / bags.sizes).T))
+
+
+def _every(step: int, chunks: list[FloatArray]) -> FloatArray:
+    firsts = np.cumsum([0, *map(len, chunks[:-1])])
+    return np.concatenate(
+        [each[-first % step :: step] for each, first in zip(chunks, firsts, strict=True)]
+    )
 
 
 class _Centroids(Part):
-    def __init__(self, part: Part) -> None:
-        self._summary = part.summary()
-        self._offsets = part.centroids(self._summary.columns.medians)
-        super().__init__(self._offsets, part.bags, part.labels, part.threads)
+    """`offsets` are the centroids less the medians in `summary`."""
+
+    def __init__(self, part: Part, summary: PartSummary, offsets: FloatArray) -> None:
+        self._summary, self._offsets = summary, offsets
+        super().__init__(offsets, part.bags, part.labels, part.threads)
 
     def summary(self) -> PartSummary:
         return self._summary

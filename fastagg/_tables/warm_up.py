@@ -3,6 +3,7 @@
 A test fails when a `@kernel` is not reached from here.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,8 @@ def _on_tables(rng: np.random.Generator) -> None:
     for strategy in RELEASE_STRATEGIES:
         release_table(table, strategy=strategy, within="group", **usual)
     release_table(table, person="a", **usual)
+    numbers = release_table(table.select(["a", "y"]), **usual)
+    fit_table(replace(numbers, table=numbers.table.sort_by("bag")))
     many_levels = table.append_column("shop", pa.array([f"s{n % 300}" for n in range(1200)]))
     for each in table, many_levels:
         released = release_table(each, epsilon=1.0, bounds=(0, 1), **usual)

@@ -1,6 +1,7 @@
 """The steps of every fit to a released table: a census, a shuffle by bag, and passes."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -35,6 +36,7 @@ from fastagg._tables.bag_columns import BagSource, bag_labels, bag_parts, sorted
 from fastagg._tables.census import Census, Roles
 from fastagg._tables.executor import Executor, Routing
 from fastagg._tables.exposure import exposure_column, read_exposure
+from fastagg._tables.fit.one_pass import in_one_pass
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import ColumnOptions
 from fastagg._tables.totals.options import TotalsOptions
@@ -207,26 +209,42 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
     roles = _roles(
         options.roles(head, unused=[*columns.names, *others], shuffled=False), manifest, columns.bag
     )
-    census = Census.total(executor.map(partial(_census, roles, columns)))
-    if manifest is not None and census.n_rows != manifest.n_rows:
-        warn(f"the release has {census.n_rows:,} rows, but its manifest says {manifest.n_rows:,}.")
-    encoder = census.features.encoder(roles.chosen, options.dates).required()
-
-    label = Label(columns.label, values=(0.0, 1.0) if census.labels.values == {0, 1} else ())
-    label = columns.described or label
-    family, limits = label.family(asked)
-    if limits != (0, 1):
-        warn(
-            f"the label has two values, so the model predicts the chance of {limits[1]:g} as "
-            f"against {limits[0]:g}. `family=gaussian` predicts the value itself."
-        )
-
-    columns, settings = replace(columns, limits=limits), options.settings(family)
-    model = fit_rows(executor, census, encoder, columns, settings, source, options)
+    census_of, features = partial(_census, roles, columns), list(roles.candidates)
+    is_simple = _is_least_squares(columns, asked, source, options)
+    is_simple = is_simple and set(roles.candidates.values()) == {"number"}
+    with (
+        in_one_pass(executor, census_of, features, columns) if is_simple else nullcontext() as read
+    ):
+        census = read.census if read else Census.total(executor.map(census_of))
+        if manifest is not None and (n_rows := census.n_rows) != manifest.n_rows:
+            warn(f"the release has {n_rows:,} rows, but its manifest says {manifest.n_rows:,}.")
+        encoder = census.features.encoder(roles.chosen, options.dates).required()
+        label = Label(columns.label, values=(0.0, 1.0) if census.labels.values == {0, 1} else ())
+        label = columns.described or label
+        family, limits = label.family(asked)
+        if limits != (0, 1):
+            warn(
+                f"the label has two values, so the model predicts the chance of {limits[1]:g} as "
+                f"against {limits[0]:g}. `family=gaussian` predicts the value itself."
+            )
+        columns, settings = replace(columns, limits=limits), options.settings(family)
+        if read and encoder.names == features:
+            model = fit_parts(read.parts, settings, source, encoder.names, encoder.units)
+        else:
+            model = fit_rows(executor, census, encoder, columns, settings, source, options)
     if manifest is not None:  # Rows to be predicted will be written as the release's input was.
         encoder = encoder.spelt_as(manifest.spellings or {})
     chosen = None if manifest is None or columns.label not in label.columns else label.name
     return warn_about(replace(model, label=chosen, _encoder=encoder))
+
+
+def _is_least_squares(
+    columns: ReleasedColumns, asked: str | None, source: Provenance, options: FitOptions
+) -> bool:
+    """Whether the manifest shows, before any row is read, that centroids are all that it takes."""
+    if columns.described is None or columns.exposure is not None or options.learner != "linear":
+        return False
+    return needs_only_centroids(options.settings(columns.described.family(asked)[0]), source)
 
 
 def fit_rows(
