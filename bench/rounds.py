@@ -1,6 +1,7 @@
 """`python -m bench.rounds`: a boosting round under `BagLoss` and under LightGBM's own loss.
 
-The two boosters grow a tree each by turns, so that the host disturbs both alike.
+The two boosters grow a tree each by turns, so that the host disturbs both alike. LightGBM builds
+its histograms by row or by column, and left alone chooses by a timed trial, so both are measured.
 """
 
 import time
@@ -14,10 +15,11 @@ from bench.common import gaussian, markdown
 OWN_LOSS = {"gaussian": "l2", "binomial": "binary", "poisson": "poisson"}
 
 
-def milliseconds(rows: lightgbm.Dataset, objective: fa.BagLoss) -> np.ndarray:
+def milliseconds(rows: lightgbm.Dataset, objective: fa.BagLoss, layout: str) -> np.ndarray:
     """The mean of 30 rounds under the library's loss and under ours."""
-    own = lightgbm.Booster({"objective": OWN_LOSS[objective.family], "verbose": -1}, rows)
-    ours = lightgbm.Booster({"objective": "none", "verbose": -1}, rows)
+    params = {f"force_{layout}_wise": True, "verbose": -1}
+    own = lightgbm.Booster(params | {"objective": OWN_LOSS[objective.family]}, rows)
+    ours = lightgbm.Booster(params | {"objective": "none"}, rows)
     clock = [time.perf_counter()]
     for _ in range(30):
         for booster, given in (own, None), (ours, objective):
@@ -36,11 +38,12 @@ def main() -> None:
         objective = fa.BagLoss(fa.release(y, bags), family)
         objective(np.zeros(len(y)))  # Loads the kernels.
         rows = lightgbm.Dataset(X, y, params={"verbose": -1}).construct()
-        runs = np.array([milliseconds(rows, objective) for _ in range(5)])
-        low, middle, high = np.quantile(runs[:, 1] / runs[:, 0], [0, 0.5, 1])
-        times = [f"{each:.0f}" for each in np.median(runs, axis=0)]
-        table.append([family, *times, f"{middle:.2f} ({low:.2f} to {high:.2f})"])
-    print(markdown(["Family", "Own loss, ms", "`BagLoss`, ms", "Ratio"], table))
+        for layout, name in ("row", "by row"), ("col", "by column"):
+            runs = np.array([milliseconds(rows, objective, layout) for _ in range(5)])
+            low, middle, high = np.quantile(runs[:, 1] / runs[:, 0], [0, 0.5, 1])
+            times = [f"{each:.0f}" for each in np.median(runs, axis=0)]
+            table.append([family, name, *times, f"{middle:.2f} ({low:.2f} to {high:.2f})"])
+    print(markdown(["Family", "Histograms", "Own loss, ms", "`BagLoss`, ms", "Ratio"], table))
 
 
 if __name__ == "__main__":
