@@ -37,6 +37,11 @@ def never_dense(monkeypatch):
     monkeypatch.setattr("fastagg._strategies.mixed.kmeans._SMALL_VALUES", 0)
 
 
+@pytest.fixture
+def by_levels_alone(monkeypatch):
+    monkeypatch.setattr("fastagg._strategies.mixed.small._MOST_VALUES", 0)
+
+
 @pytest.mark.usefixtures("never_dense")
 @pytest.mark.parametrize("strategy", ["whitened", "kmeans"])
 @settings(max_examples=120)
@@ -99,6 +104,7 @@ def squares_within(X, ids):
     return X.power(2).sum() - sums.power(2).sum()
 
 
+@pytest.mark.usefixtures("by_levels_alone")
 @pytest.mark.parametrize("n_levels", [[3, 8], [3, 12, 40]])
 @pytest.mark.parametrize("min_size", [5, 20])
 def test_codes_fit_as_well_as_dense_whitening(n_levels, min_size, rng):
@@ -111,6 +117,21 @@ def test_codes_fit_as_well_as_dense_whitening(n_levels, min_size, rng):
     assert ours < 1.05 * dense
 
 
+def test_a_small_table_of_related_categories_gets_the_bags_of_dense_whitening(rng, monkeypatch):
+    month = rng.integers(12, size=6000)
+    season = (month + (rng.random(6000) < 0.3)) % 12 // 3
+    codes = np.c_[month, season, rng.integers(7, size=6000), rng.integers(20, size=6000)]
+    X = blocks(np.c_[rng.normal(size=(6000, 4)), rng.random(6000) < 0.03], codes)
+
+    def variance(form):
+        return prediction_variance(X.toarray(), fa.make_bags(form, min_size=15, rng=0).ids)
+
+    ours, dense = variance(X), variance(X.toarray())
+    monkeypatch.setattr("fastagg._strategies.mixed.small._MOST_VALUES", 0)
+    assert ours < min(1.03 * dense, 0.97 * variance(X))
+
+
+@pytest.mark.usefixtures("by_levels_alone")
 def test_large_cells_lose_nothing_of_their_levels(rng):
     codes = rng.integers(4, size=(3000, 2))
     ids = fa.make_bags(blocks(rng.normal(size=(3000, 2)), codes), min_size=7).ids

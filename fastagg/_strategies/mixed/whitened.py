@@ -18,6 +18,7 @@ from fastagg._strategies.mixed.levels import Levels
 from fastagg._strategies.mixed.neglected import serve_neglected
 from fastagg._strategies.mixed.numbers import Numbers
 from fastagg._strategies.mixed.search import Search, schedule, take_rows
+from fastagg._strategies.mixed.small import better_of_two, is_small
 from fastagg._strategies.request import Groups, Request
 from fastagg._strategies.sorted.strategies import random_bags
 from fastagg._utils.types import BoolArray, IndexArray
@@ -35,6 +36,13 @@ def mixed_bags(request: Request) -> IndexArray:
     if columns.others is None and not columns.codes:
         plain = whitened_bags if columns.numbers.size else random_bags
         return plain(replace(request, X=columns.numbers))
+    if not is_small(columns, request):
+        return _by_levels(columns, request)
+    ids = _by_levels(columns, _stretch(request, 0.0, 0.5))
+    return better_of_two(ids, columns, _stretch(request, 0.5, 1.0))
+
+
+def _by_levels(columns: Columns, request: Request) -> IndexArray:
     levels = Levels.of(columns.codes, columns.others, request)
     numbers = Numbers.of(columns, levels.prior, request)
     cells = sort_into_cells(levels, request)
@@ -77,11 +85,11 @@ def _leave_whole_bags(edges: IndexArray, kept: IndexArray, request: Request) -> 
 
 def _part(request: Request, sizes: IndexArray, start: float, stop: float) -> Request:
     """A request for rows that lie in groups of these sizes, and for a stretch of the progress."""
-    return replace(
-        request,
-        groups=Groups(None, bounds_of(sizes[sizes > 0])),
-        progress=lambda share: request.progress(start + share * (stop - start)),
-    )
+    return replace(_stretch(request, start, stop), groups=Groups(None, bounds_of(sizes[sizes > 0])))
+
+
+def _stretch(request: Request, start: float, stop: float) -> Request:
+    return replace(request, progress=lambda share: request.progress(start + share * (stop - start)))
 
 
 def _bag_bulk(numbers: Numbers, rows: IndexArray, request: Request) -> IndexArray:
