@@ -253,6 +253,14 @@ class Tally:
             )
         return self
 
+    @property
+    def is_measurement(self) -> bool:
+        """Whether it holds fractions that vary, and so will be a feature whatever rows follow."""
+        found = self.moments.get("number")
+        if found is None or not found.count or self.distinct is not None or self.is_index:
+            return False
+        return not is_constant(found.low, found.high, found.deviation)
+
     def may_be_id(self, name: str) -> bool:
         """Whether it holds whole numbers that all differ, or that have an id's name."""
         if "number" not in self.moments or self.distinct is None or self.n_filled < 20:
@@ -352,6 +360,8 @@ class Survey:
             list(kinds),
             len(batch.table),
         )
+        if len(tallies) > MOST_DENSE_FEATURES:  # The other batches need not be read to know that.
+            require_few(sum(tally.is_measurement for tally in tallies))
         return cls(dict(zip(kinds, tallies, strict=True)))
 
     def add(self, other: Self) -> None:
@@ -396,13 +406,14 @@ class Survey:
         if unused := [column.column for column in columns if column.width < 1]:
             warn(f"carried but not used, as constant or not single values: {listed(unused)}.")
         encoder = Encoder(tuple(column for column in columns if column.width > 0))
-        for count, most, what in (
-            (encoder.row_width, MOST_DENSE_FEATURES, "values a row"),
-            (encoder.width, MOST_FEATURES, "features"),
-        ):
-            if count > most:
-                raise InputError(
-                    f"the columns encode to {count:,} {what}, and the limit is {most:,}. "
-                    "Choose fewer with `features=` or `ignore=`."
-                )
+        require_few(encoder.row_width)
+        require_few(encoder.width, MOST_FEATURES, "features")
         return encoder
+
+
+def require_few(count: int, most: int = MOST_DENSE_FEATURES, what: str = "values a row") -> None:
+    if count > most:
+        raise InputError(
+            f"the columns encode to at least {count:,} {what}, and the limit is {most:,}. "
+            "Choose fewer with `features=` or `ignore=`."
+        )

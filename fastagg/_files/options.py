@@ -28,6 +28,8 @@ class ReadOptions:
     """If given, all other columns count as withheld too."""
     unused: tuple[str, ...] | None = ()
     """Columns whose currencies and the like stay as written. None is all but `numbers`."""
+    no_features: tuple[str, ...] | None = None
+    """If every other column is meant as a feature, those that are not."""
     numbers: "Mapping[str, Spelling | None]" = field(default_factory=dict)
     """Once kinds are settled, the columns of numbers and their spellings, if those were stored."""
 
@@ -37,8 +39,12 @@ class ReadOptions:
         owners = filter(None, (getattr(options, name, None) for name in ("key", "person")))
         classes = getattr(options, "class_labels", ())
         unused = *options.ignore, *options.drop, *owners
+        bags_all = hasattr(options, "labels") and hasattr(options, "min_size")
+        bags_all = bags_all and not (options.features or getattr(options, "publish", None))
+        others = (*unused, *options.labels, getattr(options, "exposure", "")) if bags_all else None
         return replace(
             self,
+            no_features=others and tuple(map(str, others)),
             text=tuple(map(str, (*options.categorical, *codes, *classes))),
             unused=tuple(map(str, unused)),
         )
@@ -47,4 +53,4 @@ class ReadOptions:
         """For a later read, of columns whose kinds a release or a fit has settled."""
         numbers = {name: spellings.get(name) for name in kinds if kinds[name] == "number"}
         text = (*self.text, *(name for name in kinds if name not in numbers))
-        return replace(self, text=text, numbers=numbers, unused=None)
+        return replace(self, text=text, numbers=numbers, unused=None, no_features=None)

@@ -13,6 +13,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastagg._columns import cells
+from fastagg._columns.frames import columns_among
+from fastagg._columns.survey import require_few
+from fastagg._design.blocks import MOST_DENSE_FEATURES
 from fastagg._files.csv.dialect import LONGEST_LINE, Dialect
 from fastagg._files.csv.formulas import unescaped
 from fastagg._files.csv.notation import NumberReader
@@ -33,6 +36,8 @@ def text_source(
         n_rows, has_breaks = 0, False
         for table in raw:
             reader.see(table, n_rows)
+            if not n_rows and options.no_features and table.num_columns > MOST_DENSE_FEATURES:
+                _require_few_numbers(table, reader, options.no_features)
             n_rows += len(table)
             has_breaks = has_breaks or any(map(_has_line_break, table.columns))
         return raw, reader, n_rows, has_breaks
@@ -76,6 +81,14 @@ def text_source(
 
     empty = pa.schema([(name, pa.large_string()) for name in columns]).empty_table()
     return Source(rewritten(empty).schema, Replay(tables, room), dialect.locate)
+
+
+def _require_few_numbers(head: pa.Table, reader: NumberReader, others: tuple[str, ...]) -> None:
+    """Refuse too wide a table by its first rows. A column of fractions that vary is a feature."""
+    names = set(head.column_names) - columns_among(others, head.column_names)
+    evidence = ((name, reader.evidence[name]) for name in names)
+    fractions = [name for name, each in evidence if not (each.is_whole or each.strays)]
+    require_few(sum(pc.count_distinct(head[name]).as_py() > 2 for name in fractions))
 
 
 class _Unparsed(InputError):
