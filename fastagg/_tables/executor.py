@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._columns.cells import floats
-from fastagg._columns.frames import Batch
+from fastagg._columns.frames import Batch, unchunked
 from fastagg._files.source import Source, last_pass
 from fastagg._files.spill import Kept, Spill, spilling
 from fastagg._tables.memory import Budget, batch_rows, reuse_freed_memory
@@ -146,7 +146,7 @@ def regrouped(tables: Iterable[pa.Table], routing: Routing) -> Iterator[LocalPar
                 del table
         merged = routing.merged(store.counts)
         sizes = [int(store.counts[parts].sum()) for parts in merged]
-        yield LocalPartitions(sizes, map(store.read, merged), spill)
+        yield LocalPartitions(sizes, map(unchunked, map(store.read, merged)), spill)
 
 
 def _runs(tables: Iterable[pa.Table], column: str, sizes: list[int]) -> Iterator[pa.Table]:

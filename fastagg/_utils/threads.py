@@ -9,6 +9,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import cache, partial
+from itertools import islice, repeat
+from operator import call
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -127,28 +129,29 @@ def read_ahead(items: Iterable[_Item]) -> Iterator[_Item]:
             del item
 
 
-def side_by_side(tasks: Iterable[Callable[[], _Result]], width: int) -> Iterator[_Result]:
-    """Each task's result in order, while the next `width` tasks run and share the cores."""
-    cores, running = available_cores(), deque[Future[_Result]]()
+def side_by_side(tasks: Iterable[Callable[[], _Result]], most: int) -> Iterator[_Result]:
+    """Each task's result in order, while up to `most` later ones wait or share the cores."""
+    cores = available_cores()
     if cores == 1:
-        yield from (task() for task in tasks)
+        yield from map(call, tasks)
         return
 
     def run(task: Callable[[], _Result]) -> _Result:
-        with using_threads(max(1, cores // width)):
-            return task()
+        return context.copy().run(task)
 
-    with ThreadPoolExecutor(min(width, cores)) as helpers:
-        try:
-            for task in tasks:
-                running.append(helpers.submit(copy_context().run, run, task))
-                del task
-                if len(running) > min(width, cores):
-                    yield running.popleft().result()
-            while running:
-                yield running.popleft().result()
-        finally:
-            helpers.shutdown(cancel_futures=True)
+    with using_threads(max(1, cores // most)):
+        context = copy_context()
+    helpers = ThreadPoolExecutor(min(most, cores))
+    started = map(helpers.submit, repeat(run), tasks)
+    try:
+        running = deque(islice(started, min(most, cores + 1)))
+        while running:
+            result = running.popleft().result()
+            running.extend(islice(started, 1))
+            yield result
+            del result
+    finally:
+        helpers.shutdown(cancel_futures=True)
 
 
 def parallel_sum(task: Callable[[_Item], Any], items: Sequence[_Item], threads: int) -> Any:

@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import partial
+from operator import call
 
 import numpy as np
 import pyarrow as pa
 
 from fastagg._bags.orders import inverse
 from fastagg._columns.coding import decoded, worth_coding
-from fastagg._columns.frames import appended, take_in_pieces, unchunked
+from fastagg._columns.frames import appended, take_in_pieces
 from fastagg._evaluation.disclosure import Audit
 from fastagg._files.manifest import MANIFEST_KEY, Manifest, encoded, save_release
 from fastagg._files.write import with_metadata
@@ -70,43 +71,36 @@ class FileRelease:
         return self._reordered(tables, None) if job.options.keep_order else tables
 
     def _by_partition(self) -> Iterator[pa.Table]:
-        for share, (bagged, pieces) in self._bagged():
-            columns = bagged.after(self.n_bags).columns
-            self.n_bags += bagged.n_bags
-            for piece, some in pieces:
-                yield appended(piece, {name: values[some] for name, values in columns.items()})
-            self.progress(share)
-
-    def _bagged(self) -> Iterator[tuple[float, tuple[Bagged, Pieces]]]:
-        """The share of the work that is done, and each partition's bags and rows in their order."""
-
         def bag(table: pa.Table, index: int) -> tuple[Bagged, Pieces]:
             def progress(share: float) -> None:
                 self.progress((index + share) / self.n_partitions)
 
-            bagged = job.bag(table := unchunked(table), index, None if is_short else progress)
+            bagged = job.bag(table, index, progress if at_once < 2 else None)
             if self.n_partitions > 1 and not (job.options.keep_order or job.traits.sees_labels):
                 bagged = bagged.by_bag(job.randomness.generator(OUTPUT, index))
             taken = take_in_pieces(table, bagged.rows)
             pieces = ((decoded(piece, codes), some) for piece, some in taken)
-            return bagged, list(pieces) if is_short else pieces
+            return bagged, pieces if at_once < 2 else list(pieces)
 
         codes = worth_coding(self.job.encoder, self.executor.source.schema)
-        rows = quickest_capacity(self.job, self.capacity)
-        cutting = self.job.roles.carried, self.capacity, rows, codes
-        with partitioned(self.job, self.executor, *cutting) as (job, parts):
-            self.n_partitions, largest = len(parts.sizes), max(parts.sizes)
-            # Only short tasks run ahead, since Ctrl-C has to wait for them.
-            is_short = (
-                largest <= 2**20 and self.n_partitions > 1 and job.options.effort != "thorough"
-            )
-            if is_short:
-                tasks = parts.map(lambda table, index: partial(bag, table, index))
-                results = side_by_side(tasks, max(1, self.capacity // largest - 1))
-            else:
-                results = iter(parts.map(bag))
-            for done, result in enumerate(results, 1):
-                yield done / self.n_partitions, result
+        cutting = self.capacity, quickest_capacity(self.job, self.capacity), codes
+        with partitioned(self.job, self.executor, self.job.roles.carried, *cutting) as (job, parts):
+            self.n_partitions, at_once = len(parts.sizes), self._at_once(parts.sizes)
+            tasks = parts.map(lambda table, index: partial(bag, table, index))
+            results = side_by_side(tasks, at_once) if at_once else map(call, tasks)
+            for done, (bagged, pieces) in enumerate(results, 1):
+                columns = bagged.after(self.n_bags).columns
+                self.n_bags += bagged.n_bags
+                for piece, some in pieces:
+                    yield appended(piece, {name: values[some] for name, values in columns.items()})
+                del bagged, pieces, columns
+                if at_once > 1:
+                    self.progress(done / self.n_partitions)
+
+    def _at_once(self, sizes: list[int]) -> int:
+        """How many partitions to bag while one is written. Ctrl-C waits, so only short tasks."""
+        is_short = max(sizes) <= 2**20 and self.job.options.effort != "thorough"
+        return max(1, self.capacity // max(sizes) - 1) if is_short and len(sizes) > 1 else 0
 
     def _marked(self, columns: list[str], noised: bool) -> Iterator[tuple[pa.Table, slice]]:
         """Each batch, marked, and its place among the released rows."""
