@@ -88,7 +88,9 @@ def _descend(clustering: Clustering, progress: Progress, dissolve: bool) -> None
         rounds = schedule.rounds(len(clustering.points), clustering.lead)
     else:
         rounds = schedule.rounds(whole.n_rows, clustering.lead + _PARTITION_LEAD)
-    boldness = [0.0, 0.5, 1.0] if rounds > 8 else [0.0, 0.75 if rounds > 2 else 0.4]
+    # In few directions and few rounds, more boldness only takes longer.
+    is_brief = rounds <= 2 and clustering.points.shape[1] <= 16
+    boldness = [0.0, 0.5, 1.0] if rounds > 8 else [0.0, 0.4 if is_brief else 0.75]
     for done in range(rounds):
         progress((done + 1) / (rounds + 1))
         if clustering.cost == 0 or not boldness:
