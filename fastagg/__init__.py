@@ -1,16 +1,25 @@
 """Learning from aggregate labels: make bags, release one label a bag, fit, predict single rows."""
 
 import sys
-from importlib import resources
-
-import lazy_loader
 
 __version__ = "0.1.0"
 
-# The public names are in __init__.pyi. Each is imported at its first use, so that
-# `fastagg --help` does not wait for Numba.
-with resources.as_file(resources.files(__name__) / "__init__.pyi") as _stub:  # Also from a zip.
-    __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, str(_stub))
+
+def __getattr__(name: str) -> object:
+    """The public names are in __init__.pyi. That is read, and each is imported, at first use."""
+    from importlib import resources
+
+    import lazy_loader
+
+    with resources.as_file(resources.files(__name__) / "__init__.pyi") as stub:  # Also from a zip.
+        attached = lazy_loader.attach_stub(__name__, str(stub))
+    globals().update(zip(["__getattr__", "__dir__", "__all__"], attached, strict=True))
+    return getattr(sys.modules[__name__], name)
+
+
+def __dir__() -> object:
+    return __getattr__("__all__")
+
 
 # `Model` lies below the table layer, and is handed the module that opens tables for it.
 _TABLE_METHODS = "fastagg._tables.fit.apply"

@@ -20,7 +20,6 @@ from typer.core import TyperCommand
 from fastagg._cli.console import Result, hearing, say, with_flags
 from fastagg._cli.labels import with_whole_bounds
 from fastagg._utils.errors import BudgetError, InputError, LabelNotice, MissingExtra, printable
-from fastagg._utils.threads import using_threads
 
 
 class _Stopped(BaseException):
@@ -52,6 +51,8 @@ class _Run:
         say(f"error: {error}")
 
     def call(self, command: Callable[..., Result | None], arguments: dict[str, Any]) -> None:
+        from fastagg._utils.threads import using_threads
+
         try:
             with _unwinding(), hearing(self.notice), using_threads(arguments.get("threads")):
                 self.result = command(**arguments)

@@ -16,6 +16,7 @@ from fastagg._privacy.calibration import (
     RESPONSE,
     Mechanism,
     grid_step,
+    mechanism,
     mechanisms,
 )
 from fastagg._privacy.entropy import Entropy
@@ -95,7 +96,8 @@ def privatize(y: ArrayLike, privacy: Privacy) -> PrivateLabels:
 
 def noisy_rows(y: FloatArray, privacy: Privacy, entropy: Entropy) -> PrivateLabels:
     steps = _on_grid(y, privacy, entropy)
-    noisy = noised(steps, *mechanisms(privacy, np.ones(len(y), np.int64), "llp"), entropy)
+    chosen = mechanism(privacy, 1, "llp")
+    noisy = _noised_by(chosen.name, steps, np.full(len(y), chosen.scale), entropy)
     return carrying(_off_grid(noisy, privacy), privacy, uuid.uuid4().hex)
 
 
@@ -123,9 +125,9 @@ def noised(
     """An unbiased estimate of each of `steps`, by the mechanism at its place in `chosen`."""
     noisy, scales = np.empty(len(steps)), np.array([each.scale for each in chosen])[places]
     for name in dict.fromkeys(each.name for each in chosen):
-        some = np.array([each.name == name for each in chosen])[places]
-        if some.any():
-            noisy[some] = _noised_by(name, steps[some], scales[some], entropy)
+        is_used = np.array([each.name == name for each in chosen])
+        some = slice(None) if is_used.all() else np.flatnonzero(is_used[places])
+        noisy[some] = _noised_by(name, steps[some], scales[some], entropy)
     return noisy
 
 
@@ -160,5 +162,5 @@ def _on_grid(y: FloatArray, privacy: Privacy, entropy: Entropy) -> IndexArray:
     return steps
 
 
-def _off_grid(steps: FloatArray, privacy: Privacy) -> FloatArray:
+def _off_grid(steps: FloatArray | IndexArray, privacy: Privacy) -> FloatArray:
     return privacy.bounds[0] + steps * grid_step(privacy)
