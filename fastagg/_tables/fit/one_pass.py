@@ -18,7 +18,7 @@ from fastagg._models.passes import Part, Parts
 from fastagg._tables.bag_columns import BagSource
 from fastagg._tables.census import Census
 from fastagg._tables.executor import Executor, LocalExecutor, Routing
-from fastagg._utils.threads import available_cores
+from fastagg._utils.threads import available_cores, using_threads
 
 
 class Condensed(NamedTuple):
@@ -36,9 +36,11 @@ def in_one_pass(
 ) -> Iterator[Condensed | None]:
     """The parts have just these `features`, in their own units. None if the guess was wrong."""
     totals: list[Census] = []
+    half = max(1, available_cores() // 2)
 
     def counted(batch: Batch) -> pa.Table:
-        totals[:] = [total := Census.total([*totals, census_of(batch)])]
+        with using_threads(half):  # The batch before is being condensed meanwhile.
+            totals[:] = [total := Census.total([*totals, census_of(batch)])]
         tallies = total.features.tallies.values()
         if total.bag_range is None or any(each.n_filled < total.n_rows for each in tallies):
             raise _WrongGuess
@@ -50,7 +52,7 @@ def in_one_pass(
             routing = Routing(counted, np.zeros_like, 1, 0, sorted_by=bags.bag)
             try:
                 partitions = stack.enter_context(executor.shuffle(routing))
-                parts = partitions.prepared(partial(_centroids, features, bags))
+                parts = partitions.prepared(partial(_centroids, features, bags, half))
                 found = Condensed(totals[0], parts)
             except _WrongGuess:
                 stack.close()
@@ -63,6 +65,6 @@ def _are_numbers(head: pa.Table, features: list[str]) -> bool:
     return bool(features) and len(head) > 0 and is_plain
 
 
-def _centroids(features: list[str], bags: BagSource, table: pa.Table) -> Part:
+def _centroids(features: list[str], bags: BagSource, threads: int, table: pa.Table) -> Part:
     columns = [[cells.floats(chunk) for chunk in table[name].chunks] for name in features]
-    return condensed_columns(columns, *bags.read(table), available_cores())
+    return condensed_columns(columns, *bags.read(table), threads)
