@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from bench.common import markdown
 
-ROUNDS = int(os.environ.get("FASTAGG_ROUNDS", 3))
+ROUNDS = int(os.environ.get("FASTAGG_ROUNDS", 5))
 ROOT = Path(__file__).parents[1]
 WRITE_TABLES = """
 from bench.categories import mixed_table
