@@ -125,9 +125,9 @@ def noised(
     """An unbiased estimate of each of `steps`, by the mechanism at its place in `chosen`."""
     noisy, scales = np.empty(len(steps)), np.array([each.scale for each in chosen])[places]
     for name in dict.fromkeys(each.name for each in chosen):
-        is_used = np.array([each.name == name for each in chosen])
-        some = slice(None) if is_used.all() else np.flatnonzero(is_used[places])
-        noisy[some] = _noised_by(name, steps[some], scales[some], entropy)
+        some = np.array([each.name == name for each in chosen])[places]
+        if some.any():
+            noisy[some] = _noised_by(name, steps[some], scales[some], entropy)
     return noisy
 
 
