@@ -1,13 +1,17 @@
 import tracemalloc
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 
 import fastagg as fa
+from fastagg._kernels.kmeans import fan
 from fastagg._kernels.kmeans.block import Partition, measure_bags
 from fastagg._strategies.kmeans.clustering import Clustering
+from fastagg._strategies.kmeans.fan import fan_out
 from fastagg._strategies.kmeans.points import aligned
 from fastagg._strategies.kmeans.tree import sort_into_leaves
 from fastagg._strategies.request import Groups, Request
@@ -46,6 +50,34 @@ def test_no_round_raises_the_cost(rng, min_size):
     assert np.all(np.diff(shares) <= 1e-7)
     assert shares[-1] < 0.95 * shares[0]
     assert clustering.cost == pytest.approx(shares[-1] * len(X) * X.var(axis=0).sum(), rel=1e-4)
+
+
+@pytest.mark.parametrize(("n_rows", "width", "n_cells"), [(1, 8, 1), (64, 8, 10), (999, 40, 63)])
+def test_rows_sort_by_their_nearest_centre_and_their_distance_from_it(rng, n_rows, width, n_cells):
+    points, origin, centres = aligned(n_rows, width), aligned(1, width), aligned(64, width)
+    points[:], origin[:] = 1e4 + rng.normal(size=points.shape), 1e4
+    centres[:] = rng.normal(size=centres.shape)
+    rows, words = rng.permutation(n_rows), np.empty(n_rows, np.int64)
+    tile = aligned(width + fan.LANE_ROWS, 64)
+    fan.find_cells(points, rows, fan.Cells(origin, centres, n_cells), tile, words)
+    gaps = cdist(points - origin, centres[:n_cells])[np.sort(words) % 2**32]
+    assert np.array_equal(words % 2**32, rows)
+    assert np.all(np.diff(100 * gaps.argmin(axis=1) + gaps.min(axis=1)) > -1e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_wide_cuts_fall_between_leaves_and_keep_each_row_in_its_group(seed):
+    rng = np.random.default_rng(seed)
+    bounds = np.append(0, rng.integers(1, 30, 3000).cumsum())
+    points, rows, firsts = aligned(bounds[-1], 16), np.arange(bounds[-1]), [0, 7, 2000, 3000]
+    points[:] = rng.standard_t(3, points.shape)
+    edges = fan_out(points, rows, bounds, np.array(firsts), rng, 2).edges
+    assert set(firsts) < set(edges)
+    assert np.all(np.diff(edges) > 0)
+    for start, stop in pairwise(bounds[firsts]):
+        assert np.array_equal(np.sort(rows[start:stop]), np.arange(start, stop))
+    cells = np.repeat(np.arange(len(edges) - 1), np.diff(bounds[edges]))
+    assert within_share(points[rows], cells) < 0.65
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "clusters", "repeats"])

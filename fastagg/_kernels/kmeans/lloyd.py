@@ -90,8 +90,13 @@ def _transfer(points: SingleArray, block: Block, graph: Graph, member: int, to: 
 
 
 @subkernel
-def _assign(points: SingleArray, block: Block, graph: Graph, waiting: int, k: int) -> None:
-    """Cancel negative cycles, found by Bellman-Ford from the nodes `waiting`, while any last."""
+def _assign(
+    points: SingleArray, block: Block, graph: Graph, waiting: int, k: int, slack: float
+) -> None:
+    """Cancel negative cycles, found by Bellman-Ford from the nodes `waiting`, while any last.
+
+    A price falls only by more than `slack`.
+    """
     lanes, edges, path = graph.lanes, graph.edges, graph.path
     store(lanes, _PRICES, 0, wide_of(0.0))
     store(lanes, _PARENTS, 0, wide_of(-1.0))
@@ -104,7 +109,7 @@ def _assign(points: SingleArray, block: Block, graph: Graph, waiting: int, k: in
         node = first_lane(later if later else waiting)
         waiting &= ~(1 << node)
         offers, prices = wide(edges, node, 0) + lanes[_PRICES, node], wide(lanes, _PRICES, 0)
-        improved = below(offers, prices)
+        improved = below(offers + slack, prices)
         if not improved:
             continue
         # Improving an ancestor closes a cycle.
@@ -219,6 +224,7 @@ def improve_blocks(
     k: int,
     seed: int,
     push: float,
+    slack: float,
     dissolve: bool,
     target: Out[Partition],
     block: Out[Block],
@@ -231,6 +237,7 @@ def improve_blocks(
     `costs[b]` gets the block's cost before, and after, which is no higher. A row's distance from
     its own centroid counts `push` times: at 1 the assignment is Lloyd's, and above 1 it offsets
     the pull of each row on that centroid, which holds small bags in poor local minima.
+    `slack` is a share of the block's cost a row.
     """
     n_slices = -(-k // SLICE)
     for index in range(len(costs)):
@@ -273,7 +280,14 @@ def improve_blocks(
             store(graph.edges, _SPARE, 0, wide_of(np.inf))
             for bag in range(len(bags)):
                 _connect(part, graph, bag, k)
-            _assign(points, part, graph, (1 << len(bags)) - 1 | signed(1) << _SPARE, k)
+            _assign(
+                points,
+                part,
+                graph,
+                (1 << len(bags)) - 1 | signed(1) << _SPARE,
+                k,
+                slack * before / len(rows),
+            )
             _swap(points, part, graph, len(bags), k)
             if dissolve and n_slices == 1:
                 _dissolve(points, part, graph, len(bags), k)

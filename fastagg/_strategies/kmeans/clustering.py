@@ -42,7 +42,7 @@ class Clustering:
         firsts = np.searchsorted(bounds, groups.bounds)
         self.lead = 0.0
         if len(points) >= _FEWEST_TO_FAN:
-            firsts, lead = fan_out(points, order, bounds, firsts, 24, request.rng, request.threads)
+            firsts, lead = fan_out(points, order, bounds, firsts, request.rng, request.threads)
             self.lead = lead / len(points) * min(k / 10, 1) ** 1.5  # Small bags need their rounds.
         sort_into_leaves(points, order, bounds, firsts, request.rng, request.threads)
 
@@ -78,11 +78,12 @@ class Clustering:
     def ids(self) -> IndexArray:
         return ids_of_runs(self.bags.order, self._bounds())
 
-    def lloyd_round(self, boldness: float, dissolve: bool = False) -> float:
+    def lloyd_round(self, boldness: float, dissolve: bool = False, slack: float = 0.0) -> float:
         """Assign, update and search locally in every block, and return the gain, never below 0.
 
         At `boldness` 0 the assignment is Lloyd's. At 1 each row is as far from its own centroid
-        as it would be from the mean of its bag's other rows.
+        as it would be from the mean of its bag's other rows. With `slack` it passes over
+        cycles of moves that gain less than that share of a row's mean cost.
         """
         k, width = self.request.min_size, self.points.shape[1]
 
@@ -100,7 +101,7 @@ class Clustering:
 
         push = ((k + 1) / (k - 1)) ** boldness
         return self._round(
-            lloyd.improve_blocks, (push, dissolve), graph, MOST_BAGS, self._task_rows()
+            lloyd.improve_blocks, (push, slack, dissolve), graph, MOST_BAGS, self._task_rows()
         )
 
     def annealing_round(self, heats: FloatArray, block_bags: int, trial: bool) -> float:
@@ -171,8 +172,8 @@ class Clustering:
         cuts = np.flatnonzero(is_cut)
         groups = np.searchsorted(cuts, firsts)
         tree = self.bags.centroids, slots, cuts
-        if self.lead:
-            groups = fan_out(*tree, groups, 6, request.rng, request.threads).edges
+        if len(self.points) >= _FEWEST_TO_FAN:
+            groups = fan_out(*tree, groups, request.rng, request.threads).edges
         sort_into_leaves(*tree, groups, request.rng, request.threads)
         return slots, cuts
 

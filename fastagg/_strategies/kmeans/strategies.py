@@ -23,8 +23,8 @@ class _Schedule(NamedTuple):
     row_visits: int
     least_gain: float
 
-    def rounds(self, n_rows: int, lead: float) -> int:
-        fewest = max(self.fewest_rounds - int(lead), min(2, self.fewest_rounds))
+    def rounds(self, n_rows: int, lead: float, floor: int) -> int:
+        fewest = max(self.fewest_rounds - int(lead), min(floor, self.fewest_rounds))
         return int(np.clip(self.row_visits // n_rows, fewest, self.most_rounds))
 
 
@@ -33,7 +33,8 @@ _SCHEDULES = {
     "normal": _Schedule(5, 40, 550_000, 0.004),
     "thorough": _Schedule(40, 200, 5_000_000, 0.0003),
 }
-_PARTITION_LEAD = 3.0  # In rounds. A block finds its true neighbours sooner among fewer bags.
+_PARTITION_LEAD = 3.5  # In rounds. A block finds its true neighbours sooner among fewer bags.
+_NARROW = 24  # Columns. A partition with more always gains enough from a second round.
 _ANNEALING_OFFERS = 50_000_000
 _TRIAL_HEATS = np.append(np.geomspace(0.25, 0.02, 55), np.zeros(5))
 
@@ -84,18 +85,19 @@ def cluster(
 def _descend(clustering: Clustering, progress: Progress, dissolve: bool) -> None:
     """Lloyd rounds, less bold each time that one gains little, until a plain one gains little."""
     schedule, whole = _SCHEDULES[clustering.request.effort], clustering.request.whole
-    if whole is None:
-        rounds = schedule.rounds(len(clustering.points), clustering.lead)
-    else:
-        rounds = schedule.rounds(whole.n_rows, clustering.lead + _PARTITION_LEAD)
-    # In few directions and few rounds, more boldness only takes longer.
-    is_brief = rounds <= 2 and clustering.points.shape[1] <= 16
-    boldness = [0.0, 0.5, 1.0] if rounds > 8 else [0.0, 0.4 if is_brief else 0.75]
+    (n_rows, width), lead, floor = clustering.points.shape, clustering.lead, 2
+    if whole is not None:
+        n_rows, lead, floor = whole.n_rows, lead + _PARTITION_LEAD, 1 if width <= _NARROW else 2
+    rounds = schedule.rounds(n_rows, lead, floor)
+    boldness = [0.0, 0.5, 1.0] if rounds > 8 else [0.0, 0.75]
+    # Distances differ less in more directions. In few rounds the large gains are all that count.
+    slack = width**-0.5 if rounds <= 2 else 0.0
     for done in range(rounds):
         progress((done + 1) / (rounds + 1))
         if clustering.cost == 0 or not boldness:
             return
-        if clustering.lloyd_round(boldness[-1], dissolve and done % 2 == 1) < schedule.least_gain:
+        gain = clustering.lloyd_round(boldness[-1], dissolve and done % 2 == 1, slack)
+        if gain < schedule.least_gain:
             boldness.pop()
 
 
