@@ -20,7 +20,10 @@ from fastagg._columns.hashing import cell_words, combined, text_hashes
 from fastagg._columns.spelling import Spelling
 from fastagg._columns.textual import Numerals
 from fastagg._design.blocks import MOST_DENSE_FEATURES, MOST_FEATURES
+from fastagg._design.dense import float_rows
 from fastagg._design.rounding import is_constant
+from fastagg._kernels.columns import powers
+from fastagg._kernels.vectors import NARROW
 from fastagg._utils.errors import InputError, listed, quoted, warn
 from fastagg._utils.threads import map_columns
 from fastagg._utils.types import FloatArray, IndexArray, WordArray
@@ -49,17 +52,18 @@ class Moments:
 
     @classmethod
     def of(cls, values: FloatArray) -> "Moments":
-        if not len(values):
+        values = np.append(values, [np.nan] * NARROW) if len(values) < NARROW else values
+        values, origin, unit = float_rows(values, slice(None)), float(values[0]), 1.0
+        count, low, high, mean, square = powers(values, origin, unit)
+        if not count:
             return cls()
-        if math.isnan(low := float(values.min())):
-            return cls.of(values[~np.isnan(values)])
-        high, shares, unit = float(values.max()), values - low, 1.0
-        if not 1e-100 < high - low < 1e100:  # Their squares would leave a float's range.
-            shares *= 1 / (unit := max(high - low, 1e-300))
-        mean = shares.mean()
-        shares -= mean
-        deviation = np.sqrt(np.einsum("i,i", shares, shares) / len(values))
-        return cls(len(values), low + unit * mean, unit * deviation, low, high)
+        # Squares can leave a float's range, or lose their digits to an origin far from the mean.
+        if not (1e-100 < high - low < 1e100 and mean * mean < 0.99 * square):
+            unit = max(high - low, 1e-300)
+            origin = low + unit * powers(values, low, 1 / unit)[3]
+            mean, square = powers(values, origin, 1 / unit)[3:]
+        deviation = math.sqrt(max(square - mean * mean, 0.0))
+        return cls(int(count), origin + unit * mean, unit * deviation, low, high)
 
     def add(self, other: "Moments") -> None:
         if other.count:
@@ -159,7 +163,9 @@ class Tally:
         if kind != "category" and pa.types.is_temporal(column.type):
             tally.moments[DATE] = Moments.of(typed_days(table[name]))
         elif kind == "number" or (kind is None and cells.is_numeric(column)):
-            tally._count_numbers(batch, name, kind, cells.numbers(batch, name))
+            tally._count_numbers(batch, name, kind, cells.numbers(batch, name, finite=False))
+            if (found := tally.moments["number"]).low == -np.inf or found.high == np.inf:
+                cells.numbers(batch, name)  # It says where.
             if not cells.is_numeric(column) and cells.is_text(cells.value_type(column)):
                 has_percent = pc.any(pc.ends_with(cells.texts(table, name), "%")).as_py()
                 tally.spelling = replace(tally.spelling, percent=bool(has_percent))

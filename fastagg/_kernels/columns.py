@@ -1,10 +1,49 @@
 """Passes over the columns of a chunk of features."""
 
+import numpy as np
+
 from fastagg._kernels.compiler import kernel
-from fastagg._kernels.vectors import prefetch
-from fastagg._utils.types import FloatArray, IndexArray, Out
+from fastagg._kernels.vectors import (
+    NARROW,
+    at_most,
+    below,
+    choose,
+    narrow,
+    prefetch,
+    smallest,
+    store,
+    total,
+)
+from fastagg._utils.types import FloatArray, IndexArray, Out, SingleArray
 
 _AHEAD = 16
+
+
+@kernel
+def powers(
+    values: FloatArray, origin: float, factor: float
+) -> tuple[float, float, float, float, float]:
+    """Of the values that are not NaN, among `NARROW` or more: their count, least and greatest, and
+    the means of `(values - origin) * factor` and of its square.
+    """
+    counts = sums = squares = zeros = choose(-1, 0.0, narrow(values, 0, 0))
+    lows, highs = zeros + np.inf, zeros - np.inf
+    for start in range(0, len(values), NARROW):
+        first = min(start, len(values) - NARROW)  # The last vector may overlap the one before.
+        some = narrow(values, first, 0)
+        filled = at_most(some, some) & -1 << start - first
+        shares = choose(filled, (some - origin) * factor, zeros)
+        counts = counts + choose(filled, 1.0, zeros)
+        sums, squares = sums + shares, squares + shares * shares
+        lows, highs = choose(below(some, lows), some, lows), choose(below(highs, some), some, highs)
+    count = total(counts)
+    return (
+        count,
+        smallest(lows),
+        -smallest(highs * -1.0),
+        total(sums) / count,
+        total(squares) / count,
+    )
 
 
 @kernel
@@ -25,6 +64,26 @@ def standardise(
         for column in range(len(origin)):
             result[row, column] = (rows[row, column] - origin[column]) * factors[column]
         result[row, len(origin)] = 1.0
+
+
+@kernel
+def transform(
+    rows: FloatArray, origin: FloatArray, matrix: FloatArray, points: Out[SingleArray]
+) -> None:
+    """Write `(rows - origin) @ matrix` to `points`, whose width is whole narrow vectors."""
+    for first in range(0, len(rows), 4):
+        last = len(rows) - 1
+        one, two, three = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+        for left in range(0, points.shape[1], NARROW):
+            a = b = c = d = narrow(matrix, 0, left) * 0.0
+            for column in range(len(origin)):
+                part, centre = narrow(matrix, column, left), origin[column]
+                a = a + part * (rows[first, column] - centre)
+                b = b + part * (rows[one, column] - centre)
+                c = c + part * (rows[two, column] - centre)
+                d = d + part * (rows[three, column] - centre)
+            for row, result in (first, a), (one, b), (two, c), (three, d):
+                store(points, row, left, result)
 
 
 @kernel

@@ -111,7 +111,7 @@ wide_of, narrow_of = _filler(WIDE), _filler(NARROW)
 
 @intrinsic
 def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
-    """Write the vector from `matrix[row, column]` on, as whole numbers if `matrix` is unsigned."""
+    """Write the vector from `matrix[row, column]` on. `matrix` may be unsigned, or narrower."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         lanes = values[3]
@@ -119,6 +119,8 @@ def store(_: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Any:
             lanes = builder.fptoui(
                 lanes, ir.VectorType(ir.IntType(matrix.dtype.bitwidth), vector.lanes)
             )
+        elif matrix.dtype != vector.dtype:
+            lanes = builder.fptrunc(lanes, Vector(vector.lanes).llvm)
         builder.store(lanes, _address(context, builder, signature, values, lanes.type), align=4)
 
     return types.void(matrix, row, column, vector), lower

@@ -42,7 +42,7 @@ def _on_arrays(rng: np.random.Generator) -> None:
     BagLoss(released)(y, y)  # As a booster calls it.
     wide = scipy.sparse.eye(len(X), 5000, format="csr")  # For the iterative solver.
     fit(wide, released, alpha=1.0).predict(wide)
-    make_bags(rng.normal(size=(50_000, 16)), min_size=10, effort="fast", rng=0)
+    make_bags(rng.normal(size=(70_000, 16)), min_size=10, effort="fast", rng=0)
     many = rng.normal(size=2**21)  # Long columns are sorted and bagged in other ways.
     release(many, make_bags(y=many, min_size=10, strategy="labels", rng=0))
 

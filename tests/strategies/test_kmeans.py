@@ -8,11 +8,12 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import fastagg as fa
+from fastagg._design.whitening import Space
 from fastagg._kernels.kmeans import fan
 from fastagg._kernels.kmeans.block import Partition, measure_bags
 from fastagg._strategies.kmeans.clustering import Clustering
 from fastagg._strategies.kmeans.fan import fan_out
-from fastagg._strategies.kmeans.points import aligned
+from fastagg._strategies.kmeans.points import aligned, whitened_points
 from fastagg._strategies.kmeans.tree import sort_into_leaves
 from fastagg._strategies.request import Groups, Request
 from tests.oracles import assert_sizes, centroids, full_r2, r2, within_share
@@ -50,6 +51,17 @@ def test_no_round_raises_the_cost(rng, min_size):
     assert np.all(np.diff(shares) <= 1e-7)
     assert shares[-1] < 0.95 * shares[0]
     assert clustering.cost == pytest.approx(shares[-1] * len(X) * X.var(axis=0).sum(), rel=1e-4)
+
+
+@pytest.mark.parametrize(("width", "extra"), [(3, 0), (15, 2), (32, 0), (33, 0)])
+def test_many_points_are_whitened_as_by_a_matrix_product(rng, width, extra):
+    X = 1e6 + rng.normal(size=(2**20 // width + 3, width)) @ rng.normal(size=(width, width))
+    X[:, 0] = 7
+    space = Space.of(X, 2)
+    points = whitened_points(X, space, 2, extra)
+    assert np.allclose(points[:, : width - 1], (X - space.origin) @ space.whitener, atol=1e-6)
+    assert points.shape[1] >= width - 1 + extra
+    assert not points[:, width - 1 :].any()
 
 
 @pytest.mark.parametrize(("n_rows", "width", "n_cells"), [(1, 8, 1), (64, 8, 10), (999, 40, 63)])

@@ -22,13 +22,13 @@ _HALF_NORMS, _SQUARES, _GAPS, _NEAREST = range(-LANE_ROWS, 0)
 class Cells(NamedTuple):
     origin: SingleArray  # One row, amid the points, from which they keep their digits.
     centres: SingleArray  # From the origin. There is room for `WIDE`.
-    count: int
+    n_cells: int
 
 
 @subkernel
 def _measure_norms(cells: Cells, tile: SingleArray) -> None:
     store(tile, len(tile) + _HALF_NORMS, 0, wide_of(np.inf))
-    for cell in range(cells.count):
+    for cell in range(cells.n_cells):
         squares = 0.0
         for value in cells.centres[cell]:
             squares += value * value
@@ -50,7 +50,7 @@ def _find(points: SingleArray, rows: IndexArray, cells: Cells, tile: SingleArray
         entries = wide(tile, column, 0) - origin[0, column]
         squares = squares + entries * entries
         store(tile, column, 0, entries)
-    for cell in range(0, cells.count, 4):
+    for cell in range(0, cells.n_cells, 4):
         norms = tile[_HALF_NORMS, cell:]
         one, two = wide_of(norms[0]), wide_of(norms[1])
         three, four = wide_of(norms[2]), wide_of(norms[3])
@@ -94,7 +94,7 @@ def learn_cells(
         fetch(points, rows[min(sample + AHEAD, n_samples - 1)])
         add_difference(origin, zero, 1.0 / (sample + 1), points, rows[sample], origin, zero)
     centres[:] = 0.0
-    for cell in range(cells.count):
+    for cell in range(cells.n_cells):
         add_difference(centres, cell, 0.5, points, rows[cell], origin, zero)
     cost = variance = 0.0
     for _ in range(steps):
@@ -108,7 +108,7 @@ def learn_cells(
                 add_difference(sums, cell, 1.0, points, some[lane], origin, zero)
                 counts[cell] += 1
                 cost, variance = cost + tile[_GAPS, lane], variance + tile[_SQUARES, lane]
-        for cell in range(cells.count):
+        for cell in range(cells.n_cells):
             for column in range(points.shape[1] if counts[cell] else 0):
                 centres[cell, column] = sums[cell, column] / counts[cell]
     return cost / variance
