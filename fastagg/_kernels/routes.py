@@ -4,9 +4,12 @@ A node holds a range of partitions and halves it. It is known by the first parti
 half, which no other node shares.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fastagg._kernels.compiler import kernel, subkernel
+import numpy as np
+
+from fastagg._kernels.compiler import inlined, kernel
+from fastagg._kernels.vectors import NARROW, narrow, total
 from fastagg._utils.types import CodeArray, FloatArray, IndexArray, Out
 
 
@@ -17,19 +20,21 @@ class Cuts(NamedTuple):
     """The share of the rows on the threshold that go to the lower half."""
 
 
-@subkernel
-def _along(point: FloatArray, direction: FloatArray) -> float:
+@inlined
+def _along(points: FloatArray, row: int, directions: FloatArray, node: Any) -> float:
     """A dot product under which equal rows tie exactly, as they need not under BLAS."""
-    value = 0.0
-    for column in range(len(point)):
-        value += point[column] * direction[column]
+    value, whole = 0.0, points.shape[1] // NARROW * NARROW
+    for column in range(0, whole, NARROW):
+        value += total(narrow(points, row, column) * narrow(directions, node, column))
+    for column in range(whole, points.shape[1]):
+        value += points[row, np.uint64(column)] * directions[node, np.uint64(column)]
     return value
 
 
 @kernel
-def project(points: FloatArray, direction: FloatArray, values: Out[FloatArray]) -> None:
+def project(points: FloatArray, cuts: Cuts, node: int, values: Out[FloatArray]) -> None:
     for row in range(len(points)):
-        values[row] = _along(points[row], direction)
+        values[row] = _along(points, row, cuts.directions, node)
 
 
 @kernel
@@ -70,8 +75,8 @@ def descend(
         for row in range(len(points)):
             count = counts[row]
             if count > 1:
-                node = parts[row] + count // 2
-                value = _along(points[row], cuts.directions[node])
+                node = np.uint64(parts[row] + count // 2)
+                value = _along(points, row, cuts.directions, node)
                 upper = value > cuts.thresholds[node]
                 if value == cuts.thresholds[node]:
                     tie, share = ties[row], cuts.tied_below[node]

@@ -162,7 +162,7 @@ def _cutting_columns(job: Job, n_parts: int) -> Encoder:
     Whitened, every direction has the same variance. So a few columns cut as well as all do, and
     best those with the shortest tails.
     """
-    encoder, wanted = job.encoder, 2 + n_parts.bit_length()
+    encoder, wanted = job.encoder, 2 + (n_parts - 1).bit_length()
     if encoder.uses_codes and job.traits.cut_by != "least axis":
         return Encoder((*encoder.categories,))
     numbers = [each for each in encoder.columns if isinstance(each, Quantity) and each.scale > 0]
@@ -203,7 +203,7 @@ def _grow(
         centred /= np.abs(centred).max() or 1.0
         axes = np.linalg.eigh(np.atleast_2d(np.cov(centred, rowvar=False)))[1]
         cuts.directions[node], values = metric @ axes[:, -1], np.empty(len(points))
-        routes.project(points, cuts.directions[node], values)
+        routes.project(points, cuts, node, values)
         wanted = len(points) * len(lower) // len(span)
         cuts.thresholds[node] = threshold = np.sort(values)[wanted]
         below, tied = values < threshold, np.flatnonzero(values == threshold)
