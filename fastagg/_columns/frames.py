@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import count
-from operator import methodcaller
 from typing import Any, NamedTuple, SupportsInt
 
 import narwhals as nw
@@ -129,10 +129,11 @@ def every(step: int, table: Any) -> pa.Table:
 
 def take(table: pa.Table, rows: IndexArray) -> pa.Table:
     """`table.take(rows)`, also for what Arrow cannot take from: views, and text of over 2 GB."""
+    places = _places(rows, len(table))
 
     def taken(column: pa.ChunkedArray) -> pa.ChunkedArray:
         whole, step = _in_one_piece(column), 1 + len(column) * _CHUNK_BYTES // (1 + column.nbytes)
-        pieces = [whole.take(rows[some]).cast(column.type) for some in chunks(len(rows), step)]
+        pieces = [_taken(places[some], whole).cast(column.type) for some in chunks(len(rows), step)]
         return pa.chunked_array(pieces, column.type)
 
     return pa.Table.from_arrays(map_columns(taken, table.columns, len(rows)), schema=table.schema)
@@ -140,13 +141,24 @@ def take(table: pa.Table, rows: IndexArray) -> pa.Table:
 
 def take_in_pieces(table: pa.Table, rows: IndexArray) -> Iterator[tuple[pa.Table, slice]]:
     """`take` in small tables, each with its slice of `rows`. It lets go of `table` at once."""
-    schema = table.schema
+    schema, places = table.schema, _places(rows, len(table))
     step = 1 + len(table) * _PIECE_BYTES // (1 + sum(map(value_bytes, table.columns)))
     columns = map_columns(_in_one_piece, table.columns, len(table))
     del table
     for some in chunks(len(rows), max(step, 1024)):
-        taken = map_columns(methodcaller("take", rows[some]), columns, some.stop - some.start)
+        taken = map_columns(partial(_taken, places[some]), columns, some.stop - some.start)
         yield pa.Table.from_arrays(taken, schema=schema), some
+
+
+def _places(rows: IndexArray, n_rows: int) -> pa.Array:
+    """Rows to take, checked once for all columns, and short so as to leave those the cache."""
+    if len(rows) and not 0 <= rows.min() <= rows.max() < n_rows:
+        raise IndexError(f"a row lies outside a table of {n_rows}")
+    return pa.array(np.asarray(rows, np.uint32 if n_rows <= 2**32 else np.int64))
+
+
+def _taken(places: pa.Array, column: pa.Array) -> pa.Array:
+    return pc.take(column, places, boundscheck=False)
 
 
 def unchunked(table: pa.Table) -> pa.Table:
