@@ -14,6 +14,7 @@ from fastagg._columns import cells
 from fastagg._columns.published import pandas_types
 from fastagg._files.csv.write import as_text, lines
 from fastagg._files.dictionaries import with_one_dictionary
+from fastagg._files.encodings import encodings
 from fastagg._files.listing import could_list
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.storage import PathLike, replacing, shown, sync
@@ -109,10 +110,7 @@ def write_tables(
         writer = pa.ipc.new_file(str(draft), first.schema)
     else:
         _require_parquet_types(first)
-        repetitive = [name for name in first.column_names if _is_repetitive(first[name])]
-        writer = pq.ParquetWriter(
-            draft, first.schema, use_dictionary=repetitive, write_page_checksum=True
-        )
+        writer = pq.ParquetWriter(draft, first.schema, write_page_checksum=True, **encodings(first))
     with writer:
         _drain(chain([first], typed_tables), writer.write_table, draft)
         if kind == "parquet":
@@ -162,11 +160,3 @@ def typed(table: pa.Table) -> pa.Table:
     found = table.schema.metadata or {}
     metadata = {key: found[key] for key in found if key.startswith(b"fastagg")}
     return table.replace_schema_metadata(metadata | pandas_types(table.schema))
-
-
-def _is_repetitive(column: pa.ChunkedArray) -> bool:
-    """Whether a Parquet dictionary would pay. Trying one on distinct numbers doubles the time."""
-    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
-        return True
-    sample = column[:20_000].cast(pa.float64(), safe=False)
-    return 2 * len(pc.unique(sample)) < len(sample)

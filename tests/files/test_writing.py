@@ -4,9 +4,15 @@ import os
 import pathlib
 from concurrent.futures import ThreadPoolExecutor
 
+import duckdb
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import fastagg as fa
+from fastagg._files.write import save_tables
 
 
 @pytest.fixture
@@ -108,3 +114,26 @@ def test_writers_to_one_output_take_turns(two_releases, tmp_path):
         list(pool.map(write_often, two_releases))
     assert not fa.audit_table(fa.TableRelease.load(tmp_path / "out.csv")).violations
     assert sorted(os.listdir(tmp_path)) == ["out.csv", "out.csv.manifest.json"]
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_parquet_is_packed_only_where_that_pays(rng, tmp_path, is_nested):
+    n, path = 30_000, tmp_path / "t.parquet"
+    columns = {
+        "full.digits": rng.normal(size=n),
+        "single": rng.normal(size=n).astype(np.float32).astype(float),
+        "gaps": pa.array(rng.normal(size=n), mask=rng.random(n) < 0.1),
+        "runs": rng.normal(size=n // 10).repeat(10),
+        "levels": rng.integers(3000, size=n),
+        "constant": np.ones(n),
+        "text": rng.choice(["a", "b"], n),
+    }
+    table = pa.table(columns | ({"list": [[1.0]] * n} if is_nested else {}))
+    save_tables([table], path)
+    chunks = pq.read_metadata(path).row_group(0).to_dict()["columns"]
+    plain = [each["path_in_schema"] for each in chunks if each["compression"] != "SNAPPY"]
+    coded = [each["path_in_schema"] for each in chunks if each["has_dictionary_page"]]
+    assert plain == ([] if is_nested else ["full.digits"])
+    assert coded == ["levels", "constant", "text"]
+    assert pl.read_parquet(path).equals(pl.from_arrow(table))
+    assert duckdb.read_parquet(str(path)).to_arrow_table().to_pydict() == table.to_pydict()
