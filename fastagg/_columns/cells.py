@@ -17,7 +17,7 @@ from fastagg._columns.numerals import Notation, undecorated
 from fastagg._columns.numerals import matches as matches
 from fastagg._columns.spelling import Spelling
 from fastagg._utils.errors import InputError, quoted, warn
-from fastagg._utils.types import FloatArray
+from fastagg._utils.types import FloatArray, IndexArray
 
 MARK = b"fastagg.holds"
 INTEGERS, NUMBERS, MOSTLY_NUMBERS = b"integers", b"numbers", b"mostly numbers"
@@ -68,6 +68,8 @@ def saved_indexes(schema: pa.Schema) -> set[str]:
 
 
 def flags(mask: Any) -> np.typing.NDArray[np.bool_]:
+    if not pc.any(mask).as_py():  # Unpacking bits is slow.
+        return np.zeros(len(mask), np.bool_)
     return pc.fill_null(mask, False).to_numpy(zero_copy_only=False)
 
 
@@ -211,6 +213,12 @@ def floats(column: Any) -> FloatArray:
     chunks = getattr(column, "chunks", None) or [column]
     found = [chunk.to_numpy(zero_copy_only=False) for chunk in chunks]
     return found[0] if len(found) == 1 else np.concatenate(found)
+
+
+def ordinals(column: Any) -> FloatArray | IndexArray:
+    """`floats`, or without a cast the integers themselves, for a caller that only compares."""
+    is_plain = column.type == pa.int64() and not column.null_count
+    return column.to_numpy() if is_plain else floats(column)
 
 
 def numbers(

@@ -3,9 +3,11 @@
 import os
 import pickle
 import tempfile
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from io import BufferedRandom
 from typing import TypeVar
 
@@ -18,6 +20,7 @@ from fastagg._utils.storage import reason
 from fastagg._utils.types import IndexArray
 
 _Item = TypeVar("_Item")
+_SLOW_TO_FREE = 2**28  # Bytes. The disk takes a good part of a second over a file this long.
 
 
 def split(table: pa.Table, parts: IndexArray) -> Iterator[tuple[int, pa.Table]]:
@@ -39,6 +42,10 @@ def unpacked(buffer: bytes | pa.Buffer) -> pa.Table:
     return pa.ipc.open_stream(buffer).read_all()
 
 
+def _may_have_dictionary(kind: pa.DataType) -> bool:
+    return kind.num_fields > 0 or isinstance(kind, pa.DictionaryType | pa.BaseExtensionType)
+
+
 class Kept:
     """`Spill`, for a table that has room in memory."""
 
@@ -57,25 +64,43 @@ class Kept:
 
 class Spill:
     def __init__(self, file: BufferedRandom, n_parts: int) -> None:
-        self._file = file
-        self._pieces: dict[Hashable, list[tuple[int, int]]] = defaultdict(list)
+        self._file, self._held = file, 0
+        self._pieces: dict[Hashable, list[tuple[int, int, pa.Schema | None]]] = defaultdict(list)
         self.counts = np.zeros(n_parts, np.int64)
 
     def add(self, table: pa.Table, parts: IndexArray) -> None:
         """Append each row to its partition."""
+        schema = table.schema
+        is_plain = not any(map(_may_have_dictionary, schema.types))  # Only a stream carries those.
         for part, rows in split(table, parts):
             self.counts[part] += len(rows)
-            self.put(part, rows)
+            if not is_plain:
+                self.put(part, rows)
+                continue
+            for batch in rows.to_batches():  # Far quicker, for many small pieces.
+                with self._appending() as start:
+                    self._pieces[part].append((start, self._file.write(batch.serialize()), schema))
 
     def put(self, part: Hashable, table: pa.Table) -> None:
         """Append a whole table to the partition with this key, without counting its rows."""
         with self._appending() as start:
             with pa.ipc.new_stream(self._file, table.schema) as writer:
                 writer.write_table(table)
-            self._pieces[part].append((start, self._file.tell() - start))
+            self._pieces[part].append((start, self._file.tell() - start, None))
 
-    def shelve(self, item: _Item) -> Callable[[], _Item]:
-        """Park any object, and return what loads a copy. No other process can reach the file."""
+    def shelve(self, item: _Item, room: float) -> Callable[[], _Item]:
+        """Park any object, and return what loads a copy. No other process can reach the file.
+
+        Objects stay in memory until together they take `room` bytes.
+        """
+        if self._held < room:
+            arrays: list[pickle.PickleBuffer] = []
+            frame = pickle.dumps(item, protocol=5, buffer_callback=arrays.append)
+            self._held += len(frame) + sum(each.raw().nbytes for each in arrays)
+            if self._held < room:
+                return partial(
+                    pickle.loads, frame, buffers=[np.array(each.raw()) for each in arrays]
+                )
         with self._appending() as start:
             pickle.dump(item, self._file, protocol=5)
 
@@ -99,11 +124,15 @@ class Spill:
     def read(self, parts: Iterable[Hashable]) -> pa.Table:
         """The rows of these partitions, of which some must have rows."""
         tables = []
-        for start, size in (piece for part in parts for piece in self._pieces[part]):
+        for start, size, schema in (piece for part in parts for piece in self._pieces[part]):
             buffer = pa.allocate_buffer(size)  # Arrow's pool reuses pages, which `bytes` would not.
             self._file.seek(start)
             self._file.readinto(buffer)
-            tables.append(unpacked(buffer))
+            tables.append(
+                unpacked(buffer)
+                if schema is None
+                else pa.Table.from_batches([pa.ipc.read_record_batch(buffer, schema)])
+            )
         return pa.concat_tables(tables)
 
 
@@ -114,5 +143,12 @@ def spilling(n_parts: int = 0) -> Iterator[Spill]:
     try:
         yield Spill(file, n_parts)
     finally:
-        with suppress(OSError):  # Closing repeats a failed write, and would hide its message.
-            file.close()
+        if os.fstat(file.fileno()).st_size > _SLOW_TO_FREE:
+            threading.Thread(target=_close, args=[file]).start()
+        else:
+            _close(file)
+
+
+def _close(file: BufferedRandom) -> None:
+    with suppress(OSError):  # Closing repeats a failed write, and would hide its message.
+        file.close()

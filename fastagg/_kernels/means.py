@@ -26,6 +26,10 @@ def add_labels(values: FloatArray, ids: IndexArray, tallies: Out[FloatArray]) ->
 
 @kernel
 def add_offsets(values: FloatArray, origin: float, ids: IndexArray, sums: Out[FloatArray]) -> None:
-    """Add each value less `origin` to its bag's sum."""
-    for row in range(len(values)):
-        sums[np.uint64(ids[row])] += values[row] - origin
+    """Add each value less `origin` to its bag's sum, which stays in a register along a run."""
+    row, end = np.uint64(0), np.uint64(len(values))
+    while row < end:
+        bag, run = ids[row], 0.0
+        while row < end and ids[row] == bag:
+            run, row = run + (values[row] - origin), row + np.uint64(1)
+        sums[bag] += run

@@ -44,7 +44,9 @@ def condensed_columns(
             )
 
     parallel_map(add, range(len(columns)), threads)
-    return _Centroids(sample, summary, np.ascontiguousarray((sums / bags.sizes).T))
+    return _Centroids(
+        sample, summary, np.divide(sums.T, bags.sizes[:, None].astype(float), order="C")
+    )
 
 
 def _every(step: int, chunks: list[FloatArray]) -> FloatArray:

@@ -68,5 +68,5 @@ def sorted_range(table: pa.Table, column: str) -> tuple[float, float] | None:
         pa.types.is_integer(field.type) or cells.mark(field) == cells.INTEGERS
     ):
         return None
-    ids = cells.floats(table[column])
+    ids = cells.ordinals(table[column])
     return (ids[0], ids[-1]) if (ids[:-1] <= ids[1:]).all() else None

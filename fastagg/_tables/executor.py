@@ -11,12 +11,12 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from fastagg._columns.cells import floats
+from fastagg._columns.cells import ordinals
 from fastagg._columns.frames import Batch, unchunked
 from fastagg._files.source import Source, last_pass
 from fastagg._files.spill import Kept, Spill, spilling
 from fastagg._tables.memory import Budget, batch_rows, reuse_freed_memory
-from fastagg._utils.threads import in_background, read_ahead
+from fastagg._utils.threads import in_background, read_ahead, side_by_side
 from fastagg._utils.types import IndexArray
 
 _Item = TypeVar("_Item")
@@ -98,7 +98,7 @@ class LocalExecutor:
         return map(task, self.source.batches(batch_rows(capacity or self.budget.rows(100, 0))))
 
     def shuffle(self, routing: Routing) -> AbstractContextManager["LocalPartitions"]:
-        return regrouped(self.map(routing.rows, routing.capacity), routing)
+        return regrouped(self.map(routing.rows, routing.capacity), routing, self.budget.room)
 
 
 @dataclass(frozen=True)
@@ -108,6 +108,8 @@ class LocalPartitions:
     tables: Iterator[pa.Table]
     """They can be taken once."""
     shelf: Spill | None = None
+    spare: float = 0.0
+    """Bytes of memory that the partitions leave free."""
 
     def map(self, task: Callable[[pa.Table, int], _Result]) -> Iterator[_Result]:
         def sized(table: pa.Table, index: int) -> tuple[int, _Result]:
@@ -123,12 +125,16 @@ class LocalPartitions:
         if (shelf := self.shelf) is None:
             items = list(map(prepare, self.tables))
             return lambda task: map(task, items)
-        shelved = list(self.map(lambda rows, _: shelf.shelve(prepare(rows))))
+        shelved = list(self.map(lambda rows, _: shelf.shelve(prepare(rows), self.spare)))
+        if self.spare:  # They are small, too small to share out one among threads.
+            return lambda task: side_by_side((partial(task, load()) for load in shelved), 2)
         return lambda task: (task(load()) for load in shelved)
 
 
 @contextmanager
-def regrouped(tables: Iterable[pa.Table], routing: Routing) -> Iterator[LocalPartitions]:
+def regrouped(
+    tables: Iterable[pa.Table], routing: Routing, room: float = 0.0
+) -> Iterator[LocalPartitions]:
     """The rows of `tables` by partition. They wait on disk unless they have room in memory."""
     if routing.n_parts == 1 and routing.sorted_by is None:
         whole = [pa.concat_tables(tables)]
@@ -137,7 +143,8 @@ def regrouped(tables: Iterable[pa.Table], routing: Routing) -> Iterator[LocalPar
     with last_pass() if routing.fits else spilling(routing.n_parts) as spill:
         if routing.sorted_by is not None:
             sizes: list[int] = []
-            yield LocalPartitions(sizes, _runs(read_ahead(tables), routing.sorted_by, sizes), spill)
+            runs = _runs(read_ahead(tables), routing.sorted_by, sizes)
+            yield LocalPartitions(sizes, runs, spill, room / 3)  # A run is about a batch.
             return
         store = Kept(routing.n_parts) if spill is None else spill
         with in_background(call) as start:
@@ -154,7 +161,7 @@ def _runs(tables: Iterable[pa.Table], column: str, sizes: list[int]) -> Iterator
     waiting: list[pa.Table] = []
     last = -np.inf
     for table in filter(len, tables):
-        values = floats(table[column])
+        values = ordinals(table[column])
         cut = int(values.searchsorted(last, "right")) if waiting else len(table)
         waiting.append(table[:cut])
         if cut < len(table):

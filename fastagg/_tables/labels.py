@@ -211,7 +211,7 @@ class LabelReader(Label):
         if (cells.is_numeric(field.with_type(kind)) or pa.types.is_boolean(kind)) and not named:
             table = batch.table.select([self.name]).cast(pa.schema([field.with_type(kind)]))
             values = cells.numbers(batch._replace(table=table), self.name, not self.is_private)
-            return pa.array(values, mask=np.isnan(values))
+            return pa.array(values, mask=gaps if (gaps := np.isnan(values)).any() else None)
         text = cells.spellings(batch.table, self.name).dictionary_decode()
         if self.is_private and self.positive is None:
             return self._as_numbers(cells.without_missing(text), batch)

@@ -1,0 +1,52 @@
+import os
+import threading
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from fastagg._files.spill import spilling
+
+WORDS = pa.array(["a", None, "a word too long to lie in a view"] * 100)
+COLUMNS = {
+    "text": WORDS,
+    "flags": WORDS.is_null(),
+    "nulls": pa.nulls(300),
+    "money": pa.array(map(Decimal, range(300))),
+    "levels": WORDS.dictionary_encode(),
+    "lists of levels": pa.ListArray.from_arrays(range(301), WORDS.dictionary_encode()),
+}
+
+
+@pytest.mark.parametrize("name", COLUMNS)
+def test_rows_come_back_by_partition_as_they_were(rng, name):
+    table = pa.table({name: COLUMNS[name], "x": rng.random(300)}, metadata={"of": "the table"})
+    parts = rng.integers(5, size=300)
+    with spilling(5) as spill:
+        spill.add(table[:101], parts[:101])
+        spill.add(table[101:], parts[101:])
+        for part in range(5):
+            found = spill.read([part])
+            assert found.schema.equals(table.schema, check_metadata=True)
+            assert found.to_pylist() == table.filter(parts == part).to_pylist()
+
+
+def test_objects_go_to_disk_once_their_room_is_full(rng):
+    arrays = [rng.random((100, 10)).T for _ in range(5)]
+    with spilling() as spill:
+        loads = [spill.shelve({"X": each}, room=3.5 * each.nbytes) for each in arrays]
+        assert spill._file.tell() // arrays[0].nbytes == 2
+        for load, each in 2 * list(zip(loads, arrays, strict=True)):
+            assert np.array_equal(load()["X"], each)
+
+
+def test_a_long_file_is_closed_too(monkeypatch):
+    monkeypatch.setattr("fastagg._files.spill._SLOW_TO_FREE", 0)
+    before = set(threading.enumerate())
+    with spilling() as spill:
+        spill.put(0, pa.table({"x": [1]}))
+        assert os.fstat(spill._file.fileno()).st_size
+    for thread in set(threading.enumerate()) - before:
+        thread.join(5)
+    assert spill._file.closed
