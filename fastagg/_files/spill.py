@@ -3,13 +3,12 @@
 import os
 import pickle
 import tempfile
-import threading
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from io import BufferedRandom
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +19,7 @@ from fastagg._utils.storage import reason
 from fastagg._utils.types import IndexArray
 
 _Item = TypeVar("_Item")
-_SLOW_TO_FREE = 2**28  # Bytes. The disk takes a good part of a second over a file this long.
+_MOST_FILES = 16
 
 
 def split(table: pa.Table, parts: IndexArray) -> Iterator[tuple[int, pa.Table]]:
@@ -62,31 +61,50 @@ class Kept:
         return pa.concat_tables(piece for part in parts for piece in self._pieces[part])
 
 
+class _Piece(NamedTuple):
+    file: BufferedRandom
+    start: int
+    size: int
+    schema: pa.Schema | None
+    """That of a bare batch, which is far quicker than a stream when pieces are small."""
+
+    def read(self) -> pa.Table:
+        buffer = pa.allocate_buffer(
+            self.size
+        )  # Arrow's pool reuses pages, which `bytes` would not.
+        self.file.seek(self.start)
+        self.file.readinto(buffer)
+        if self.schema is None:
+            return unpacked(buffer)
+        return pa.Table.from_batches([pa.ipc.read_record_batch(buffer, self.schema)])
+
+
 class Spill:
-    def __init__(self, file: BufferedRandom, n_parts: int) -> None:
-        self._file, self._held = file, 0
-        self._pieces: dict[Hashable, list[tuple[int, int, pa.Schema | None]]] = defaultdict(list)
+    """Files with no names, so that the true labels in them vanish even if the process is killed.
+
+    Neighbouring partitions share a file, which gives up its room once they have all been read.
+    """
+
+    def __init__(self, n_parts: int) -> None:
+        self._files: dict[int | None, BufferedRandom] = {}
+        self._pieces: dict[Hashable, list[_Piece]] = defaultdict(list)
+        self._unread: Counter[BufferedRandom] = Counter()
+        self._held = 0
         self.counts = np.zeros(n_parts, np.int64)
 
     def add(self, table: pa.Table, parts: IndexArray) -> None:
         """Append each row to its partition."""
         schema = table.schema
-        is_plain = not any(map(_may_have_dictionary, schema.types))  # Only a stream carries those.
+        is_bare = not any(map(_may_have_dictionary, schema.types))  # Only a stream carries those.
         for part, rows in split(table, parts):
             self.counts[part] += len(rows)
-            if not is_plain:
-                self.put(part, rows)
-                continue
-            for batch in rows.to_batches():  # Far quicker, for many small pieces.
-                with self._appending() as start:
-                    self._pieces[part].append((start, self._file.write(batch.serialize()), schema))
+            number = part * _MOST_FILES // len(self.counts)
+            for each in rows.to_batches() if is_bare else [rows]:
+                self._write(part, number, each, schema if is_bare else None)
 
     def put(self, part: Hashable, table: pa.Table) -> None:
         """Append a whole table to the partition with this key, without counting its rows."""
-        with self._appending() as start:
-            with pa.ipc.new_stream(self._file, table.schema) as writer:
-                writer.write_table(table)
-            self._pieces[part].append((start, self._file.tell() - start, None))
+        self._write(part, None, table, None)
 
     def shelve(self, item: _Item, room: float) -> Callable[[], _Item]:
         """Park any object, and return what loads a copy. No other process can reach the file.
@@ -98,57 +116,57 @@ class Spill:
             frame = pickle.dumps(item, protocol=5, buffer_callback=arrays.append)
             self._held += len(frame) + sum(each.raw().nbytes for each in arrays)
             if self._held < room:
-                return partial(
-                    pickle.loads, frame, buffers=[np.array(each.raw()) for each in arrays]
-                )
-        with self._appending() as start:
-            pickle.dump(item, self._file, protocol=5)
+                copies = [np.array(each.raw()) for each in arrays]
+                return partial(pickle.loads, frame, buffers=copies)
+        with self._appending(None) as (file, start):
+            pickle.dump(item, file, protocol=5)
 
         def load() -> _Item:
-            self._file.seek(start)
-            return pickle.load(self._file)
+            file.seek(start)
+            return pickle.load(file)
 
         return load
 
+    def read(self, parts: Iterable[Hashable]) -> pa.Table:
+        """The rows of these partitions, of which some must have rows. Each can be read once."""
+        tables = []
+        for piece in (piece for part in parts for piece in self._pieces.pop(part, ())):
+            tables.append(piece.read())
+            self._unread[piece.file] -= 1
+            if not self._unread[piece.file] and piece.file is not self._files.get(None):
+                piece.file.close()
+        return pa.concat_tables(tables)
+
+    def close(self) -> None:
+        for file in self._files.values():
+            with suppress(OSError):  # Closing repeats a failed write, and would hide its message.
+                file.close()
+
+    def _write(
+        self, part: Hashable, number: int | None, rows: Any, schema: pa.Schema | None
+    ) -> None:
+        with self._appending(number) as (file, start):
+            if schema is None:
+                with pa.ipc.new_stream(file, rows.schema) as writer:
+                    writer.write_table(rows)
+            else:
+                file.write(rows.serialize())
+            self._pieces[part].append(_Piece(file, start, file.tell() - start, schema))
+            self._unread[file] += 1
+
     @contextmanager
-    def _appending(self) -> Iterator[int]:
+    def _appending(self, number: int | None) -> Iterator[tuple[BufferedRandom, int]]:
         try:
-            yield self._file.seek(0, os.SEEK_END)
-            self._file.flush()
+            if (file := self._files.get(number)) is None:
+                file = self._files[number] = tempfile.TemporaryFile()  # noqa: SIM115
+            yield file, file.seek(0, os.SEEK_END)
+            file.flush()
         except OSError as error:
             raise InputError(
                 f"cannot write working data to {tempfile.gettempdir()}: {reason(error)}. "
                 "Set TMPDIR to a folder with room for the table, uncompressed."
             ) from error
 
-    def read(self, parts: Iterable[Hashable]) -> pa.Table:
-        """The rows of these partitions, of which some must have rows."""
-        tables = []
-        for start, size, schema in (piece for part in parts for piece in self._pieces[part]):
-            buffer = pa.allocate_buffer(size)  # Arrow's pool reuses pages, which `bytes` would not.
-            self._file.seek(start)
-            self._file.readinto(buffer)
-            tables.append(
-                unpacked(buffer)
-                if schema is None
-                else pa.Table.from_batches([pa.ipc.read_record_batch(buffer, schema)])
-            )
-        return pa.concat_tables(tables)
 
-
-@contextmanager
-def spilling(n_parts: int = 0) -> Iterator[Spill]:
-    """The file has no name, so the true labels in it vanish even if the process is killed."""
-    file = tempfile.TemporaryFile()  # noqa: SIM115
-    try:
-        yield Spill(file, n_parts)
-    finally:
-        if os.fstat(file.fileno()).st_size > _SLOW_TO_FREE:
-            threading.Thread(target=_close, args=[file]).start()
-        else:
-            _close(file)
-
-
-def _close(file: BufferedRandom) -> None:
-    with suppress(OSError):  # Closing repeats a failed write, and would hide its message.
-        file.close()
+def spilling(n_parts: int = 0) -> closing[Spill]:
+    return closing(Spill(n_parts))

@@ -1,5 +1,3 @@
-import os
-import threading
 from decimal import Decimal
 
 import numpy as np
@@ -36,17 +34,19 @@ def test_objects_go_to_disk_once_their_room_is_full(rng):
     arrays = [rng.random((100, 10)).T for _ in range(5)]
     with spilling() as spill:
         loads = [spill.shelve({"X": each}, room=3.5 * each.nbytes) for each in arrays]
-        assert spill._file.tell() // arrays[0].nbytes == 2
+        assert spill._files[None].tell() // arrays[0].nbytes == 2
         for load, each in 2 * list(zip(loads, arrays, strict=True)):
             assert np.array_equal(load()["X"], each)
 
 
-def test_a_long_file_is_closed_too(monkeypatch):
-    monkeypatch.setattr("fastagg._files.spill._SLOW_TO_FREE", 0)
-    before = set(threading.enumerate())
-    with spilling() as spill:
-        spill.put(0, pa.table({"x": [1]}))
-        assert os.fstat(spill._file.fileno()).st_size
-    for thread in set(threading.enumerate()) - before:
-        thread.join(5)
-    assert spill._file.closed
+def test_partitions_give_up_their_room_as_they_are_read():
+    def open_files():
+        return [file for file in spill._files.values() if not file.closed]
+
+    with spilling(100) as spill:
+        spill.add(pa.table({"x": range(1000)}), np.arange(1000) % 100)
+        assert len(open_files()) == 16
+        assert len(spill.read(range(50))) == 500
+        assert len(open_files()) == 8
+        assert spill.read([99])["x"].to_pylist() == list(range(99, 1000, 100))
+    assert not open_files()

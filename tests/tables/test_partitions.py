@@ -211,7 +211,7 @@ def test_a_full_scratch_disk_is_named(cli, frame):
         [sys.executable, "-m", "fastagg", *line.split()],
         capture_output=True,
         text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, limits[1])),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1])),
     )
     assert result.returncode == 2
     assert "Set TMPDIR" in result.stderr
