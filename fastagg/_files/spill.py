@@ -52,8 +52,8 @@ class Kept:
         self._pieces: dict[int, list[pa.Table]] = defaultdict(list)
         self.counts = np.zeros(n_parts, np.int64)
 
-    def add(self, table: pa.Table, parts: IndexArray) -> None:
-        for part, rows in split(table, parts):
+    def add(self, pieces: Iterable[tuple[int, pa.Table]]) -> None:
+        for part, rows in pieces:
             self.counts[part] += len(rows)
             self._pieces[part].append(rows)
 
@@ -92,11 +92,13 @@ class Spill:
         self._held = 0
         self.counts = np.zeros(n_parts, np.int64)
 
-    def add(self, table: pa.Table, parts: IndexArray) -> None:
-        """Append each row to its partition."""
-        schema = table.schema
-        is_bare = not any(map(_may_have_dictionary, schema.types))  # Only a stream carries those.
-        for part, rows in split(table, parts):
+    def add(self, pieces: Iterable[tuple[int, pa.Table]]) -> None:
+        """Append what `split` made of one table to the partitions."""
+        schema, is_bare = None, False
+        for part, rows in pieces:
+            if schema is None:  # Only a stream carries dictionaries.
+                schema = rows.schema
+                is_bare = not any(map(_may_have_dictionary, schema.types))
             self.counts[part] += len(rows)
             number = part * _MOST_FILES // len(self.counts)
             for each in rows.to_batches() if is_bare else [rows]:

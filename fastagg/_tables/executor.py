@@ -1,10 +1,11 @@
 """Where a pipeline's tasks run. Memory, disk, Dask and Spark differ only in their executor."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from itertools import count
+from itertools import chain, count, islice
 from operator import call
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -14,9 +15,9 @@ import pyarrow as pa
 from fastagg._columns.cells import ordinals
 from fastagg._columns.frames import Batch, unchunked
 from fastagg._files.source import Source, last_pass
-from fastagg._files.spill import Kept, Spill, spilling
+from fastagg._files.spill import Kept, Spill, spilling, split
 from fastagg._tables.memory import Budget, batch_rows, reuse_freed_memory
-from fastagg._utils.threads import in_background, read_ahead, side_by_side
+from fastagg._utils.threads import read_ahead, side_by_side
 from fastagg._utils.types import IndexArray
 
 _Item = TypeVar("_Item")
@@ -78,7 +79,7 @@ class Executor(Protocol):
 
 @dataclass(frozen=True)
 class LocalExecutor:
-    """Runs tasks in turn, as their results are asked for."""
+    """Runs tasks two at a time, just ahead of the results that are asked for."""
 
     source: Source
     budget: Budget
@@ -92,13 +93,26 @@ class LocalExecutor:
         return self.source.head()
 
     def map(self, task: Callable[[Batch], _Result], capacity: int = 0) -> Iterator[_Result]:
-        if self.budget is _UNLIMITED:
-            return map(task, self.source.batches())
-        reuse_freed_memory()
-        return map(task, self.source.batches(batch_rows(capacity or self.budget.rows(100, 0))))
+        return _in_pairs(task, self._batches(capacity))
 
     def shuffle(self, routing: Routing) -> AbstractContextManager["LocalPartitions"]:
-        return regrouped(self.map(routing.rows, routing.capacity), routing, self.budget.room)
+        return regrouped(self._batches(routing.capacity), routing, self.budget.room)
+
+    def _batches(self, capacity: int) -> Iterator[Batch]:
+        if self.budget is _UNLIMITED:
+            return self.source.batches()
+        reuse_freed_memory()
+        return self.source.batches(batch_rows(capacity or self.budget.rows(100, 0)))
+
+
+def _in_pairs(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """A batch is too small to keep the cores busy, so each gets half. A lone one gets all."""
+    items = iter(items)
+    if len(firsts := list(islice(items, 2))) < 2:
+        yield from map(task, firsts)
+        return
+    items = chain(map(firsts.pop, [0, 0]), items)
+    yield from side_by_side(map(partial(partial, task), items), 2)
 
 
 @dataclass(frozen=True)
@@ -126,31 +140,33 @@ class LocalPartitions:
             items = list(map(prepare, self.tables))
             return lambda task: map(task, items)
         shelved = list(self.map(lambda rows, _: shelf.shelve(prepare(rows), self.spare)))
-        if self.spare:  # They are small, too small to share out one among threads.
-            return lambda task: side_by_side((partial(task, load()) for load in shelved), 2)
+        if self.spare:
+            return lambda task: _in_pairs(task, map(call, shelved))
         return lambda task: (task(load()) for load in shelved)
 
 
 @contextmanager
 def regrouped(
-    tables: Iterable[pa.Table], routing: Routing, room: float = 0.0
+    batches: Iterable[Any], routing: Routing, room: float = 0.0
 ) -> Iterator[LocalPartitions]:
-    """The rows of `tables` by partition. They wait on disk unless they have room in memory."""
+    """The rows of `batches` by partition. They wait on disk unless they have room in memory."""
+
+    def routed(batch: Any) -> list[tuple[int, pa.Table]]:
+        table = routing.rows(batch)
+        return list(split(table, routing.parts(table)))
+
     if routing.n_parts == 1 and routing.sorted_by is None:
-        whole = [pa.concat_tables(tables)]
+        whole = [pa.concat_tables(_in_pairs(routing.rows, batches))]
         yield LocalPartitions([len(whole[0])], map(whole.pop, [0]))
         return
     with last_pass() if routing.fits else spilling(routing.n_parts) as spill:
         if routing.sorted_by is not None:
             sizes: list[int] = []
-            runs = _runs(read_ahead(tables), routing.sorted_by, sizes)
+            runs = _runs(read_ahead(map(routing.rows, batches)), routing.sorted_by, sizes)
             yield LocalPartitions(sizes, runs, spill, room / 3)  # A run is about a batch.
             return
         store = Kept(routing.n_parts) if spill is None else spill
-        with in_background(call) as start:
-            for table in tables:
-                start(partial(store.add, table, routing.parts(table)))
-                del table
+        deque(map(store.add, _in_pairs(routed, batches)), maxlen=0)
         merged = routing.merged(store.counts)
         sizes = [int(store.counts[parts].sum()) for parts in merged]
         yield LocalPartitions(sizes, map(unchunked, map(store.read, merged)), spill)

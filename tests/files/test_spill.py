@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from fastagg._files.spill import spilling
+from fastagg._files.spill import spilling, split
 
 WORDS = pa.array(["a", None, "a word too long to lie in a view"] * 100)
 COLUMNS = {
@@ -22,8 +22,8 @@ def test_rows_come_back_by_partition_as_they_were(rng, name):
     table = pa.table({name: COLUMNS[name], "x": rng.random(300)}, metadata={"of": "the table"})
     parts = rng.integers(5, size=300)
     with spilling(5) as spill:
-        spill.add(table[:101], parts[:101])
-        spill.add(table[101:], parts[101:])
+        spill.add(split(table[:101], parts[:101]))
+        spill.add(split(table[101:], parts[101:]))
         for part in range(5):
             found = spill.read([part])
             assert found.schema.equals(table.schema, check_metadata=True)
@@ -44,7 +44,7 @@ def test_partitions_give_up_their_room_as_they_are_read():
         return [file for file in spill._files.values() if not file.closed]
 
     with spilling(100) as spill:
-        spill.add(pa.table({"x": range(1000)}), np.arange(1000) % 100)
+        spill.add(split(pa.table({"x": range(1000)}), np.arange(1000) % 100))
         assert len(open_files()) == 16
         assert len(spill.read(range(50))) == 500
         assert len(open_files()) == 8

@@ -6,7 +6,7 @@ That the table is like that is a guess, which the first batch to show otherwise 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -17,8 +17,8 @@ from fastagg._models.centroids import condensed_columns
 from fastagg._models.passes import Part, Parts
 from fastagg._tables.bag_columns import BagSource
 from fastagg._tables.census import Census
-from fastagg._tables.executor import Executor, LocalExecutor, Routing
-from fastagg._utils.threads import available_cores, using_threads
+from fastagg._tables.executor import Executor, LocalExecutor, Routing, regrouped
+from fastagg._utils.threads import available_cores
 
 
 class Condensed(NamedTuple):
@@ -38,20 +38,24 @@ def in_one_pass(
     totals: list[Census] = []
     half = max(1, available_cores() // 2)
 
-    def counted(batch: Batch) -> pa.Table:
-        with using_threads(half):  # The batch before is being condensed meanwhile.
-            totals[:] = [total := Census.total([*totals, census_of(batch)])]
+    def count(batch: Batch) -> tuple[Census, pa.Table]:
+        return census_of(batch), batch.table.select([*features, *bags.names])
+
+    def checked(counted: Any) -> pa.Table:
+        totals[:] = [total := Census.total([*totals, counted[0]])]
         tallies = total.features.tallies.values()
         if total.bag_range is None or any(each.n_filled < total.n_rows for each in tallies):
             raise _WrongGuess
-        return batch.table.select([*features, *bags.names])
+        return counted[1]
 
     found = None
     with ExitStack() as stack:
         if isinstance(executor, LocalExecutor) and _are_numbers(executor.head(), features):
-            routing = Routing(counted, np.zeros_like, 1, 0, sorted_by=bags.bag)
+            routing = Routing(checked, np.zeros_like, 1, 0, sorted_by=bags.bag)
             try:
-                partitions = stack.enter_context(executor.shuffle(routing))
+                partitions = stack.enter_context(
+                    regrouped(executor.map(count), routing, executor.budget.room)
+                )
                 parts = partitions.prepared(partial(_centroids, features, bags, half))
                 found = Condensed(totals[0], parts)
             except _WrongGuess:
