@@ -39,7 +39,7 @@ def fan_out(
     threads: int,
 ) -> Fanned:
     """Reorder `rows` within the groups of `sort_into_leaves`, into smaller groups of neighbours."""
-    seed, nodes, lead = int(rng.integers(2**62)), _pairs(firsts), 0.0
+    seed, nodes, lead = int(rng.integers(2**62)), _pairs([firsts]), 0.0
     leaves = max(_LEAVES_A_CELL, _ROWS_A_CELL * (len(bounds) - 1) // len(rows))
 
     def cut(threads: int, node: list[int]) -> Fanned:
@@ -51,13 +51,14 @@ def fan_out(
     while len(nodes := nodes[nodes[:, 1] - nodes[:, 0] >= _FEWEST_CELLS * leaves]):
         cuts = parallel_map(partial(cut, max(1, threads // len(nodes))), nodes.tolist(), threads)
         firsts = merged(firsts, *(each.edges for each in cuts))
-        nodes = np.concatenate([_pairs(each.edges) for each in cuts])
+        nodes = _pairs([each.edges for each in cuts])
         lead += sum(each.lead for each in cuts)
     return Fanned(firsts, lead)
 
 
-def _pairs(edges: IndexArray) -> IndexArray:
-    return np.column_stack([edges[:-1], edges[1:]])
+def _pairs(edges: list[IndexArray]) -> IndexArray:
+    starts, ends = [each[:-1] for each in edges], [each[1:] for each in edges]
+    return np.column_stack([np.concatenate(starts), np.concatenate(ends)])
 
 
 def _cut(
@@ -77,7 +78,8 @@ def _cut(
     words = np.empty_like(rows)
 
     def find(some: slice) -> None:
-        fan.find_cells(points, rows[some], cells, aligned(*tile.shape), words[some])
+        own = aligned(*tile.shape) if some.start else tile
+        fan.find_cells(points, rows[some], cells, own, words[some])
 
     parallel_map(find, chunks(len(rows), 2**16), threads)
     words.sort()
