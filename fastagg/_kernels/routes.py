@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastagg._kernels.compiler import inlined, kernel
+from fastagg._kernels.compiler import inlined, kernel, signed
 from fastagg._kernels.vectors import NARROW, narrow, total
 from fastagg._utils.types import CodeArray, FloatArray, IndexArray, Out
+
+_BLOCK = 256
 
 
 class Cuts(NamedTuple):
@@ -66,21 +68,25 @@ def descend(
 ) -> None:
     """Move each row on to one of the `counts` partitions that begin at its entry in `parts`.
 
-    Its number in [0, 1) from `ties` breaks all its ties, and is stretched back after each. All rows
-    take a step before any takes the next, so that none waits for its own last sum.
+    Its number in [0, 1) from `ties` breaks all its ties, and is stretched back after each. A block
+    of rows takes a step before any takes the next, so that none waits for its own last sum.
     """
-    is_moving = True
-    while is_moving:
-        is_moving = False
-        for row in range(len(points)):
-            count = counts[row]
-            if count > 1:
-                node = np.uint64(parts[row] + count // 2)
-                value = _along(points, row, cuts.directions, node)
-                upper = value > cuts.thresholds[node]
-                if value == cuts.thresholds[node]:
-                    tie, share = ties[row], cuts.tied_below[node]
-                    upper = tie >= share
-                    ties[row] = (tie - share) / (1.0 - share) if upper else tie / share
-                parts[row] += upper * (count // 2)
-                counts[row], is_moving = (count + upper) // 2, True
+    most = 1
+    for count in counts:
+        most = max(most, count)
+    for first in range(0, len(points), _BLOCK):
+        left = most
+        while left > 1:
+            left = (left + 1) >> 1
+            for row in range(np.uint64(first), np.uint64(min(first + _BLOCK, len(points)))):
+                count = counts[row]
+                if count > 1:
+                    node = np.uint64(parts[row] + (count >> 1))
+                    value = _along(points, row, cuts.directions, node)
+                    upper = value > cuts.thresholds[node]
+                    if value == cuts.thresholds[node]:
+                        tie, share = ties[row], cuts.tied_below[node]
+                        upper = tie >= share
+                        ties[row] = (tie - share) / (1.0 - share) if upper else tie / share
+                    parts[row] += -signed(upper) & (count >> 1)
+                    counts[row] = (count + upper) >> 1
