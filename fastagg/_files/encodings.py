@@ -13,17 +13,13 @@ def encodings(table: pa.Table) -> dict[str, Any]:
     """Arguments for `ParquetWriter`."""
     sample = dict(zip(table.column_names, table[:_SAMPLE_ROWS].columns, strict=True))
     repetitive = [name for name, column in sample.items() if _is_repetitive(column)]
-    codecs = {
-        name: "snappy" if name in repetitive or _shrinks(column) else "none"
-        for name, column in sample.items()
-    }
-    # Arrow would want a codec for each leaf of a nested column.
-    is_flat = not any(getattr(kind, "storage_type", kind).num_fields for kind in table.schema.types)
-    return {
-        "use_dictionary": repetitive,
-        "compression": codecs if is_flat else "snappy",
-        "write_batch_size": 2**13,
-    }
+    found = {"use_dictionary": repetitive, "write_batch_size": 2**13}
+    # Arrow would want the other two for each leaf of a nested column.
+    if any(getattr(kind, "storage_type", kind).num_fields for kind in table.schema.types):
+        return found
+    usual = [name for name in sample if name in repetitive or not _is_noise(sample[name])]
+    codecs = dict.fromkeys(sample, "none") | dict.fromkeys(usual, "snappy")
+    return found | {"compression": codecs, "write_statistics": usual}
 
 
 def _is_repetitive(column: pa.ChunkedArray) -> bool:
@@ -35,9 +31,13 @@ def _is_repetitive(column: pa.ChunkedArray) -> bool:
     return len(pc.unique(numbers)) < max(n_runs / 2, len(numbers) / 50)
 
 
-def _shrinks(numbers: pa.ChunkedArray) -> bool:
-    """Floats that use all their digits do not. A few rows are no evidence."""
-    if len(numbers) < _SAMPLE_ROWS or numbers.null_count:
-        return True
+def _is_noise(numbers: pa.ChunkedArray) -> bool:
+    """Floats in no order that use all their digits: no codec shrinks them, and every row group has
+    about the same range. A few rows are no evidence.
+    """
+    if len(numbers) < _SAMPLE_ROWS or numbers.null_count or not pa.types.is_floating(numbers.type):
+        return False
     values = numbers.to_numpy()
-    return len(pa.compress(values, "snappy")) < 0.99 * values.nbytes
+    early, late = values[:1000], values[-1000:]
+    is_level = early.min() < late.max() and late.min() < early.max()
+    return is_level and len(pa.compress(values, "snappy")) >= 0.99 * values.nbytes

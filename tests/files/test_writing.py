@@ -121,6 +121,7 @@ def test_parquet_is_packed_only_where_that_pays(rng, tmp_path, is_nested):
     n, path = 30_000, tmp_path / "t.parquet"
     columns = {
         "full.digits": rng.normal(size=n),
+        "rising": np.arange(n) + rng.random(n),
         "single": rng.normal(size=n).astype(np.float32).astype(float),
         "gaps": pa.array(rng.normal(size=n), mask=rng.random(n) < 0.1),
         "runs": rng.normal(size=n // 10).repeat(10),
@@ -134,6 +135,7 @@ def test_parquet_is_packed_only_where_that_pays(rng, tmp_path, is_nested):
     plain = [each["path_in_schema"] for each in chunks if each["compression"] != "SNAPPY"]
     coded = [each["path_in_schema"] for each in chunks if each["has_dictionary_page"]]
     assert plain == ([] if is_nested else ["full.digits"])
+    assert plain == [each["path_in_schema"] for each in chunks if not each["is_stats_set"]]
     assert coded == ["levels", "constant", "text"]
     assert pl.read_parquet(path).equals(pl.from_arrow(table))
     assert duckdb.read_parquet(str(path)).to_arrow_table().to_pydict() == table.to_pydict()
