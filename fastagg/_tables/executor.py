@@ -79,7 +79,7 @@ class Executor(Protocol):
 
 @dataclass(frozen=True)
 class LocalExecutor:
-    """Runs tasks two at a time, just ahead of the results that are asked for."""
+    """Runs tasks as their results are asked for, or if memory allows just ahead of that."""
 
     source: Source
     budget: Budget
@@ -93,10 +93,10 @@ class LocalExecutor:
         return self.source.head()
 
     def map(self, task: Callable[[Batch], _Result], capacity: int = 0) -> Iterator[_Result]:
-        return _in_pairs(task, self._batches(capacity))
+        return (_in_pairs if self.budget.spare else map)(task, self._batches(capacity))
 
     def shuffle(self, routing: Routing) -> AbstractContextManager["LocalPartitions"]:
-        return regrouped(self._batches(routing.capacity), routing, self.budget.room)
+        return regrouped(self._batches(routing.capacity), routing, self.budget.spare)
 
     def _batches(self, capacity: int) -> Iterator[Batch]:
         if self.budget is _UNLIMITED:
@@ -147,7 +147,7 @@ class LocalPartitions:
 
 @contextmanager
 def regrouped(
-    batches: Iterable[Any], routing: Routing, room: float = 0.0
+    batches: Iterable[Any], routing: Routing, spare: float = 0.0
 ) -> Iterator[LocalPartitions]:
     """The rows of `batches` by partition. They wait on disk unless they have room in memory."""
 
@@ -156,17 +156,18 @@ def regrouped(
         return list(split(table, routing.parts(table)))
 
     if routing.n_parts == 1 and routing.sorted_by is None:
-        whole = [pa.concat_tables(_in_pairs(routing.rows, batches))]
+        whole = [pa.concat_tables(map(routing.rows, batches))]
         yield LocalPartitions([len(whole[0])], map(whole.pop, [0]))
         return
     with last_pass() if routing.fits else spilling(routing.n_parts) as spill:
         if routing.sorted_by is not None:
             sizes: list[int] = []
             runs = _runs(read_ahead(map(routing.rows, batches)), routing.sorted_by, sizes)
-            yield LocalPartitions(sizes, runs, spill, room / 3)  # A run is about a batch.
+            yield LocalPartitions(sizes, runs, spill, spare)  # A run is about a batch.
             return
         store = Kept(routing.n_parts) if spill is None else spill
-        deque(map(store.add, _in_pairs(routed, batches)), maxlen=0)
+        pieces = _in_pairs(routed, batches) if spare else read_ahead(map(routed, batches))
+        deque(map(store.add, pieces), maxlen=0)
         merged = routing.merged(store.counts)
         sizes = [int(store.counts[parts].sum()) for parts in merged]
         yield LocalPartitions(sizes, map(unchunked, map(store.read, merged)), spill)

@@ -12,6 +12,7 @@ from fastagg._utils.errors import InputError, quoted, warn
 
 _PROGRAM = 480e6  # Python, Numba's compiler, Arrow, and the batches on their way in and out.
 _SQUARE_MATRICES = 12
+_SNUG = 400e6  # With less room than this, more batches on their way could pass the limit.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,11 @@ class Budget:
     def cache(self) -> float:
         """An input of up to this many bytes is kept after its first pass."""
         return self.room / 8
+
+    @property
+    def spare(self) -> float:
+        """What a pass that holds only batches may keep besides. If any, it takes two at once."""
+        return self.room / 3 * (self.room > _SNUG)
 
     def rows(self, row_bytes: float, n_features: int) -> int:
         """How many rows can be worked on at once: three copies, their features, and indices.

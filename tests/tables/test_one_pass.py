@@ -10,6 +10,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:the program itself", "ignore:car
 N = 20_000
 
 
+@pytest.fixture(autouse=True, params=[np.inf, 0], ids=["in turn", "in pairs"])
+def snug(request, monkeypatch):
+    monkeypatch.setattr("fastagg._tables.memory._SNUG", request.param)
+
+
 @pytest.fixture
 def passes(monkeypatch):
     started, batches = [], Source.batches

@@ -203,6 +203,19 @@ def test_a_bag_longer_than_a_batch_stays_whole(cli, rng):
     assert model.coef[0] == pytest.approx(np.polyfit(means.x.mean(), np.sin(range(40)), 1)[0])
 
 
+@pytest.mark.filterwarnings("ignore:the program itself", "ignore:the published column")
+def test_batches_in_pairs_give_the_same_release_and_the_first_error(frame, tmp_path, monkeypatch):
+    def released(snug):
+        monkeypatch.setattr("fastagg._tables.memory._SNUG", snug)
+        return fa.release_table(path, label="y", min_size=10, rng=0, memory_limit="8MB", threads=4)
+
+    frame.to_parquet(path := tmp_path / "in.parquet")
+    assert released(0).table.equals(released(np.inf).table)
+    frame.assign(a=frame.a.mask(frame.id >= 9000, np.inf)).to_parquet(path)
+    with pytest.raises(fa.InputError, match="infinite in row 9,001"):
+        released(0)
+
+
 def test_a_full_scratch_disk_is_named(cli, frame):
     frame.to_parquet("in.parquet")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
