@@ -45,22 +45,6 @@ def _may_have_dictionary(kind: pa.DataType) -> bool:
     return kind.num_fields > 0 or isinstance(kind, pa.DictionaryType | pa.BaseExtensionType)
 
 
-class Kept:
-    """`Spill`, for a table that has room in memory."""
-
-    def __init__(self, n_parts: int) -> None:
-        self._pieces: dict[int, list[pa.Table]] = defaultdict(list)
-        self.counts = np.zeros(n_parts, np.int64)
-
-    def add(self, pieces: Iterable[tuple[int, pa.Table]]) -> None:
-        for part, rows in pieces:
-            self.counts[part] += len(rows)
-            self._pieces[part].append(rows)
-
-    def read(self, parts: Iterable[int]) -> pa.Table:
-        return pa.concat_tables(piece for part in parts for piece in self._pieces[part])
-
-
 class _Piece(NamedTuple):
     file: BufferedRandom
     start: int
@@ -82,24 +66,30 @@ class _Piece(NamedTuple):
 class Spill:
     """Files with no names, so that the true labels in them vanish even if the process is killed.
 
-    Neighbouring partitions share a file, which gives up its room once they have all been read.
+    Neighbouring partitions share a file, which gives up its space once they have all been read.
+    What comes first stays in memory, until it takes `room` bytes.
     """
 
-    def __init__(self, n_parts: int) -> None:
+    def __init__(self, n_parts: int, room: float) -> None:
         self._files: dict[int | None, BufferedRandom] = {}
-        self._pieces: dict[Hashable, list[_Piece]] = defaultdict(list)
+        self._pieces: dict[Hashable, list[_Piece | pa.Table]] = defaultdict(list)
         self._unread: Counter[BufferedRandom] = Counter()
-        self._held = 0
+        self._room = room
         self.counts = np.zeros(n_parts, np.int64)
 
-    def add(self, pieces: Iterable[tuple[int, pa.Table]]) -> None:
+    def add(self, pieces: list[tuple[int, pa.Table]]) -> None:
         """Append what `split` made of one table to the partitions."""
-        schema, is_bare = None, False
+        if not pieces:
+            return
+        schema = pieces[0][1].schema
+        is_bare = not any(map(_may_have_dictionary, schema.types))  # Only a stream carries those.
+        # The pieces share their buffers, so they stay or go together.
+        stay = self._room > 0 and self._has_room(pieces[0][1].get_total_buffer_size())
         for part, rows in pieces:
-            if schema is None:  # Only a stream carries dictionaries.
-                schema = rows.schema
-                is_bare = not any(map(_may_have_dictionary, schema.types))
             self.counts[part] += len(rows)
+            if stay:
+                self._pieces[part].append(rows)
+                continue
             number = part * _MOST_FILES // len(self.counts)
             for each in rows.to_batches() if is_bare else [rows]:
                 self._write(part, number, each, schema if is_bare else None)
@@ -108,16 +98,12 @@ class Spill:
         """Append a whole table to the partition with this key, without counting its rows."""
         self._write(part, None, table, None)
 
-    def shelve(self, item: _Item, room: float) -> Callable[[], _Item]:
-        """Park any object, and return what loads a copy. No other process can reach the file.
-
-        Objects stay in memory until together they take `room` bytes.
-        """
-        if self._held < room:
+    def shelve(self, item: _Item) -> Callable[[], _Item]:
+        """Park any object, and return what loads a copy. No other process can reach the file."""
+        if self._room > 0:
             arrays: list[pickle.PickleBuffer] = []
             frame = pickle.dumps(item, protocol=5, buffer_callback=arrays.append)
-            self._held += len(frame) + sum(each.raw().nbytes for each in arrays)
-            if self._held < room:
+            if self._has_room(len(frame) + sum(each.raw().nbytes for each in arrays)):
                 copies = [np.array(each.raw()) for each in arrays]
                 return partial(pickle.loads, frame, buffers=copies)
         with self._appending(None) as (file, start):
@@ -133,6 +119,9 @@ class Spill:
         """The rows of these partitions, of which some must have rows. Each can be read once."""
         tables = []
         for piece in (piece for part in parts for piece in self._pieces.pop(part, ())):
+            if not isinstance(piece, _Piece):
+                tables.append(piece)
+                continue
             tables.append(piece.read())
             self._unread[piece.file] -= 1
             if not self._unread[piece.file] and piece.file is not self._files.get(None):
@@ -143,6 +132,10 @@ class Spill:
         for file in self._files.values():
             with suppress(OSError):  # Closing repeats a failed write, and would hide its message.
                 file.close()
+
+    def _has_room(self, n_bytes: int) -> bool:
+        self._room -= n_bytes
+        return self._room >= 0
 
     def _write(
         self, part: Hashable, number: int | None, rows: Any, schema: pa.Schema | None
@@ -170,5 +163,5 @@ class Spill:
             ) from error
 
 
-def spilling(n_parts: int = 0) -> closing[Spill]:
-    return closing(Spill(n_parts))
+def spilling(n_parts: int = 0, room: float = 0.0) -> closing[Spill]:
+    return closing(Spill(n_parts, room))

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count, islice
@@ -15,7 +15,7 @@ import pyarrow as pa
 from fastagg._columns.cells import ordinals
 from fastagg._columns.frames import Batch, unchunked
 from fastagg._files.source import Source, last_pass
-from fastagg._files.spill import Kept, Spill, spilling, split
+from fastagg._files.spill import Spill, split
 from fastagg._tables.memory import Budget, batch_rows, reuse_freed_memory
 from fastagg._utils.threads import read_ahead, side_by_side
 from fastagg._utils.types import IndexArray
@@ -49,6 +49,8 @@ class Routing(NamedTuple):
     """Whether all the rows have room in memory."""
     sorted_by: str | None = None
     """A column of numbers that never fall, if all that partitions must do is keep its ties."""
+    kept_bytes: float = 0.0
+    """How much of the rows may wait in memory, though not all of them fit."""
 
 
 class Partitions(Protocol):
@@ -122,8 +124,8 @@ class LocalPartitions:
     tables: Iterator[pa.Table]
     """They can be taken once."""
     shelf: Spill | None = None
-    spare: float = 0.0
-    """Bytes of memory that the partitions leave free."""
+    are_small: bool = False
+    """Whether memory has room to work on two at once."""
 
     def map(self, task: Callable[[pa.Table, int], _Result]) -> Iterator[_Result]:
         def sized(table: pa.Table, index: int) -> tuple[int, _Result]:
@@ -139,8 +141,8 @@ class LocalPartitions:
         if (shelf := self.shelf) is None:
             items = list(map(prepare, self.tables))
             return lambda task: map(task, items)
-        shelved = list(self.map(lambda rows, _: shelf.shelve(prepare(rows), self.spare)))
-        if self.spare:
+        shelved = list(self.map(lambda rows, _: shelf.shelve(prepare(rows))))
+        if self.are_small:
             return lambda task: _in_pairs(task, map(call, shelved))
         return lambda task: (task(load()) for load in shelved)
 
@@ -159,13 +161,14 @@ def regrouped(
         whole = [pa.concat_tables(map(routing.rows, batches))]
         yield LocalPartitions([len(whole[0])], map(whole.pop, [0]))
         return
-    with last_pass() if routing.fits else spilling(routing.n_parts) as spill:
+    room = routing.kept_bytes if routing.sorted_by is None else spare  # A run is about a batch.
+    store = Spill(routing.n_parts, np.inf if routing.fits else room)
+    with last_pass() if routing.fits else closing(store) as spill:
         if routing.sorted_by is not None:
             sizes: list[int] = []
             runs = _runs(read_ahead(map(routing.rows, batches)), routing.sorted_by, sizes)
-            yield LocalPartitions(sizes, runs, spill, spare)  # A run is about a batch.
+            yield LocalPartitions(sizes, runs, spill, spare > 0)
             return
-        store = Kept(routing.n_parts) if spill is None else spill
         pieces = _in_pairs(routed, batches) if spare else read_ahead(map(routed, batches))
         deque(map(store.add, pieces), maxlen=0)
         merged = routing.merged(store.counts)

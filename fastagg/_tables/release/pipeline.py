@@ -46,6 +46,11 @@ def quickest_capacity(job: Job, capacity: int) -> int:
     )
 
 
+def keeps_half(job: Job, executor: Executor, capacity: int, rows: int) -> bool:
+    """Whether partitions of `rows` need only half the memory, so that rows can wait in the rest."""
+    return executor.budget.spare > 0 and 0 < 6 * rows <= capacity < job.n_rows
+
+
 @contextmanager
 def partitioned(
     job: Job,
@@ -70,6 +75,8 @@ def partitioned(
         router.learn(executor.map(partial(_sample, router), capacity))
     marked = partial(_marked, job, columns, codes)
     routing = Routing(marked, router.parts, router.n_parts, capacity, router.merged, fits)
+    if keeps_half(job, executor, capacity, rows):
+        routing = routing._replace(kept_bytes=executor.budget.room / 2)
     with executor.shuffle(routing) as partitions:
         yield router.job, partitions
 

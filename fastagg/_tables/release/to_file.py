@@ -19,7 +19,13 @@ from fastagg._tables.executor import LocalExecutor, Routing, regrouped
 from fastagg._tables.release.digest import audit_sample, audit_samples
 from fastagg._tables.release.job import Bagged
 from fastagg._tables.release.options import ReleaseOptions
-from fastagg._tables.release.pipeline import capacity_for, partitioned, quickest_capacity, surveyed
+from fastagg._tables.release.pipeline import (
+    capacity_for,
+    keeps_half,
+    partitioned,
+    quickest_capacity,
+    surveyed,
+)
 from fastagg._tables.release.randomness import GROUP, KEY, OUTPUT, ROUTE, ROW, Lottery
 from fastagg._utils.errors import steered_by_labels
 from fastagg._utils.storage import PathLike
@@ -84,8 +90,9 @@ class FileRelease:
 
         codes = worth_coding(self.job.encoder, self.executor.source.schema)
         cutting = self.capacity, quickest_capacity(self.job, self.capacity), codes
+        free = self.capacity // (1 + keeps_half(self.job, self.executor, *cutting[:2]))
         with partitioned(self.job, self.executor, self.job.roles.carried, *cutting) as (job, parts):
-            self.n_partitions, at_once = len(parts.sizes), self._at_once(parts.sizes)
+            self.n_partitions, at_once = len(parts.sizes), self._at_once(parts.sizes, free)
             tasks = parts.map(lambda table, index: partial(bag, table, index))
             results = side_by_side(tasks, at_once) if at_once else map(call, tasks)
             for done, (bagged, pieces) in enumerate(results, 1):
@@ -97,10 +104,10 @@ class FileRelease:
                 if at_once > 1:
                     self.progress(done / self.n_partitions)
 
-    def _at_once(self, sizes: list[int]) -> int:
+    def _at_once(self, sizes: list[int], capacity: int) -> int:
         """How many partitions to bag while one is written. Ctrl-C waits, so only short tasks."""
         is_short = max(sizes) <= 2**20 and self.job.options.effort != "thorough"
-        return max(1, self.capacity // max(sizes) - 1) if is_short and len(sizes) > 1 else 0
+        return max(1, capacity // max(sizes) - 1) if is_short and len(sizes) > 1 else 0
 
     def _marked(self, columns: list[str], noised: bool) -> Iterator[tuple[pa.Table, slice]]:
         """Each batch, marked, and its place among the released rows."""
