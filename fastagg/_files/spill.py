@@ -53,9 +53,8 @@ class _Piece(NamedTuple):
     """That of a bare batch, which is far quicker than a stream when pieces are small."""
 
     def read(self) -> pa.Table:
-        buffer = pa.allocate_buffer(
-            self.size
-        )  # Arrow's pool reuses pages, which `bytes` would not.
+        # Arrow's pool reuses pages, which `bytes` would not.
+        buffer = pa.allocate_buffer(self.size)
         self.file.seek(self.start)
         self.file.readinto(buffer)
         if self.schema is None:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, count, islice
@@ -15,7 +15,7 @@ import pyarrow as pa
 from fastagg._columns.cells import ordinals
 from fastagg._columns.frames import Batch, unchunked
 from fastagg._files.source import Source, last_pass
-from fastagg._files.spill import Spill, split
+from fastagg._files.spill import Spill, spilling, split
 from fastagg._tables.memory import Budget, batch_rows, reuse_freed_memory
 from fastagg._utils.threads import read_ahead, side_by_side
 from fastagg._utils.types import IndexArray
@@ -162,18 +162,21 @@ def regrouped(
         yield LocalPartitions([len(whole[0])], map(whole.pop, [0]))
         return
     room = routing.kept_bytes if routing.sorted_by is None else spare  # A run is about a batch.
-    store = Spill(routing.n_parts, np.inf if routing.fits else room)
-    with last_pass() if routing.fits else closing(store) as spill:
+    with (
+        last_pass() if routing.fits else nullcontext(),
+        spilling(routing.n_parts, np.inf if routing.fits else room) as store,
+    ):
+        shelf = None if routing.fits else store
         if routing.sorted_by is not None:
             sizes: list[int] = []
             runs = _runs(read_ahead(map(routing.rows, batches)), routing.sorted_by, sizes)
-            yield LocalPartitions(sizes, runs, spill, spare > 0)
+            yield LocalPartitions(sizes, runs, shelf, spare > 0)
             return
         pieces = _in_pairs(routed, batches) if spare else read_ahead(map(routed, batches))
         deque(map(store.add, pieces), maxlen=0)
         merged = routing.merged(store.counts)
         sizes = [int(store.counts[parts].sum()) for parts in merged]
-        yield LocalPartitions(sizes, map(unchunked, map(store.read, merged)), spill)
+        yield LocalPartitions(sizes, map(unchunked, map(store.read, merged)), shelf)
 
 
 def _runs(tables: Iterable[pa.Table], column: str, sizes: list[int]) -> Iterator[pa.Table]:
