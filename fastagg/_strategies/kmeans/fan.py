@@ -69,8 +69,9 @@ def _cut(
     n_samples = min(len(rows), max(_SAMPLES_A_CELL * n_cells, min(len(rows) // 32, 2**14)))
     steps = min(max(len(rows) // (2 * n_samples), _FEWEST_STEPS), _MOST_STEPS)
     space, tile = aligned(2 * WIDE + 1, width), aligned(width + fan.LANE_ROWS, WIDE)
-    cells, work = fan.Cells(space[-1:], space[:WIDE], n_cells), (tile, space[WIDE:-1], edges)
-    left = fan.learn_cells(points, rows, n_samples, steps, seed, cells, *work)
+    cells = fan.Cells(space[-1:], space[:WIDE], n_cells)
+    sums, counts = space[WIDE:-1], np.empty(WIDE, np.int64)
+    left = fan.learn_cells(points, rows, n_samples, steps, seed, cells, tile, sums, counts)
     # In d directions, c cells leave about c^(-2/d) of the variance.
     directions = -2 * math.log(n_cells) / math.log(min(left, 0.99) if left > 0 else 1e-9)
     if directions <= _FEWEST_DIRECTIONS:
