@@ -32,6 +32,7 @@ from ._tables.audit import TableAudit as TableAudit
 from ._tables.audit import audit_table as audit_table
 from ._tables.compare import compare_table as compare_table
 from ._tables.fit.api import fit_table as fit_table
+from ._tables.release.ledgers import create_ledger as create_ledger
 from ._tables.release.result import TableRelease as TableRelease
 from ._tables.release.to_frame import release_table as release_table
 from ._utils.errors import BudgetError as BudgetError

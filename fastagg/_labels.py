@@ -14,8 +14,8 @@ def is_bag_label(column: str) -> bool:
 @dataclass(frozen=True)
 class Label:
     name: str
-    positive: str | None = None
-    """The value that counts as 1, where all others count as 0."""
+    positive: tuple[str, ...] = ()
+    """The values that count as 1, where all others count as 0."""
     missing: str | float = "error"
     """For a row with no label: "error", "drop", or the number to give it."""
     values: tuple[float, ...] = ()
@@ -24,6 +24,19 @@ class Label:
     """If it has any, a row's label is its place among them, and a bag's is its share of each."""
     stem: str = BAG_LABEL
     """What the names of its released columns begin with."""
+
+    @property
+    def folded_positive(self) -> list[str]:
+        """The same for two labels that count the same cells as 1."""
+        found = {each.lower().removesuffix(".").rstrip() for each in self.positive or ["1"]}
+        return sorted({"1" if each == "true" else each for each in found})
+
+    @property
+    def ends(self) -> tuple[float, ...]:
+        """Its least and its greatest value, if a receiver is told them."""
+        filled = [] if self.missing in ("error", "drop") or not self.values else [self.missing]
+        values = [*self.values, *map(float, filled)]
+        return (min(values), max(values)) if values else ()
 
     @property
     def kind(self) -> str:

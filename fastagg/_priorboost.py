@@ -120,6 +120,7 @@ def boost(
                 strategy="projection",
                 direction=[1.0],
                 within=None if groups is None else groups[rows],
+                rng=rng,
             )
         labels = release_with(y[rows], bags, mode, privacy, rng, entropy).labels
         ids[rows] = bags.ids + sum(map(len, released))

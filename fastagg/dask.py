@@ -5,7 +5,7 @@ computed, as those read from files do. `persist` anything that comes out of a sh
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -13,14 +13,16 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._evaluation.disclosure import Audit
-from fastagg._files.inputs import is_path
+from fastagg._files.inputs import is_path, paths_among
 from fastagg._files.manifest import (
     Manifest,
+    manifest_path,
 )
 from fastagg._files.options import ReadOptions
 from fastagg._files.read import opened, parquet_parts
 from fastagg._files.source import Source
 from fastagg._files.stamp import Stamp
+from fastagg._files.write import require_separate
 from fastagg._labels import BAG, is_bag_label
 from fastagg._models.model import Model
 from fastagg._tables.cluster import Outcome, delivered
@@ -31,6 +33,7 @@ from fastagg._tables.fit.pipeline import FitOptions
 from fastagg._tables.memory import Budget
 from fastagg._tables.release.pipeline import partitioned, surveyed
 from fastagg._tables.release.result import summary
+from fastagg._tables.release.several import each_release
 from fastagg._tables.release.to_folder import ClusterOptions, bagging, concluded, save_folder
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, needs_extra
@@ -57,19 +60,24 @@ class DaskRelease(Displayed):
         How the release was made.
     audit : Audit
         Of a sample of the bags. It comes from true labels, and is never saved.
+    _inputs : tuple, optional
+        Private: the files that it was made from.
     """
 
     table: Any
     manifest: Manifest
     audit: Audit
+    _inputs: tuple[PathLike, ...] = ()
 
     @documented
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a folder of Parquet files and its manifest, whole or not at all.
 
-        Workers and client must see `path` at the same place. It may replace an earlier release.
+        Workers and client must see `path` at the same place. It may replace a release that has
+        no noise.
         """
-        save_folder(DaskPartitions(self.table.to_delayed(), []).map, self.manifest, path)
+        require_separate([path], self._inputs)
+        save_folder(DaskPartitions(self.table.to_delayed(), []).map, self.manifest, path, overwrite)
 
     def __repr__(self) -> str:
         return f"DaskRelease({summary(self.manifest)})"
@@ -94,7 +102,7 @@ def release(frame: Any, options: ClusterOptions) -> DaskRelease:
     stamp = Stamp(frame)
     released = _release(read_parquet(frame), options)
     stamp.check()
-    return released
+    return replace(released, _inputs=paths_among(frame))
 
 
 def _release(frame: Any, options: ClusterOptions) -> DaskRelease:
@@ -140,7 +148,8 @@ def fit(released: Any, options: FitOptions) -> Model:
         model = fit_on(on_cluster(source), manifest, options)
     for stamp in stamps:
         stamp.check()
-    return model
+    inputs = paths_among(*paths, *each_release(paths))
+    return replace(model, _inputs=(*inputs, *map(manifest_path, inputs)))
 
 
 def read_parquet(path: PathLike) -> Source:

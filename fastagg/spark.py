@@ -1,26 +1,15 @@
 """Releases of Spark data frames. fastagg must be installed on the executors too."""
 
-from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pyarrow as pa
-
-from fastagg._columns import cells
-from fastagg._columns.frames import Batch, appended, find_column, find_columns, take
-from fastagg._columns.hashing import row_hashes
+from fastagg._columns.frames import find_columns
 from fastagg._evaluation.disclosure import Audit
 from fastagg._files.manifest import Manifest
 from fastagg._labels import BAG
-from fastagg._tables.census import Census
 from fastagg._tables.memory import Budget
-from fastagg._tables.release.digest import warn_of_disguises
-from fastagg._tables.release.job import Job
-from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.pipeline import capacity_for, partitioned, surveyed
-from fastagg._tables.release.randomness import ROUTE, Randomness, truths_in
 from fastagg._tables.release.result import summary
 from fastagg._tables.release.to_folder import ClusterOptions, bagging, concluded, save_folder
 from fastagg._utils.docstrings import documented
@@ -28,11 +17,8 @@ from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import takes
 from fastagg._utils.storage import PathLike
-from fastagg._utils.threads import using_threads
 
-__all__ = ["SparkRelease", "release", "release_batches"]
-
-_ID_BITS = 62  # A partition numbers its bags from a random point below this power of 2.
+__all__ = ["SparkRelease", "release"]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,13 +43,14 @@ class SparkRelease(Displayed):
     _partitions: Any
 
     @documented
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write a folder of Parquet files and its manifest, whole or not at all.
 
-        Executors and driver must see `path` at the same place. It may replace an earlier release.
+        Executors and driver must see `path` at the same place. It may replace a release that has
+        no noise.
         Every call writes the same labels.
         """
-        save_folder(self._partitions.map, self.manifest, path)
+        save_folder(self._partitions.map, self.manifest, path, overwrite)
 
     def unpersist(self) -> None:
         """Free the executors' disks. A later use computes the same release again, or fails."""
@@ -79,11 +66,15 @@ class _FrameOptions(ClusterOptions):
     Parameters
     ----------
     row_key : str
-        A column that is different in every row, since Spark keeps no order of rows. It is no
-        feature unless `features` names it, and `drop` may keep it from going out.
+        A column that is different in every row, since Spark keeps no order of rows. Like any id
+        it stays behind, unless `publish`, `ignore` or `features` names it.
     """
 
     row_key: str
+
+    @property
+    def key_columns(self) -> tuple[str, ...]:
+        return (self.row_key,)
 
 
 @takes(_FrameOptions)
@@ -107,7 +98,11 @@ def release(frame: Any, options: _FrameOptions) -> SparkRelease:
 
     budget, most_rows = Budget.of(options.memory_limit), options.partition_rows
     with closing(SparkExecutor(frame, options.row_key, budget, options.threads, most_rows)) as on:
-        job = surveyed(on, _with_key_unused(options, on.row_key, frame.columns))
+        if on.row_key in find_columns(options.label, frame.columns, "`label`"):
+            raise InputError(
+                f"`row_key` {quoted(on.row_key)} is the label. Give each row its own id."
+            )
+        job = surveyed(on, options)
         capacity = most_rows or capacity_for(job, on)
         partitions: Any
         with partitioned(job, on, job.roles.carried, capacity) as (job, partitions):
@@ -118,13 +113,6 @@ def release(frame: Any, options: _FrameOptions) -> SparkRelease:
     return SparkRelease(table, manifest, audit, released)
 
 
-def _with_key_unused(options: _FrameOptions, key: str, columns: list[str]) -> _FrameOptions:
-    if key in find_columns(options.label, columns, "`label`"):
-        raise InputError(f"`row_key` {quoted(key)} is the label. Give each row its own id.")
-    ignored = find_columns(options.ignore, columns, "`ignore`")
-    return options if options.features else replace(options, ignore=[*ignored, key])
-
-
 def _schema(source: Any, columns: list[str], carried: list[str]) -> Any:
     """Spark's types of the released columns, with none of the input's metadata."""
     schema = type(source)()
@@ -132,100 +120,3 @@ def _schema(source: Any, columns: list[str], carried: list[str]) -> Any:
         added = "long" if name == BAG else "double"
         schema.add(name, source[name].dataType if name in carried else added)
     return schema
-
-
-@dataclass(frozen=True, kw_only=True)
-class _BatchOptions(ReleaseOptions):
-    """
-    Parameters
-    ----------
-    row_key : str
-        A column that is different in every row. Rows are sorted by it first, because Spark does
-        not keep their order. Repartition by it, or by the `within` columns.
-    partition_id : callable, optional
-        Gives the current partition's number, for messages. By default Spark's own.
-    """
-
-    row_key: str
-    partition_id: Callable[[], int] | None = None
-
-
-@takes(_BatchOptions)
-def release_batches(
-    options: _BatchOptions,
-) -> Callable[[Iterable[pa.RecordBatch]], Iterator[pa.RecordBatch]]:
-    """Make a function for `mapInArrow` that releases each partition alone.
-
-    One secret key is drawn here and travels with the function, so a task that is run again gives
-    the same bytes, while other rows or labels get other noise. The cluster sees that key and the
-    true labels. Make a new function for each release. A text label needs `positive`.
-
-    Prefer `release`: here nothing is known of the whole table, so a mistyped `positive` gives
-    zeros, a group is as small as its share of one partition, and there is no manifest.
-
-    Returns
-    -------
-    callable
-        From a partition's batches to its columns less the label and those dropped, then `bag`
-        (long) and `bag_label` (double).
-
-    Examples
-    --------
-    >>> batch = pa.record_batch({"id": [1, 2, 3, 4], "x": [0.1, 0.9, 0.2, 0.8], "y": [1, 5, 3, 7]})
-    >>> function = release_batches(
-    ...     label="y", min_size=2, row_key="id", keep_order=True, partition_id=lambda: 0
-    ... )
-    >>> next(function([batch]))["bag_label"].to_pylist()
-    [2.0, 6.0, 2.0, 6.0]
-    """
-    options.require_one_machine()
-    randomness = Randomness.of(options.rng, options.privacy is not None)
-
-    def release(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        if filled := [each for each in batches if len(each)]:
-            with using_threads(options.threads or 1):
-                table = _released(pa.Table.from_batches(filled), options, randomness)
-            yield from table.to_batches(2**16)
-
-    return release
-
-
-def _released(table: pa.Table, options: _BatchOptions, randomness: Randomness) -> pa.Table:
-    number = (options.partition_id or _partition)()
-    name, (roles, reader) = (
-        find_column(options.row_key, table.column_names, "`row_key`"),
-        options.on(table),
-    )
-    if name in reader.names or len(table[name].unique()) < len(table):
-        raise InputError(f"`row_key` {quoted(name)} repeats, or is the label. Give each row an id.")
-    for label in reader.each:
-        is_text = cells.is_text(cells.value_type(table.field(label.name)))
-        is_open = label.positive is None and not label.classes and options.privacy is None
-        if label.finds_classes or (is_text and is_open):
-            raise InputError(
-                "partitions must agree on which label counts as 1, or on the classes. Pass "
-                "`positive=`, or list the `classes=`."
-            )
-    if len(table) < options.min_size:
-        raise InputError(f"partition {number} has too few rows for a bag. Use fewer partitions.")
-
-    batch = Batch(table.sort_by(name), 0, lambda _: f"in partition {number}")
-    roles.candidates.pop(name, None)
-    census = Census.of(roles, reader, batch)
-    for tally in census.labels.each or [census.labels]:
-        tally.n_positive += 1  # Another partition may hold all the positives.
-    # Spark gives several partitions one number, after `coalesce` and in each streaming batch.
-    rows = np.sort(row_hashes(batch.table, sorted({name, *roles.carried}), {}))
-    job = Job.of(options.for_types(table.schema), roles, reader, census)
-    job = replace(job, randomness=randomness.of_partition(rows))
-    marked = job.marked(batch, roles.carried)
-    bagged = job.bag(marked, 0).after(job.randomness.secret(ROUTE, 0).word() % 2**_ID_BITS)
-    result = job.published(appended(take(marked, bagged.rows), bagged.columns))
-    warn_of_disguises(result, [y[bagged.rows] for y in truths_in(marked)], job.reader.added)
-    return result
-
-
-def _partition() -> int:
-    from pyspark import TaskContext
-
-    return int(TaskContext.get().partitionId())

@@ -30,23 +30,26 @@ def pick(
     dates: shared.Dates = None,
     within: shared.Within = None,
     threads: shared.Threads = None,
+    overwrite: shared.Overwrite = False,
 ) -> Result:
     """Bag unlabelled rows, and draw one row a bag to be labelled."""
     from fastagg._files.read import opened
     from fastagg._files.write import kind_of, require_separate, write_tables
     from fastagg._tables.annotate import api
-    from fastagg._utils.storage import exclusively, replacing, shown
+    from fastagg._utils.storage import exclusively, is_vacant, replacing, shown, would_be_lost
 
     require_separate([output, plan], [source])
     kind_of(output)
     kind_of(plan)
+    for path in (path for path in (output, plan) if not (overwrite or is_vacant(path))):
+        raise would_be_lost(path, "no file that can be made again")
     reading = reading.choosing(api.PickOptions(**api.PickOptions.among(locals())))
     with opened(source, reading) as table, progress_bar("Bagging") as progress:
         picked = api.pick(table.whole(), **api.PickOptions.among(locals() | {"progress": progress}))
     # Questions appear only once their plan is safe.
     with exclusively(plan), replacing(output) as draft:
         write_tables([picked.ask], draft, output, reading.escape)
-        picked.save(plan)
+        picked.save(plan, overwrite=overwrite)
     print(f"Wrote {shown(output)}: {len(picked.ask):,} of {len(picked.table):,} rows to label.")
     return {"output": output, "plan": plan, "n_rows": len(picked.table), "n_asked": len(picked.ask)}
 
@@ -60,9 +63,10 @@ def join(
     output: shared.Output,
     positive: shared.Positive = None,
     classes: shared.Classes = None,
+    overwrite: shared.Overwrite = False,
 ) -> Result:
     """Check the answers to a pick, and write an MIR release of the answered bags."""
-    from fastagg._files.manifest import manifest_path
+    from fastagg._files.manifest import manifest_path, require_replaceable_release
     from fastagg._files.read import opened
     from fastagg._files.write import require_separate
     from fastagg._tables.annotate import api
@@ -71,11 +75,13 @@ def join(
     from fastagg._utils.storage import shown
 
     require_separate([output, manifest_path(output)], [plan, answers])
+    if not overwrite:
+        require_replaceable_release(output)
     picked = Plan.load(plan)
     given: Result = {"label": label, "positive": positive, "classes": classes}
     with opened(answers, api.answer_options(picked, api.JoinOptions(**given), reading)) as table:
         released = api.join(picked, table.whole(), **given)
-    released.save(output, escape=reading.escape)
+    released.save(output, escape=reading.escape, overwrite=overwrite)
     unanswered = released.manifest["unanswered_bags"]
     print(f"Wrote {shown(output)}: {summary(released.manifest)}. Unanswered bags: {unanswered:,}.")
     return {"output": output, "manifest": released.manifest}

@@ -66,8 +66,10 @@ def compare(
     classes: shared.Classes = None,
     missing_labels: shared.MissingLabels = "error",
     threads: shared.Threads = None,
+    overwrite: shared.Overwrite = False,
 ) -> Result:
     """Measure strategies, bag sizes and privacy budgets on held-out rows, and recommend one."""
+    from fastagg._evaluation.compare.report import require_report
     from fastagg._evaluation.compare.run import CompareOptions, compare_synthetic
     from fastagg._files.read import opened
     from fastagg._files.write import require_separate
@@ -78,6 +80,8 @@ def compare(
         raise InputError("give a file together with --label, or neither to use synthetic data.")
     if output is not None:
         require_separate([output], [source or "-"])
+        if not overwrite:
+            require_report(output)
         import_module("fastagg._evaluation.compare.plots")  # Fail now if Matplotlib is missing.
     grid = {
         "min_sizes": _split(min_sizes, int, "-k"),
@@ -100,7 +104,7 @@ def compare(
             with opened(source, reading.choosing(TableCompareOptions(**given))) as table:
                 result = compare_table(table.whole(), **given)
     if output is not None:
-        result.save(output)
+        result.save(output, overwrite=overwrite)
         say(f"Wrote {shown(output)}.")
     print(result)
     return json.loads(result.to_json())

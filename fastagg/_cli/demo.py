@@ -1,13 +1,12 @@
 """`fastagg demo`."""
 
 import json
-import os
 from typing import Annotated
 
 from typer import Option
 
 from fastagg._cli.console import Result, progress_bar
-from fastagg._utils.errors import InputError
+from fastagg._cli.options import Overwrite
 
 
 def demo(
@@ -15,10 +14,11 @@ def demo(
         str | None,
         Option(metavar="OUT", help="Only write a made-up table to try the other commands on."),
     ] = None,
+    overwrite: Overwrite = False,
 ) -> Result:
     """Compare a few strategies on made-up data."""
     if sample is not None:
-        _write_sample(sample)
+        _write_sample(sample, overwrite)
         return {"output": sample}
     from fastagg._evaluation.compare.run import CompareOptions, compare_synthetic
 
@@ -34,13 +34,13 @@ def demo(
     return json.loads(result.to_json())
 
 
-def _write_sample(path: str) -> None:
+def _write_sample(path: str, overwrite: bool) -> None:
     from fastagg._files.write import save_tables
     from fastagg._tables.sample import people
-    from fastagg._utils.storage import shown
+    from fastagg._utils.storage import is_vacant, shown, would_be_lost
 
-    if os.path.lexists(path):
-        raise InputError(f"{shown(path)} exists, and a sample replaces nothing. Name a new file.")
+    if not (overwrite or is_vacant(path)):
+        raise would_be_lost(path, "no file that a sample replaces")
     save_tables([people()], path)
     if path != "-":
         print(f'Wrote {shown(path)}: made-up people, whose label is "spend".')

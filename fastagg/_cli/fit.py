@@ -70,10 +70,12 @@ def fit(
     memory_limit: shared.MemoryLimit = None,
     scheduler: shared.Scheduler = None,
     threads: shared.Threads = None,
+    overwrite: shared.Overwrite = False,
 ) -> Result:
     """Fit a model of single rows to releases, and print its summary."""
     from fastagg._files.manifest import manifest_path
     from fastagg._files.write import require_separate
+    from fastagg._models.model import require_model
     from fastagg._tables.executor import LocalExecutor
     from fastagg._tables.fit.api import fit_on
     from fastagg._tables.fit.nights import opened_releases
@@ -90,6 +92,8 @@ def fit(
     inputs = [*sources, *each_release(sources)]
     source = sources[0] if len(sources) == 1 else sources
     require_separate([output], [*inputs, *map(manifest_path, inputs), *filter(None, [totals])])
+    if not overwrite:
+        require_model(output)
     if scheduler is None:
         budget, reading = Budget.of(memory_limit), reading.choosing(options)
         with (
@@ -103,7 +107,7 @@ def fit(
             from fastagg import dask
 
             model = dask.fit(source, **vars(options))
-    model.save(output)
+    model.save(output, overwrite=overwrite)
     print(replace(model, cautions=()).summary())  # The cautions have been given as notices.
     told = "learner", "family", "loss", "mode", "alpha", "n_rows", "n_bags", "converged"
     return {"output": output} | {name: getattr(model, name) for name in told}

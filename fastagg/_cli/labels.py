@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from fastagg._cli.console import Result
-from fastagg._utils.errors import InputError, counted, printable, quoted, warn
+from fastagg._utils.errors import InputError, printable, quoted
 
 Labels = Annotated[
     list[str], Option("--label", metavar="COL", help="The label column. Repeat it for several.")
@@ -21,14 +21,6 @@ Classes = Annotated[
 Missing = Annotated[
     list[str] | None,
     Option("--missing-labels", metavar="[COL=]error|drop|VALUE", help="For rows with no label."),
-]
-Bounds = Annotated[
-    list[str] | None,
-    Option(
-        "--bounds",
-        metavar="LO HI",
-        help="Under privacy, labels are clipped to these. Once, or for each label in turn.",
-    ),
 ]
 BoundsOf = Annotated[
     list[str] | None,
@@ -50,7 +42,7 @@ def suggest_less_noise(manifest: Result) -> None:
     record = ManifestRecord.of(manifest, "the manifest")
     for label in record.described:
         privacy = record.guarantee_for(label)
-        is_told = label.classes or label.positive is not None
+        is_told = label.classes or label.positive
         if privacy and privacy.bounds == (0, 1) and not (privacy.binary or is_told):
             owner = printable(f"{label.name}=") if record.labels else ""
             print(f"If the labels are only 0 or 1, --positive {owner}1 gives less noise.")
@@ -59,43 +51,16 @@ def suggest_less_noise(manifest: Result) -> None:
 def _bounds(flags: dict[str, Any]) -> Any:
     from fastagg._tables.release.options import Fallback
 
-    labels, pairs = (
-        flags["label"],
-        [_pair(text.split(), "bounds", text) for text in flags["bounds"] or ()],
-    )
-    if len(pairs) == len(labels) > 1:
-        found: dict[str, Any] = dict(zip(labels, pairs, strict=True))
-    elif len(set(pairs)) > 1:
-        raise InputError(
-            f"`bounds` is given {len(pairs)} times for {counted(len(labels), 'label')}. Give it "
-            "once, or once for each `label` in turn, or name the label with `bounds_of=COL=LO,HI`."
-        )
-    elif flags["bounds_of"]:
-        found = dict.fromkeys(labels, Fallback(pairs[0] if pairs else None))
-    else:
-        return pairs[0] if pairs else None
-    for text in flags["bounds_of"] or ():
+    if not flags["bounds_of"]:
+        return flags["bounds"]
+    found: dict[str, Any] = dict.fromkeys(flags["label"], Fallback(flags["bounds"]))
+    for text in flags["bounds_of"]:
         name, _, pair = text.rpartition("=")
-        found[name] = _pair(pair.split(","), "bounds_of", text)
-    return found
-
-
-def _pair(ends: list[str], option: str, text: str) -> tuple[float, float]:
-    try:
-        low, high = map(float, ends)
-    except ValueError:
-        form = "LO HI" if option == "bounds" else "COL=LO,HI"
-        raise InputError(f"`{option}` is {quoted(text)}. Write it as {form}.") from None
-    return low, high
-
-
-def with_whole_bounds(words: list[str]) -> list[str]:
-    """With the two ends after each --bounds as one word, since Typer takes no list of pairs."""
-    found, rest = [], iter(words)
-    for word in rest:
-        if word == "--bounds":
-            word = f"--bounds={next(rest, '')}"
-        found.append(f"{word} {next(rest, '')}" if word.startswith("--bounds=") else word)
+        try:
+            low, high = map(float, pair.split(","))
+        except ValueError:
+            raise InputError(f"`bounds_of` is {quoted(text)}. Write it as COL=LO,HI.") from None
+        found[name] = low, high
     return found
 
 
@@ -103,19 +68,19 @@ def _by_label(flags: dict[str, Any], name: str) -> Any:
     labels, given = flags["label"], flags[name] or []
     if not given:
         return None
-    if len(labels) == 1:
-        if len(set(given)) > 1:
-            warn(f"`{name}` is given more than once for one label, and only the last counts.")
-        return given[-1].removeprefix(f"{labels[0]}=")
-    found = {}
+    found: dict[str | None, list[str]] = {}
     for text in given:
         owner = max((each for each in labels if text.startswith(f"{each}=")), key=len, default=None)
-        if owner is None and len(given) == 1 and "=" not in text:
-            return text
-        if owner is None:
-            raise InputError(
-                f"`{name}` {quoted(text)} is for none of the labels. Begin it with one, as in "
-                f"{quoted(labels[0] + '=...')}."
-            )
-        found[owner] = text[len(owner) + 1 :]
-    return found
+        value = text if owner is None else text[len(owner) + 1 :]
+        found.setdefault(owner if len(labels) > 1 else None, []).append(value)
+    if len(labels) > 1 and (
+        stray := [t for t in found.get(None, ()) if "=" in t or len(found) > 1]
+    ):
+        raise InputError(
+            f"`{name}` {quoted(stray[0])} is for none of the labels. Begin it with one, as in "
+            f"{quoted(labels[0] + '=...')}."
+        )
+    if name != "positive" and any(len(set(each)) > 1 for each in found.values()):
+        raise InputError(f"`{name}` is given more than once for one label. Give it once.")
+    values = {owner: each if len(set(each)) > 1 else each[0] for owner, each in found.items()}
+    return values.get(None, values)

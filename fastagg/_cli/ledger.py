@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from fastagg._cli.console import Result, say
 from fastagg._cli.labels import suggest_less_noise
+from fastagg._cli.options import Overwrite
 from fastagg._utils.errors import InputError, counted, printable
 
 if TYPE_CHECKING:
@@ -18,35 +19,45 @@ def ledger(
     save: Annotated[
         str | None, Option(metavar="OUT", help="Write the oldest release that is not saved yet.")
     ] = None,
+    create: Annotated[bool, Option("--create", help="Make a new ledger there.")] = False,
+    budget: Annotated[
+        float | None, Option(metavar="EPSILON", help="Set the cap on a person's or a row's total.")
+    ] = None,
+    overwrite: Overwrite = False,
 ) -> Result:
-    """Show a ledger's releases, the rows that it holds and the epsilon spent."""
+    """Make a ledger, or show its releases, the rows that it holds and the epsilon spent."""
     from fastagg._files.ledger.statement import statement, statement_text
     from fastagg._files.ledger.store import Ledger
-    from fastagg._files.write import kind_of, require_separate
+    from fastagg._files.write import kind_of
+    from fastagg._tables.release.ledgers import create_ledger
+    from fastagg._tables.release.recurring import as_budget
 
-    with Ledger.locked(folder, is_rehearsal=save is None) as found:
+    if create:
+        create_ledger(folder, budget)
+    with Ledger.locked(folder, is_rehearsal=save is None and budget is None) as found:
+        if budget is not None and not create:
+            found.set_budget(as_budget(budget))
         if save is not None:
             kind_of(save)
-            require_separate([save], [folder])
             if not (waiting := [each for each in found.index.releases if each.waiting]):
                 raise InputError("every release of this ledger is saved. Leave out `save`.")
-            found.deliver(waiting[0], save, waiting[0].escape)
+            found.deliver(waiting[0], save, waiting[0].escape, overwrite)
     print(statement_text(found.index))
     return statement(found.index)
 
 
-def released_night(night: "Night", output: str, escape: bool) -> Result:
+def released_night(night: "Night", output: str, escape: bool, overwrite: bool) -> Result:
     from fastagg._tables.release.result import summary
     from fastagg._utils.storage import shown
 
     finished = night.finish_others()
     for each in finished:
         say(f"Finished an interrupted release: wrote {printable(each.output or '')}.")
-    entry = night.commit(output, escape)
+    entry = night.commit(output, escape, overwrite)
     facts = counts(night) | {"finished": [each.output for each in finished]}
     if entry is None:
         return nothing_new(night) | {"ledger": facts}
-    manifest = night.ledger.deliver(entry, output, escape)
+    manifest = night.ledger.deliver(entry, output, escape, overwrite)
     print(f"Wrote {shown(output)}: {summary(manifest)}.")
     suggest_less_noise(manifest)
     audit = night.release and night.release.audit

@@ -41,6 +41,10 @@ Output = Annotated[
         "-o", "--output", metavar="OUT", help="Ends in .csv, .tsv, .csv.gz, .parquet or .arrow."
     ),
 ]
+Overwrite = Annotated[
+    bool,
+    Option("--overwrite", help="Replace a file of another kind, or one that cannot be made again."),
+]
 Label = Annotated[str, Option("--label", metavar="COL", help="The label column.")]
 MinSize = Annotated[int, Option("-k", "--min-size", metavar="K", help="The fewest rows in a bag.")]
 Effort = Annotated[
@@ -67,8 +71,8 @@ Within = Annotated[
 ]
 Dates = Annotated[str | None, Option("--dates", metavar="dmy|mdy", help="How to read 01/02/2024.")]
 Positive = Annotated[
-    str | None,
-    Option("--positive", metavar="VALUE", help="The label that counts as 1; all others are 0."),
+    list[str] | None,
+    Option("--positive", metavar="VALUE", help="A label that counts as 1; all others are 0."),
 ]
 Classes = Annotated[
     str | None,

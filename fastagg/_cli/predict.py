@@ -25,17 +25,23 @@ def predict(
     ] = None,
     dates: shared.Dates = None,
     memory_limit: shared.MemoryLimit = None,
+    overwrite: shared.Overwrite = False,
 ) -> Result:
     """Write a table with a prediction for each row. With -o - it goes to standard output."""
+    from fastagg._files.manifest import stored_manifest
     from fastagg._files.read import opened
-    from fastagg._files.write import kind_of, require_separate, save_tables
+    from fastagg._files.write import kind_of, require_predictions, require_separate, save_tables
     from fastagg._models.model import Model
     from fastagg._tables.fit.predict import reading_for, with_predictions
     from fastagg._tables.memory import Budget
-    from fastagg._utils.storage import shown
+    from fastagg._utils.storage import shown, would_be_lost
 
     require_separate([output], [source, model])
     kind_of(output)
+    if not overwrite:
+        require_predictions(output, column)
+        if output != "-" and stored_manifest(output):
+            raise would_be_lost(output, "a release")
     fitted, budget = Model.load(model), Budget.of(memory_limit)
     with opened(source, reading_for(fitted, reading), budget.cache) as table:
         is_named = exposure is None or exposure in table.schema.names

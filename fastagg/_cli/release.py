@@ -1,7 +1,7 @@
 """`fastagg release`."""
 
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from typing import Annotated
 
 from typer import Option
@@ -13,7 +13,7 @@ from fastagg._cli.console import Result, progress_bar, say
 from fastagg._cli.ledger import counts, nothing_new, released_night
 from fastagg._cli.options import choices, reads_text
 from fastagg._files.options import ReadOptions
-from fastagg._utils.choices import MODES, RELEASE_STRATEGIES, SMALL_GROUPS
+from fastagg._utils.choices import CONSENTS, MODES, RELEASE_STRATEGIES, SMALL_GROUPS
 from fastagg._utils.errors import listed, steered_by_labels
 
 _STRATEGY_HELP = f"One of {', '.join(RELEASE_STRATEGIES)}."
@@ -58,7 +58,7 @@ def release(
     epsilon: Annotated[
         float | None, Option(metavar="E", help="Add noise for label privacy.")
     ] = None,
-    bounds: labels.Bounds = None,
+    bounds: shared.Bounds = None,
     bounds_of: labels.BoundsOf = None,
     delta: Annotated[
         float | None, Option(metavar="D", help="Use Gaussian noise, for (E, D).")
@@ -67,7 +67,7 @@ def release(
         str | None, Option(metavar="DIR", help="Remember here which rows went out.")
     ] = None,
     key: Annotated[
-        str | None, Option(metavar="COL", help="For the ledger: what tells rows apart.")
+        list[str] | None, Option(metavar="A,B", help="For the ledger: what tells rows apart.")
     ] = None,
     person: Annotated[
         str | None, Option(metavar="COL", help="Make E hold for all of a person's labels.")
@@ -78,6 +78,11 @@ def release(
     budget: Annotated[
         float | None, Option(metavar="EPSILON", help="Cap a person's or a row's total E.")
     ] = None,
+    allow: Annotated[
+        list[str] | None,
+        Option(metavar=choices(CONSENTS), help="Consent to what is otherwise refused."),
+    ] = None,
+    overwrite: shared.Overwrite = False,
     memory_limit: shared.MemoryLimit = None,
     scheduler: shared.Scheduler = None,
     threads: shared.Threads = None,
@@ -87,7 +92,7 @@ def release(
 ) -> Result:
     """Replace a table's labels by one label a bag."""
     from fastagg._files.ledger.store import Ledger
-    from fastagg._files.manifest import manifest_path
+    from fastagg._files.manifest import manifest_path, require_replaceable_release
     from fastagg._files.read import opened
     from fastagg._files.stamp import Stamp
     from fastagg._files.write import kind_of, require_separate
@@ -104,28 +109,30 @@ def release(
     if scheduler is None:
         kind_of(output)
         memory, reading = Budget.of(memory_limit), reading.choosing(options)
-        if options.privacy is not None:
-            reading = replace(reading, private_labels=options.labels, withheld=tuple(drop or ()))
-            reading = replace(reading, published=tuple(publish) if publish else None)
         with ExitStack() as stack:
+            kept = None if ledger is None else stack.enter_context(Ledger.locked(ledger, dry_run))
+            if not (overwrite or (kept and kept.has_written(output))):
+                require_replaceable_release(output)
             with steered_by_labels():  # How a text file is read is guessed from all of its cells.
                 table = stack.enter_context(opened(source, reading, memory.cache))
             progress = stack.enter_context(progress_bar("Bagging"))
             executor = LocalExecutor(table, memory)
-            if ledger is not None:
-                kept = stack.enter_context(Ledger.locked(ledger, key, dry_run))
+            if kept is not None:
                 night = Night(kept, executor, options, progress)
                 if not dry_run:
-                    return released_night(night, output, reading.escape)
+                    return released_night(night, output, reading.escape, overwrite)
                 if (planned := night.rehearse()) is None:
                     return nothing_new(night)
                 return _rehearsed(planned, table.schema.names, output) | {"ledger": counts(night)}
             job = file_release(executor, options, progress)
             if dry_run:
                 return _rehearsed(job.rehearse(), table.schema.names, output)
-            manifest, audit = job.save(output, reading.escape)
+            manifest, audit = job.save(output, reading.escape, overwrite)
     else:
+        from fastagg._tables.release.to_folder import require_replaceable_folder
+
         options.require_one_machine()
+        require_replaceable_folder(output, overwrite)
         with ExitStack() as stack:
             with steered_by_labels():  # The parts' types of the label may differ.
                 stack.enter_context(connected(scheduler, source))
@@ -136,7 +143,7 @@ def release(
             stamp.check()
             if dry_run:
                 return _rehearsed(released.manifest, list(frame.columns), output)
-            released.save(output)
+            released.save(output, overwrite=overwrite)
             manifest, audit = released.manifest, released.audit
     print(f"Wrote {shown(output)}: {summary(manifest)}.")
     labels.suggest_less_noise(manifest)

@@ -18,7 +18,6 @@ import typer
 from typer.core import TyperCommand
 
 from fastagg._cli.console import Result, hearing, say, with_flags
-from fastagg._cli.labels import with_whole_bounds
 from fastagg._utils.errors import BudgetError, InputError, LabelNotice, MissingExtra, printable
 
 
@@ -127,9 +126,10 @@ class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         as_json = "--json" in args
         try:
-            if self.name == "release":
-                return super().parse_args(ctx, with_whole_bounds(args))
-            if sum(word.partition("=")[0] == "--label" for word in args) > 1:
+            flags = [word.partition("=")[0] for word in args]
+            if flags.count("--bounds") > 1:
+                ctx.fail("--bounds is for all labels. Give one its own with --bounds-of COL=LO,HI.")
+            if self.name != "release" and flags.count("--label") > 1:
                 ctx.fail(f"{self.name} takes one label. Run it once for each --label.")
             return super().parse_args(ctx, args)
         except Exception as error:

@@ -57,7 +57,7 @@ def is_readable(field: pa.Field) -> bool:
     """Whether its cells are single values, as opposed to lists, structs or bytes."""
     kind = value_type(field)
     is_moment = pa.types.is_temporal(kind) and not pa.types.is_interval(kind)
-    simple = is_text(kind) or pa.types.is_boolean(kind) or is_moment
+    simple = is_text(kind) or pa.types.is_boolean(kind) or is_moment or kind == pa.uuid()
     return simple or is_numeric(field.with_type(kind))
 
 
@@ -88,6 +88,8 @@ def spelt(column: Any) -> Any:
     """Single values as text, as a CSV file has them. A duration is in ISO 8601's seconds."""
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
+    if column.type == pa.uuid():
+        return _spelt_uuids(column)
     if pa.types.is_float16(column.type):
         column = column.cast(pa.float32())
     if not pa.types.is_duration(column.type):
@@ -98,6 +100,20 @@ def spelt(column: Any) -> Any:
         ticks = pc.replace_substring_regex(padded, rf"^(-?)0*(\d+)(\d{{{digits}}})$", r"\1\2.\3")
         ticks = pc.utf8_rtrim(pc.utf8_rtrim(ticks, "0"), ".")
     return pc.replace_substring_regex(ticks, "^(.+)$", r"PT\1S")
+
+
+def _spelt_uuids(column: Any) -> Any:
+    if isinstance(column, pa.ChunkedArray):
+        return pa.chunked_array(map(_spelt_uuids, column.chunks), pa.large_string())
+    digits = [each and each.hex() for each in column.storage.to_pylist()]
+    return hyphenated(pa.array(digits, pa.large_string()))
+
+
+def hyphenated(digits: pa.Array) -> pa.Array:
+    """32 hexadecimal digits as a UUID is written."""
+    for place in 20, 16, 12, 8:
+        digits = pc.binary_replace_slice(digits, place, place, "-")
+    return digits
 
 
 def texts(table: pa.Table, name: str) -> pa.Array:

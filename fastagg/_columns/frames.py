@@ -120,13 +120,6 @@ def with_children(kind: pa.DataType, child: Callable[[pa.Field], pa.Field]) -> p
     return kind
 
 
-def every(step: int, table: Any) -> pa.Table:
-    """Every `step`th row of any supported table, with its named index."""
-    if isinstance(table, pa.Table):
-        return take(table, np.arange(0, len(table), step))
-    return to_arrow(table[::step], named_index=True)
-
-
 def take(table: pa.Table, rows: IndexArray) -> pa.Table:
     """`table.take(rows)`, also for what Arrow cannot take from: views, and text of over 2 GB."""
     places = _places(rows, len(table))

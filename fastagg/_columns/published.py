@@ -94,14 +94,35 @@ def without_levels(table: Any, names: Any) -> tuple[Any, list[str]]:
     return table.reset_index(levels, drop=True) if levels else table, rest
 
 
-def with_only_levels(table: Any, names: Any) -> tuple[Any, Any]:
-    """A pandas frame with only the index levels among `names`, if given, and the other names."""
-    if names is None or not nw.dependencies.is_pandas_dataframe(table):
-        return table, names
-    levels = [name for name in table.index.names if name in names]
-    others = [place for place, name in enumerate(table.index.names) if name not in levels]
-    rest = [name for name in names if name not in levels or name in table.columns]
-    return table.droplevel(others) if levels else table.reset_index(drop=True), rest
+def index_as_columns(table: Any, shuffled: bool) -> tuple[Any, list[Any]]:
+    """A pandas frame with its index's named levels as columns, and their names.
+
+    A level that is called like a column is left out. So are nameless ones if rows are `shuffled`.
+    """
+    if not nw.dependencies.is_pandas_dataframe(table):
+        return table, []
+    names, kinds = (
+        list(table.index.names),
+        table.index.to_frame(False, range(table.index.nlevels)).dtypes,
+    )
+    if shuffled and any(
+        n is None and k.kind not in "iuf" for n, k in zip(names, kinds, strict=True)
+    ):
+        warn("the index is not published. To let it go out, name it and list that in `ignore=`.")
+    taken, levels = set(map(str, table.columns)), list[Any]()
+    for place in reversed(range(len(names))):
+        if names[place] is not None or shuffled:
+            is_new = names[place] is not None and str(names[place]) not in taken
+            table = table.reset_index(place, drop=not is_new)
+            levels, taken = [names[place]] * is_new + levels, taken | {str(names[place])}
+    return table, levels
+
+
+def marked_as_index(table: pa.Table, names: Sequence[str]) -> pa.Table:
+    for name in names:
+        marked = table.field(name).with_metadata({cells.INDEX: b""})
+        table = table.set_column(table.schema.get_field_index(name), marked, table[name])
+    return table
 
 
 def _published_pandas(frame: Any) -> Any:

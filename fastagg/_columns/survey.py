@@ -24,7 +24,7 @@ from fastagg._design.dense import float_rows
 from fastagg._design.rounding import is_constant
 from fastagg._kernels.columns import powers
 from fastagg._kernels.vectors import NARROW
-from fastagg._utils.errors import InputError, listed, quoted, warn
+from fastagg._utils.errors import InputError, collecting_notices, listed, quoted, warn
 from fastagg._utils.threads import map_columns
 from fastagg._utils.types import FloatArray, IndexArray, WordArray
 
@@ -175,10 +175,26 @@ class Tally:
         tally.n_filled = sum(moments.count for moments in tally.moments.values())
         return tally
 
+    @classmethod
+    def of_unused(cls, batch: Batch, name: str, is_index: bool) -> "Tally":
+        """Enough to tell an id. Whatever the cells are, it raises no error and keeps no levels."""
+        table, column = batch.table, batch.table.field(name)
+        tally = cls(len(table), is_index=is_index or bool(_INDEX_NAME.fullmatch(name)))
+        if cells.is_numeric(column) and cells.mark(column) != cells.MOSTLY_NUMBERS:
+            if not _has_fractions(cells.floats(table[name][:200])):
+                values = cells.floats(table[name])
+                tally._count_numbers(
+                    batch, name, "number", np.where(np.isinf(values), np.nan, values)
+                )
+        elif cells.is_readable(column) and not pa.types.is_temporal(column.type):
+            tally._count_text(batch, name, None)
+        tally.levels = None
+        return tally
+
     def _count_numbers(self, batch: Batch, name: str, kind: str | None, values: FloatArray) -> None:
         self.moments["number"] = Moments.of(values)
         self.n_filled = self.moments["number"].count
-        if not any((np.floor(some) < some).any() for some in (values[:200], values)):
+        if not any(map(_has_fractions, (values[:200], values))):
             words = cell_words(batch.table, name)[~np.isnan(values)]
             self.distinct = Sketch(combined(len(words), words))
             if kind is None and _CODE_NAME.search(name):
@@ -296,6 +312,11 @@ class Tally:
         span = self.moments["number"].high - self.moments["number"].low
         return self.all_distinct and 20 <= self.n_filled <= span + 1 <= 1.5 * self.n_rows
 
+    def is_id(self, name: str, is_group: bool) -> bool:
+        """Id-like, or with too many values for the category that its name or its use suggests."""
+        is_key = is_group or _ID_NAME.search(name) is not None
+        return self.is_id_like(name) or (is_key and self.ranked is None)
+
     @cached_property
     def ranked(self) -> pa.Table | None:
         """`LevelCounts.ranked`, once all batches are added."""
@@ -339,6 +360,10 @@ class Tally:
         return Quantity(name, kind, mean, deviation, missing, moments.low, moments.high)
 
 
+def _has_fractions(values: FloatArray) -> bool:
+    return bool((np.floor(values) < values).any())
+
+
 def _report_twins(name: str, levels: Iterable[str]) -> None:
     """Codes can differ by case alone, so such levels stay apart. But more often it is a slip."""
     spellings: dict[str, str] = {}
@@ -370,19 +395,35 @@ class Survey:
             require_few(sum(tally.is_measurement for tally in tallies))
         return cls(dict(zip(kinds, tallies, strict=True)))
 
+    @classmethod
+    def of_unused(cls, batch: Batch, names: Sequence[str]) -> "Survey":
+        """For `ids` alone."""
+        saved = cells.saved_indexes(batch.table.schema) if names else set()
+        tallies = map_columns(
+            lambda name: Tally.of_unused(batch, name, name in saved), names, len(batch.table)
+        )
+        return cls(dict(zip(names, tallies, strict=True)))
+
     def add(self, other: Self) -> None:
         for name, tally in other.tallies.items():
             self.tallies[name].add(tally)
+
+    def ids(self, groups: Sequence[str] = ()) -> list[str]:
+        """The saved indexes and the id-like columns."""
+        with collecting_notices():  # The encoder gives them, for the columns that it uses.
+            return [
+                name
+                for name, tally in self.tallies.items()
+                if tally.is_index or tally.settled(name).is_id(name, name in groups)
+            ]
+
+    def without(self, names: Sequence[str]) -> "Survey":
+        return Survey({name: each for name, each in self.tallies.items() if name not in names})
 
     def encoder(
         self, insisted: Sequence[str], dates: str | None, groups: Sequence[str] = ()
     ) -> Encoder:
         """Leave out constant columns and, unless `insisted` on, ids and endless `groups`."""
-
-        def is_id(name: str, tally: Tally) -> bool:
-            is_key = name in groups or _ID_NAME.search(name) is not None
-            return tally.is_id_like(name) or (is_key and tally.ranked is None)
-
         free = [name for name in self.tallies if name not in insisted]
         if indexes := [name for name in free if self.tallies[name].is_index]:
             warn(
@@ -392,7 +433,9 @@ class Survey:
         tallies = {
             name: tally.settled(name) for name, tally in self.tallies.items() if name not in indexes
         }
-        ids = [name for name in free if name in tallies and is_id(name, tallies[name])]
+        ids = [
+            name for name in free if name in tallies and tallies[name].is_id(name, name in groups)
+        ]
         if len(ids) == len(tallies):  # A lone counter is more likely a feature than an id.
             ids = [name for name in ids if _ID_NAME.search(name) or tallies[name].levels]
         columns = [

@@ -12,6 +12,7 @@ from fastagg._classes import class_codes, one_hot
 from fastagg._design.blocks import Blocks, Features, as_features
 from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space
+from fastagg._evaluation.clipping import Clipping
 from fastagg._evaluation.disguise import disguise_notice, revealing_columns, sample_step
 from fastagg._evaluation.worst_case import (
     Range,
@@ -72,6 +73,9 @@ class Audit(Displayed):
         From `audit`: the rows whose label is fixed exactly, as `n_fixed`, and its `subgroups`.
     label : str or None
         Of several labels, the one that these figures are for: the one given away most.
+    clipping : tuple
+        From a private release of a table: for each label, its `n_clipped` rows and the
+        `share_of_total` by which that changed it.
     """
 
     n_rows: int
@@ -91,6 +95,7 @@ class Audit(Displayed):
     tree_guess_error_ratio: float | None = None
     worst_case: WorstCase | None = None
     label: str | None = None
+    clipping: tuple[Clipping, ...] = ()
 
     @property
     def reveals_labels(self) -> bool:
@@ -109,7 +114,8 @@ class Audit(Displayed):
         """
         together = self.features_suffice and not self.revealing_columns
         verdict = ": this release gives labels away" if self.reveals_labels else ""
-        clipped = f"; {self.clipped_share:.1%} of labels were clipped" if self.privacy else ""
+        is_untold = self.privacy and not any(each.n_clipped for each in self.clipping)
+        clipped = f"; {self.clipped_share:.1%} of labels were clipped" if is_untold else ""
         which = "" if self.label is None else f"Of the labels, {quoted(self.label)} shows most. "
         return (
             f"{which}Guarantee: {self.privacy or 'none'}. An outsider's error in guessing a label "

@@ -16,10 +16,17 @@ from fastagg._files.read import opened
 from fastagg._files.source import Source
 from fastagg._utils.errors import InputError, printable
 from fastagg._utils.options import InputOptions
+from fastagg._utils.stores import PathLike, place
 
 
 def is_path(table: Any) -> bool:
     return isinstance(table, str | os.PathLike)
+
+
+def paths_among(*inputs: Any) -> tuple[PathLike, ...]:
+    """Those that are paths, from the root, so that a later output can be kept off them."""
+    paths = (place(each) for each in inputs if is_path(each) and each != "-")
+    return tuple(each.absolute() if isinstance(each, Path) else each for each in paths)
 
 
 def is_lazy(table: Any) -> bool:

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from fastagg._utils.errors import InputError
+import msgspec
+
+from fastagg._utils.errors import InputError, counted, warn
 from fastagg._utils.storage import PathLike, shown
 from fastagg._utils.stores import Place, Remote, place, resolved
 
@@ -19,6 +21,7 @@ _NO_PART = re.compile(
     r"\.|_(?!.*=)|.*(\.(crc|tmp|partial|inprogress|_COPYING_|manifest\.json)|_\$folder\$)$"
 )
 _ICEBERG = re.compile(r"(v\d+|\d+-[0-9a-f-]+)(\.gz)?\.metadata\.json(\.gz)?")
+_JOB = re.compile(r"-tid-(\d+)-")
 _DELTA = "a Delta table"
 _LOGS = {
     "_delta_log": _DELTA,
@@ -54,6 +57,52 @@ def listed(path: Place) -> list[Listed]:
         for file, names in _files(start, above)
     }
     return [Listed(found[names], _keys(names[:-1])) for names in sorted(found)]
+
+
+def committed(files: list[Place]) -> list[Place]:
+    """Without those that a Databricks job wrote and never committed, or a later one replaced.
+
+    A file's name holds its job's id. `_started_ID` marks a job's start in that folder, and
+    `_committed_ID` lists the files that it added and removed.
+    """
+    hidden = set()
+    by_jobs = {file: found[1] for file in files if (found := _JOB.search(file.name))}
+    logs = {folder: _jobs_in(folder) for folder in {file.parents[0] for file in by_jobs}}
+    for file, job in by_jobs.items():
+        added, removed = logs[file.parents[0]]
+        if file.name in removed or (job in added and file.name not in added[job]):
+            hidden.add(file)
+    if hidden:
+        warn(
+            f"skipped {counted(len(hidden), 'file')} that a Databricks job never committed or has "
+            f"replaced, such as {min(map(shown, hidden))}."
+        )
+    return [file for file in files if file not in hidden]
+
+
+class _Commit(msgspec.Struct):
+    added: set[str] = msgspec.field(default_factory=set)
+    removed: set[str] = msgspec.field(default_factory=set)
+
+
+def _jobs_in(folder: Place) -> tuple[dict[str, set[str]], set[str]]:
+    """The files that each job has added, and those that any has removed."""
+    added: dict[str, set[str]] = {}
+    removed: set[str] = set()
+    for mark in folder.iterdir():
+        if mark.name.startswith("_started_"):
+            added.setdefault(mark.name.removeprefix("_started_"), set())
+        elif re.fullmatch(r"_committed_\d+", mark.name):
+            try:
+                commit = msgspec.json.decode(mark.read_bytes(), type=_Commit)
+            except msgspec.MsgspecError as error:
+                raise InputError(
+                    f"{shown(mark)} is damaged, so it is not known which files that Databricks "
+                    "job committed. Wait for the job to end, or run it again."
+                ) from error
+            added[mark.name.removeprefix("_committed_")] = commit.added
+            removed |= commit.removed
+    return added, removed
 
 
 def could_list(path: PathLike, file: PathLike) -> bool:

@@ -10,10 +10,12 @@ import json
 import os
 import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any, TypeAlias
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from msgspec import Struct, field
 
 from fastagg._classes import as_classes
@@ -29,7 +31,17 @@ from fastagg._privacy.several import share_of
 from fastagg._utils.choices import MODES
 from fastagg._utils.errors import InputError, counted
 from fastagg._utils.records import Record
-from fastagg._utils.storage import PathLike, drafting, exclusively, publish, read_bytes, shown
+from fastagg._utils.storage import (
+    PathLike,
+    drafting,
+    exclusively,
+    is_vacant,
+    publish,
+    read_bytes,
+    require_own_kind,
+    shown,
+    would_be_lost,
+)
 from fastagg._utils.stores import Place, Remote, place
 
 Manifest: TypeAlias = dict[str, Any]
@@ -40,7 +52,8 @@ class LabelRecord(Struct, omit_defaults=True):
     name: str
     kind: str
     values: list[float]
-    positive: str | None
+    positive: str | list[str] | None
+    """Several are from version 3."""
     missing: str
     classes: list[str] = field(default_factory=list)
     privacy: "PrivacyRecord | None" = None
@@ -56,13 +69,15 @@ class LabelRecord(Struct, omit_defaults=True):
     def of(cls, label: Label, privacy: "PrivacyRecord | None" = None) -> "LabelRecord":
         missing, classes = label.missing, [*label.classes]
         missing = classes[int(missing)] if classes and not isinstance(missing, str) else missing
+        positive = [*label.positive] if label.positive[1:] else next(iter(label.positive), None)
         return cls(
-            label.name, label.kind, [*label.values], label.positive, str(missing), classes, privacy
+            label.name, label.kind, [*label.values], positive, str(missing), classes, privacy
         )
 
     def described(self, stem: str = BAG_LABEL) -> Label:
         values, classes = tuple(self.values), tuple(self.classes)
-        return Label(self.name, self.positive, self.missing, values, classes, stem)
+        positive = [self.positive] if isinstance(self.positive, str) else self.positive or ()
+        return Label(self.name, tuple(positive), self.missing, values, classes, stem)
 
 
 class PrivacyRecord(Struct, omit_defaults=True):
@@ -88,7 +103,7 @@ class PrivacyRecord(Struct, omit_defaults=True):
 class ManifestRecord(Record, tag="fastagg release", kw_only=True):
     """The fields are described in docs/files.md."""
 
-    NEWEST = 2
+    NEWEST = 3
     REMEDY = "Copy it again from its owner."
 
     release_id: str
@@ -118,6 +133,8 @@ class ManifestRecord(Record, tag="fastagg release", kw_only=True):
     exposure: str | None = None
     labels: list[LabelRecord] = field(default_factory=list)
     """If there are several. These two, and classes, are from version 2."""
+    allowed: list[str] = field(default_factory=list)
+    has_ledger: bool = False
 
     def __post_init__(self) -> None:
         check_kinds(self.features, self.feature_kinds)
@@ -217,7 +234,9 @@ def new_manifest(
         return PrivacyRecord(epsilon, delta, [*privacy.bounds], noise.name, noised, privacy.binary)
 
     labels = [LabelRecord.of(each, recorded(each, its, len(several))) for each, its in several]
+    has_positives = any(each.positive[1:] for each in (label, *(each for each, _ in several)))
     labels = labels if len(labels) > 1 else []
+    version = 2 if fields.get("exposure") or labels or label.classes else 1
     return ManifestRecord(
         release_id=release_id or uuid.uuid4().hex,
         saw_labels_according_to="fastagg" if bags_from is None else "the owner",
@@ -232,7 +251,7 @@ def new_manifest(
         bags_from=bags_from,
         privacy=recorded(label, privacy),
         **{
-            "version": 2 if fields.get("exposure") or labels or label.classes else 1,
+            "version": 3 if has_positives else version,
             "pooled_rows": 0,
             "n_partitions": 1,
             **fields,
@@ -250,7 +269,11 @@ def encoded(manifest: Manifest) -> bytes:
 
 
 def save_release(
-    tables: Iterable[pa.Table], manifest: Callable[[], Manifest], path: PathLike, escape: bool
+    tables: Iterable[pa.Table],
+    manifest: Callable[[], Manifest],
+    path: PathLike,
+    escape: bool,
+    overwrite: bool,
 ) -> Manifest:
     """Write a release and its manifest. `manifest` is called once `tables` has run out."""
     if path == "-":
@@ -265,8 +288,50 @@ def save_release(
         if kind != "parquet":
             delimiter = kind if len(kind) == 1 else None
             stored = stored | {"sha256": _digest(draft), "delimiter": delimiter, "escaped": escape}
-        publish_with_manifest(lambda: publish(draft, path), stored, path)
+        with exclusively(path):
+            if not overwrite:  # Another job may have written there since this one began.
+                require_replaceable_release(path, stored["release_id"])
+            _publish_with_manifest(lambda: publish(draft, path), stored, path)
     return stored
+
+
+def require_replaceable_release(
+    path: PathLike, release_id: str | None = None, is_a_night: bool = False
+) -> None:
+    """Refuse to replace anything but the same release, or one that can be made again."""
+    if place(path).is_dir():
+        return
+    if is_vacant(path):
+        require_own_kind(
+            manifest_path(path), "a manifest", rb'\s*\{\s*"format":\s*"fastagg release"'
+        )
+    elif (found := stored_manifest(path)) is None:
+        raise would_be_lost(path, "not a release")
+    else:
+        require_repeatable(path, found, release_id, is_a_night)
+
+
+def require_repeatable(
+    path: PathLike, found: Manifest, release_id: str | None, is_a_night: bool = False
+) -> None:
+    if found["release_id"] == release_id:
+        return
+    if is_a_night or found.get("has_ledger") or "already released" in found["left_out"]:
+        raise would_be_lost(path, "a ledger's release, which cannot be made again")
+    if found["privacy"]:
+        raise would_be_lost(path, "a private release, whose noise cannot be drawn again for free")
+
+
+def stored_manifest(path: PathLike) -> Manifest | None:
+    """That of the file at `path`, if that is a whole release."""
+    with suppress(OSError, ValueError):
+        beside = manifest_beside(path) if place(path).is_file() else None
+        if beside is not None and beside.get("sha256"):
+            return beside
+        with place(path).open("rb") as file:
+            inside = (pq.read_metadata(file).metadata or {}).get(MANIFEST_KEY)
+        return inside and ManifestRecord.parse(inside, path)
+    return None
 
 
 def publish_with_manifest(put: Callable[[], None], manifest: Manifest, path: PathLike) -> None:

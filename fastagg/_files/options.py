@@ -22,8 +22,10 @@ class ReadOptions:
     text: tuple[str, ...] = ()
     """Columns that are known not to be numbers."""
     private_labels: tuple[str, ...] = ()
+    two_valued: tuple[str, ...] = ()
+    """The labels that have a positive value, so that any cell is valid."""
     withheld: tuple[str, ...] = ()
-    """With a private label, the other columns that must have no say in how the rest are read."""
+    """Columns that do not go out, and so must have no say in how the rest are read."""
     published: tuple[str, ...] | None = None
     """If given, all other columns count as withheld too."""
     unused: tuple[str, ...] | None = ()
@@ -36,14 +38,22 @@ class ReadOptions:
     def choosing(self, options: Any) -> Self:
         """For the first read of a table, by a workflow with these `ColumnOptions`."""
         codes = filter(None, (getattr(options, name, None) for name in ("id", "bag")))
-        owners = filter(None, (getattr(options, name, None) for name in ("key", "person")))
+        keys = getattr(options, "key_columns", ())
+        owners = *keys, *filter(None, [getattr(options, "person", None)])
         classes = getattr(options, "class_labels", ())
         unused = *options.ignore, *options.drop, *owners
         bags_all = hasattr(options, "labels") and hasattr(options, "min_size")
         bags_all = bags_all and not (options.features or getattr(options, "publish", None))
         others = (*unused, *options.labels, getattr(options, "exposure", "")) if bags_all else None
+        labels, publish = getattr(options, "labels", ()), getattr(options, "publish", None)
+        is_private = getattr(options, "privacy", None) is not None
+        named = *options.features, *options.ignore, *(publish or ())
         return replace(
             self,
+            private_labels=labels if is_private else (),
+            two_valued=tuple(getattr(options, "two_valued_labels", ())),
+            withheld=tuple(map(str, (*options.drop, *(set(keys) - set(named))))),
+            published=None if publish is None else tuple(map(str, (*publish, *labels))),
             no_features=others and tuple(map(str, others)),
             text=tuple(map(str, (*options.categorical, *codes, *classes))),
             unused=tuple(map(str, unused)),

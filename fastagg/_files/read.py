@@ -17,7 +17,7 @@ from fastagg._files.csv.decoding import as_utf8, head_of, unpacked
 from fastagg._files.csv.dialect import sniff
 from fastagg._files.csv.read import text_source
 from fastagg._files.delta import delta_parts
-from fastagg._files.listing import is_delta, is_many, listed, require_plain, size_of
+from fastagg._files.listing import committed, is_delta, is_many, listed, require_plain, size_of
 from fastagg._files.options import ReadOptions
 from fastagg._files.parquet import parquet_file
 from fastagg._files.parts import Part, conformed, typed_keys, unified
@@ -66,6 +66,8 @@ def _open(
         return _open_parts(path, name, options, room, scratch)
     is_pipe = isinstance(path, Path) and not path.is_file()
     kind, file = _recognised(_copy_of_pipe(path, scratch()) if is_pipe else path, name, scratch)
+    if not committed([path]):
+        raise InputError(f"{name} is no part of its table. Name its folder instead.")
     if kind == "Parquet":
         require_plain(path, [] if is_pipe else [path])
         source = columnar_source(name, room, lambda: parquet_file(file, room))
@@ -81,6 +83,8 @@ def _open_parts(
 ) -> Source:
     found = listed(path)
     require_plain(path, [each.file for each in found])
+    visible = set(committed([each.file for each in found]))
+    found = [each for each in found if each.file in visible]
     if empty := {each.file for each in found if not size_of(each.file)}:
         warn(f"skipped {counted(len(empty), 'empty file')}, such as {min(map(shown, empty))}.")
     if not (found := [each for each in found if each.file not in empty]):

@@ -1,8 +1,11 @@
 """Writing tables as CSV, TSV, Parquet or Arrow, chosen by the file's name."""
 
+import csv
+import io
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
@@ -17,8 +20,17 @@ from fastagg._files.dictionaries import with_one_dictionary
 from fastagg._files.encodings import encodings
 from fastagg._files.listing import could_list
 from fastagg._utils.errors import InputError, quoted
-from fastagg._utils.storage import PathLike, replacing, shown, sync
-from fastagg._utils.stores import Place, Remote, resolved
+from fastagg._utils.storage import (
+    PathLike,
+    changes_input,
+    is_vacant,
+    replacing,
+    require_no_input,
+    shown,
+    sync,
+    would_be_lost,
+)
+from fastagg._utils.stores import Remote, place, resolved
 from fastagg._utils.threads import in_background
 
 _SYNC_BYTES = 2**26
@@ -52,16 +64,12 @@ def kind_of(path: PathLike) -> str:
 def require_separate(outputs: Iterable[PathLike], inputs: Iterable[PathLike] = ()) -> None:
     """Fail before any work if an output has no folder, or would replace an input or another."""
     sources = [path for path in inputs if path != "-"]
-    taken = [resolved(path) for path in sources]
+    taken = [*sources]
     for output in (path for path in outputs if path != "-"):
+        require_no_input(output, taken)
+        if any(could_list(source, output) for source in sources):
+            raise changes_input(output)
         target = resolved(output)
-        if any(_overlap(target, other) for other in taken) or any(
-            could_list(source, output) for source in sources
-        ):
-            raise InputError(
-                f"writing {shown(output)} would replace or change an input, or another output. "
-                "Choose another name."
-            )
         # A store has no folders to create, but for its buckets.
         homes = target.parents[-1:] if isinstance(target, Remote) else target.parents[:1]
         if not all(home.is_dir() for home in homes):
@@ -69,10 +77,25 @@ def require_separate(outputs: Iterable[PathLike], inputs: Iterable[PathLike] = (
         taken.append(target)
 
 
-def _overlap(one: Place, other: Place) -> bool:
-    if isinstance(one, Path) and isinstance(other, Path) and one.exists() and other.exists():
-        return one.samefile(other) or one in other.parents or other in one.parents
-    return one in (other, *other.parents) or other in one.parents
+def require_predictions(path: PathLike, column: str) -> None:
+    """Refuse to replace any file but a table that has this column."""
+    if not is_vacant(path) and column not in _written_columns(path):
+        raise would_be_lost(path, f"not a table with the column {quoted(column)}")
+
+
+def _written_columns(path: PathLike) -> list[str]:
+    """Those of a table that `save_tables` wrote, and none of any other file."""
+    from xopen import xopen
+
+    kind = kind_of(path)
+    with suppress(OSError, ValueError, EOFError, csv.Error), place(path).open("rb") as file:
+        if kind == "parquet":
+            return pq.read_schema(file).names
+        if kind == "arrow":
+            return pa.ipc.open_file(file).schema.names
+        with xopen(io.BytesIO(file.read(2**22)), "rt", threads=0, encoding="utf-8-sig") as text:
+            return next(csv.reader(text, delimiter=kind), [])
+    return []
 
 
 def save_tables(tables: Iterable[pa.Table], path: PathLike, escape: bool = True) -> None:
@@ -149,14 +172,14 @@ def with_metadata(table: pa.Table, ours: dict[bytes, bytes]) -> pa.Table:
 
 def typed(table: pa.Table) -> pa.Table:
     """With a text file's numbers as numbers, and no metadata about columns that have gone."""
-    for place, field in enumerate(table.schema):
+    for number, field in enumerate(table.schema):
         if holds := cells.mark(field):
-            column = table[place]
+            column = table[number]
             if holds == cells.INTEGERS:
                 column = pc.utf8_ltrim(column, "+").cast(pa.int64())
             elif holds == cells.NUMBERS:
                 column = column.cast(pa.float64())
-            table = table.set_column(place, field.name, column)
+            table = table.set_column(number, field.name, column)
     found = table.schema.metadata or {}
     metadata = {key: found[key] for key in found if key.startswith(b"fastagg")}
     return table.replace_schema_metadata(metadata | pandas_types(table.schema))

@@ -28,7 +28,13 @@ from fastagg._utils.errors import InputError, listed, warn
 from fastagg._utils.html import elements, html_table
 from fastagg._utils.pairing import select_columns, shared_index
 from fastagg._utils.records import Record
-from fastagg._utils.storage import PathLike, read_bytes, replacing
+from fastagg._utils.storage import (
+    PathLike,
+    read_bytes,
+    replacing,
+    require_no_input,
+    require_own_kind,
+)
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import read_only, require_rows
 
@@ -70,6 +76,11 @@ class ModelRecord(Record, tag="fastagg model", kw_only=True):
     """These four from version 3. With classes, `coef` and `stderr` hold row after row."""
 
 
+def require_model(path: PathLike) -> None:
+    """Refuse to replace any other file."""
+    require_own_kind(path, "a model", rb'\s*\{\s*"format":\s*"fastagg model"')
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Model:
     """A model of single rows, linear or of trees, from `fit`, `fit_table` or `load`.
@@ -104,6 +115,8 @@ class Model:
         Which label it predicts, if a manifest named it.
     _doubt, _encoder, _ranges, _trees : optional
         Private: why standard errors would mislead, what is known of the features, and any trees.
+    _inputs : tuple, optional
+        Private: the files that it was fitted on.
     """
 
     coef: FloatArray
@@ -130,6 +143,7 @@ class Model:
     _ranges: FloatArray | None = None
     """The least and the greatest of each column, (2, d), in a sample of the array fitted on."""
     _trees: Ensemble | None = None
+    _inputs: tuple[PathLike, ...] = ()
 
     def __post_init__(self) -> None:
         read_only(self.coef)
@@ -331,8 +345,11 @@ class Model:
         return f"Model({summaries.title(self)})"
 
     @documented
-    def save(self, path: PathLike) -> None:
-        """Write the model as versioned JSON, whole or not at all."""
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the model as versioned JSON, whole or not at all. It may replace another model."""
+        require_no_input(path, self._inputs)
+        if not overwrite:
+            require_model(path)
         fields = {name: getattr(self, name) for name in _SHARED_FIELDS}
         fields.update(coef=self.coef.ravel(), stderr=self.stderr.ravel())
         record = ModelRecord(

@@ -1,5 +1,6 @@
 """`make_bags` and `optimal_strategy`."""
 
+from functools import partial
 from pkgutil import resolve_name
 from typing import Any, Never
 
@@ -7,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bags import Bags
-from fastagg._design.blocks import Blocks, as_features, require_narrow
+from fastagg._design.blocks import Blocks, as_features, require_finite_features, require_narrow
 from fastagg._privacy.labels import noise_id
 from fastagg._strategies.request import Groups, Request
+from fastagg._strategies.ties import in_random_order, may_tie
 from fastagg._utils.choices import EFFORTS, LOSSES, MODES, STRATEGIES
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted, listed, quoted
@@ -48,6 +50,7 @@ def make_bags(
     """Put every row in one bag of `min_size` to `2 * min_size - 1` rows.
 
     Time grows as n log n and memory as n, for every strategy. X may be a SciPy sparse matrix.
+    Rows that tie are bagged at random.
 
     Parameters
     ----------
@@ -121,8 +124,13 @@ def bags_for(request: Request, strategy: str, noise: str | None, **options: Any)
     elif "direction" not in options:
         remedy = 'Use the default, strategy="whitened", which takes any number.'
         require_narrow(request.X, f'strategy "{strategy}"', remedy)
+    search = partial(resolve_name(f"fastagg._strategies.{function}"), **options)
     with serial_blas():
-        ids = resolve_name(f"fastagg._strategies.{function}")(request, **options)
+        if len(request.X) and not request.is_shuffled and may_tie(request.X):
+            require_finite_features(request.X)  # While its rows have the caller's numbers.
+            ids = in_random_order(search, request)
+        else:
+            ids = search(request)
     request.progress(1.0)
     noise = noise if reads_labels else None
     return Bags(ids, strategy, reads_labels and noise is None, _noise_id=noise)

@@ -68,6 +68,8 @@ class Request:
     threads: int
     progress: Progress
     whole: Whole | None = None
+    is_shuffled: bool = False
+    """Whether the rows are in random order, so that a tie may be broken by place."""
 
     @property
     def n_rows(self) -> int:

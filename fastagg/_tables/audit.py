@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from fastagg._columns.frames import Batch, as_batch, find_column, find_columns
 from fastagg._columns.hashing import cell_words
 from fastagg._columns.survey import Survey
 from fastagg._evaluation.disclosure import Audit, audit_bags, most_revealing
+from fastagg._evaluation.readable import Readable
 from fastagg._evaluation.tree_outsider import tree_guess_error_ratio
 from fastagg._evaluation.worst_case import WorstCase
 from fastagg._files.inputs import in_memory, is_path
@@ -34,6 +36,7 @@ from fastagg._tables.release.digest import disguises
 from fastagg._tables.release.result import TableRelease, no_manifest
 from fastagg._tables.release.several import each_release, opened_any
 from fastagg._tables.several import SeveralReader
+from fastagg._utils.choices import EXACT_LABELS, asks_for_exact_labels
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import InputOptions, takes
@@ -58,8 +61,8 @@ class TableAudit(Displayed):
     disclosure : Audit or None
         What it gives away, if the original table was given.
     worst_case : WorstCase or None
-        Unless there are violations: the rows whose label is fixed exactly, as `n_fixed`, and its
-        `subgroups`.
+        Unless it differs from its manifest: the rows whose label is fixed exactly, as `n_fixed`,
+        and its `subgroups`.
     unit : {"row", "person"}
         Whose labels `privacy` is for.
     max_rows : int or None
@@ -174,6 +177,7 @@ def original_options(released: Source, stored: Manifest, reading: ReadOptions) -
         numbers=numbers,
         missing=(*reading.missing, *sorted(missing)),
         private_labels=tuple(label.name for label in labels if manifest.privacy),
+        two_valued=tuple(label.name for label in labels if label.positive),
     )
 
 
@@ -204,7 +208,23 @@ def audit_file(
             called, source, other = stack.enter_context(_opened(each, f"previous release {place}"))
             releases.append(Opened(called, source, ManifestRecord.of(other)))
         worst = given_away(releases, as_names(options.key), groups, truth)
-    return replace(result, worst_case=worst)
+    return replace(result, worst_case=worst, violations=_leaks(table, manifest, truth, worst))
+
+
+def _leaks(
+    table: pa.Table, manifest: ManifestRecord, truths: list[FloatArray] | None, worst: WorstCase
+) -> tuple[str, ...]:
+    """The labels that can be read off, unless the owner allowed that."""
+    is_implied = asks_for_exact_labels(manifest.strategy, manifest.min_size)
+    if manifest.privacy or is_implied or EXACT_LABELS in manifest.allowed:
+        return ()
+    found = []
+    for label, y in zip_longest(manifest.described, truths or ()):
+        readable = Readable.of(label, *bag_labels(table, BAG, label.columns), y)
+        found.append(readable.leak(label, manifest.mode, 0 if y is None else len(np.unique(y))))
+    if more := worst.n_fixed - worst.n_fixed_alone:
+        found.append(f"the previous releases let a receiver work out {counted(more, 'more label')}")
+    return tuple(f"{each}, and the owner did not allow that" for each in found if each)
 
 
 def _checked(table: pa.Table, columns: list[str], manifest: ManifestRecord) -> TableAudit:
@@ -283,7 +303,7 @@ def _disclosure(
     labels, readers, kinds = manifest.described, [], manifest.feature_kinds
     for label in labels:
         missing = "drop" if label.missing == "error" else label.missing
-        given = label.name, original.table.column_names, label.positive, missing
+        given = label.name, original.table.column_names, label.positive or None, missing
         reader = LabelReader.of(*given, classes=label.classes or None)
         readers.append(replace(reader, is_private=manifest.privacy is not None))
     truths = SeveralReader.joining(readers).read_whole(original)[0].read_each(original)

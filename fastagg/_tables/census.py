@@ -1,18 +1,20 @@
 """The part that each column plays in a workflow, and what one pass over the table finds."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Self
 
 import pyarrow as pa
 
 from fastagg._columns.frames import Batch, value_bytes
+from fastagg._columns.persons import Repeats
 from fastagg._columns.survey import Survey
 from fastagg._tables.exposure import read_exposure
 from fastagg._tables.groups import add_counts, count_keys, group_keys
 from fastagg._tables.labels import LabelReader, LabelTally
-from fastagg._utils.errors import InputError
+from fastagg._utils.errors import InputError, listed, warn
 
 NO_ROWS = "the input has no rows. Give a table with at least one bag's worth."
 
@@ -28,6 +30,30 @@ class Roles:
     """Those that must be."""
     groups: list[str]
     exposure: str | None = None
+    unnamed: Sequence[str] = ()
+    """Those that are carried unasked, and so stay behind if they turn out to be ids."""
+    ids: Sequence[str] = ()
+    """Those that stay behind for that reason."""
+    may_be_persons: Sequence[str] = ()
+
+    def without_ids(self, found: Iterable[str]) -> "Roles":
+        ids = set(found).intersection(self.unnamed)
+        return replace(
+            self,
+            carried=[name for name in self.carried if name not in ids],
+            candidates={name: kind for name, kind in self.candidates.items() if name not in ids},
+            unnamed=[name for name in self.unnamed if name not in ids],
+            ids=[*self.ids, *(name for name in self.carried if name in ids)],
+        )
+
+
+def report_ids(names: Sequence[str]) -> None:
+    if names:
+        warn(
+            f"not published, as ids or an index: {listed(names)}. An id can give away a row's "
+            "place in the input, and so its label. Name it in `ignore=` or `publish=` to let it go "
+            "out, or in `drop=` to confirm this."
+        )
 
 
 @dataclass
@@ -35,9 +61,11 @@ class Census:
     """Censuses of batches add up."""
 
     n_rows: int
-    n_bytes: int
-    """Of the carried columns and a number for the label, whose own size must have no say."""
+    column_bytes: Counter[str]
     features: Survey
+    unused: Survey
+    """Of the columns that may be ids, and are no candidates for features."""
+    persons: dict[str, Repeats]
     labels: LabelTally
     groups: list[pa.Table]
     bag_range: tuple[float, float] | None = None
@@ -51,8 +79,21 @@ class Census:
         labels, gaps = reader.tally(batch)
         keys = [group_keys(table, roles.groups)] if roles.groups else []
         counts = [count_keys(each.filter(~gaps) if reader.drops else each) for each in keys]
-        n_bytes = 8 * len(table) + sum(value_bytes(table[name]) for name in roles.carried)
-        return cls(len(table), n_bytes, Survey.of(batch, roles.candidates), labels, counts)
+        return cls(
+            len(table),
+            Counter({name: value_bytes(table[name]) for name in roles.carried}),
+            Survey.of(batch, roles.candidates),
+            Survey.of_unused(
+                batch, [name for name in roles.unnamed if name not in roles.candidates]
+            ),
+            {name: Repeats(table, name) for name in roles.may_be_persons},
+            labels,
+            counts,
+        )
+
+    def row_bytes(self, columns: Iterable[str]) -> float:
+        """Of these columns and a number for the label, whose own size must have no say."""
+        return (8 * self.n_rows + sum(self.column_bytes[name] for name in columns)) / self.n_rows
 
     @classmethod
     def total(cls, censuses: Iterable["Census"]) -> "Census":
@@ -63,8 +104,11 @@ class Census:
 
     def add(self, other: Self) -> Self:
         self.n_rows += other.n_rows
-        self.n_bytes += other.n_bytes
+        self.column_bytes += other.column_bytes
         self.features.add(other.features)
+        self.unused.add(other.unused)
+        for name, repeats in other.persons.items():
+            self.persons[name].add(repeats)
         self.labels.add(other.labels)
         self.groups += other.groups
         ours, theirs = self.bag_range, other.bag_range

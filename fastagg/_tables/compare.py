@@ -11,7 +11,7 @@ from fastagg._columns.survey import Survey
 from fastagg._design.blocks import Features
 from fastagg._evaluation.compare.result import Comparison
 from fastagg._evaluation.compare.run import CompareOptions, compare_splits
-from fastagg._files.inputs import in_memory
+from fastagg._files.inputs import in_memory, paths_among
 from fastagg._models.exposure import implied_family
 from fastagg._privacy.guarantee import Privacy
 from fastagg._tables.census import NO_ROWS
@@ -81,7 +81,7 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
     exposure = None if column is None else read_exposure(batch, column)[kept]
     options = replace(options, family=family, bounds=bounds, exposure=exposure)
     options = replace(options, classes=reader.classes or None)
-    result = compare_splits(encode, y, options)
+    result = replace(compare_splits(encode, y, options), _inputs=paths_among(table))
     private = any(row["epsilon"] for row in result.rows)
     if private and result.family == "binomial" and options.positive is None:
         note = "under privacy, name the positive value in the release to get this noise and model"

@@ -73,7 +73,7 @@ def given_away(
 
 
 def _are_alike(one: Label, other: Label) -> bool:
-    is_same = (one.name, one.positive) == (other.name, other.positive)
+    is_same = (one.name, one.folded_positive) == (other.name, other.folded_positive)
     return is_same and bool(one.classes) == bool(other.classes)
 
 

@@ -7,21 +7,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastagg._columns import cells
+from fastagg._columns.identities import identities, joined, parted
 from fastagg._utils.errors import InputError, counted, listed, quoted
 from fastagg._utils.types import IndexArray
 
 DROPPED = -1
-_BETWEEN = "\x1f"
 
 
 def group_keys(table: pa.Table, columns: Sequence[str]) -> pa.Array:
     """One string for each row's group. Empty cells make a group like any other."""
-    parts = [cells.keys(table, name) for name in columns]
-    if len(parts) == 1:
-        return parts[0]
-    parts = [pc.replace_substring(part, _BETWEEN, _BETWEEN + "+") for part in parts]
-    return pc.binary_join_element_wise(*parts, pa.scalar(_BETWEEN + "-", pa.large_string()))
+    return joined([identities(table, name) for name in columns])
 
 
 def count_keys(keys: pa.Array) -> pa.Table:
@@ -53,7 +48,7 @@ class Grouping:
         small = sizes < min_size
         n_small, numbers = int(sizes[small].sum()), np.cumsum(~small) - 1
         if n_small and policy == "error":
-            name = keys[int(small.argmax())].as_py().replace(_BETWEEN + "-", ", ")
+            name = parted(keys[int(small.argmax())].as_py())
             raise InputError(
                 f"group {quoted(name)} of {listed(columns)} has {counted(sizes[small][0], 'row')}, "
                 f"fewer than the minimum size of {min_size} "

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any, Self
 from unicodedata import normalize
 
@@ -39,7 +40,8 @@ class LabelTally:
     """Some of the distinct values: all of them, if there are few."""
     n_missing: int = 0
     first_missing: str = ""
-    n_positive: int = 0
+    positives: set[str] = field(default_factory=set)
+    """The positive values that some row has."""
     each: list["LabelTally"] = field(default_factory=list)
     """With several labels, their own tallies."""
 
@@ -48,7 +50,7 @@ class LabelTally:
             self.values |= other.values
         self.n_missing += other.n_missing
         self.first_missing = self.first_missing or other.first_missing
-        self.n_positive += other.n_positive
+        self.positives |= other.positives
         for ours, theirs in zip(self.each, other.each, strict=True):
             ours.add(theirs)
 
@@ -93,7 +95,11 @@ class LabelReader(Label):
                 f"Give them a value with `missing_labels={'CLASS' if names else 'NUMBER'}`."
             )
         policy = missing if isinstance(missing, str) else as_real(missing, "missing_labels")
-        spelt = None if positive is None else normalize("NFC", str(positive).strip())
+        given = positive if isinstance(positive, list | tuple | set) else [positive]
+        if not given:
+            raise InputError("`positive` names no value. Give the label that counts as 1.")
+        texts = (normalize("NFC", str(each).strip()) for each in given if each is not None)
+        spelt = tuple(sorted(set(texts)))
         column = find_column(name, columns, "`label`")
         return cls(column, spelt, policy, classes=names, is_private=private, finds_classes=finds)
 
@@ -133,24 +139,17 @@ class LabelReader(Label):
         tally = LabelTally(set(distinct[: _MOST_VALUES + 1].to_pylist()), int(gaps.sum()))
         if tally.n_missing and self.missing == "error":
             tally.first_missing = batch.where(int(gaps.argmax()))
-        if self.positive is not None:
-            tally.n_positive = self._is_positive(column).true_count
+        tally.positives = {each for each in self.positive if self._equals(column, each).true_count}
         return tally, gaps
 
     def settled(self, tally: LabelTally) -> "LabelReader":
         """The reader for labels like these. Under privacy only the owner's word sets the kind."""
         name, private = quoted(self.name), self.is_private
         values = sorted(tally.values, key=lambda value: (isinstance(value, str), value))
-        if tally.n_missing and self.missing == "error":
-            drop = "" if private else "Leave those rows out with `missing_labels=drop`. "
-            filling = "CLASS" if self.classes else "NUMBER"
-            raise InputError(
-                f"label column {name} is empty or NaN in {counted(tally.n_missing, 'row')}, first "
-                f"{tally.first_missing}. {drop}Give them a value with `missing_labels={filling}`."
-            )
+        self._require_filled(tally)
         if self.classes:
             return self
-        is_unnamed = self.positive is None and not private and isinstance(self.missing, str)
+        is_unnamed = not self.positive and not private and isinstance(self.missing, str)
         if self.finds_classes or (is_unnamed and len(values) > 2 and are_words(values)):
             if len(values) > MOST_CLASSES:
                 raise InputError(
@@ -167,35 +166,54 @@ class LabelReader(Label):
             return replace(self, classes=classes, finds_classes=False)
         shown = listed(f"{value:g}" if isinstance(value, float) else value for value in values)
         positive = self.positive
-        if positive is not None and not tally.n_positive:
+        if unmatched := [each for each in positive if each not in tally.positives]:
             problem = (
-                f"`positive` {quoted(positive)} matches no row of {name}. Choose from {shown}."
+                f"`positive` {listed(unmatched)} matches no row of {name}. Choose from {shown}."
             )
             if not private:
                 raise InputError(problem)
             warn(f"{problem} The release is made all the same, since a failure would tell.")
-        if positive is None and any(isinstance(value, str) for value in values):
-            if private or len(values) != 2:
+        if not positive and any(isinstance(value, str) for value in values):
+            if private or len(values) != 2 or len(_folded(pa.array(map(str, values))).unique()) < 2:
                 raise InputError(
                     f"label column {name} holds text: {shown}. "
                     "Name the value that counts as 1 with `positive=`, or list the `classes=`."
                 )
-            positive = values[1]
-            warn(f"{quoted(positive)} counts as 1 in {name}. `positive=` overrides this.")
-        if positive is not None:
+            positive = (values[1],)
+            warn(f"{listed(positive)} counts as 1 in {name}. `positive=` overrides this.")
+        if positive:
             return replace(self, positive=positive, values=(0.0, 1.0))
         pair = tuple(values) if len(values) == 2 and not private else ()
         if pair and tally.n_missing and not isinstance(self.missing, str):
             pair = pair if pair[0] <= self.missing <= pair[1] else ()
         return replace(self, values=pair)
 
+    def require_readable(self, tally: LabelTally) -> None:
+        """What `settled` will ask of these rows, whichever others join them."""
+        for reader, its in zip(self.each, tally.each or [tally], strict=True):
+            reader._require_filled(its)
+            has_text = any(isinstance(value, str) for value in its.values)
+            is_told = reader.positive or reader.finds_classes
+            if has_text and not is_told and not all(are_words([each]) for each in its.values):
+                reader.settled(its)
+
+    def _require_filled(self, tally: LabelTally) -> None:
+        if tally.n_missing and self.missing == "error":
+            drop = "" if self.is_private else "Leave those rows out with `missing_labels=drop`. "
+            filling = "CLASS" if self.classes else "NUMBER"
+            raise InputError(
+                f"label column {quoted(self.name)} is empty or NaN in "
+                f"{counted(tally.n_missing, 'row')}, first {tally.first_missing}. {drop}Give them "
+                f"a value with `missing_labels={filling}`."
+            )
+
     def read(self, batch: Batch) -> FloatArray:
         """The labels, with NaN in rows that are to be dropped."""
         column = self._column(batch)
-        if self.positive is not None:
-            column = self._is_positive(column).cast(pa.float64())
+        if self.positive:
+            column = reduce(pc.or_, (self._equals(column, each) for each in self.positive))
         if not isinstance(self.missing, str):
-            column = column.fill_null(self.missing)
+            column = column.cast(pa.float64()).fill_null(self.missing)
         values = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
         return np.clip(values, -_LARGEST, _LARGEST) if self.is_private else values
 
@@ -207,15 +225,15 @@ class LabelReader(Label):
             return cells.without_missing(cells.keys(batch.table, self.name), ("", *GAPS))
         field = batch.table.field(self.name)
         kind = cells.value_type(field)
-        named = self.positive is not None and cells.mark(field) == cells.MOSTLY_NUMBERS
+        named = self.positive and cells.mark(field) == cells.MOSTLY_NUMBERS
         if (cells.is_numeric(field.with_type(kind)) or pa.types.is_boolean(kind)) and not named:
             table = batch.table.select([self.name]).cast(pa.schema([field.with_type(kind)]))
             values = cells.numbers(batch._replace(table=table), self.name, not self.is_private)
             return pa.array(values, mask=gaps if (gaps := np.isnan(values)).any() else None)
         text = cells.spellings(batch.table, self.name).dictionary_decode()
-        if self.is_private and self.positive is None:
+        if self.is_private and not self.positive:
             return self._as_numbers(cells.without_missing(text), batch)
-        if self.positive is None and (numbers := _all_numbers(text)) is not None:
+        if not self.positive and (numbers := _all_numbers(text)) is not None:
             return numbers
         return cells.without_missing(text, GAPS)
 
@@ -229,20 +247,26 @@ class LabelReader(Label):
             )
         return values
 
-    def _is_positive(self, column: pa.Array) -> pa.Array:
-        positive = self.positive or ""
-        bare = undecorated(pa.array([positive]))[0]  # A CSV reader takes $5 for 5.
-        positive = positive.lower() if positive.lower() in ("true", "false") else positive
-        number = _numbers_in(pc.utf8_lower(bare))[0]
+    def _equals(self, column: pa.Array, positive: str) -> pa.Array:
+        wanted = _folded(pa.array([positive], pa.large_string()))
+        number = _numbers_in(undecorated(wanted)[0])[0]  # A CSV reader takes $5 for 5.
         if not cells.is_text(column.type):
             return pc.equal(column, number if number.is_valid else np.nan)
-        is_equal = pc.equal(column, positive)
-        if not self.is_private:
-            return is_equal
-        # In a column of numbers 1.0 is 1, and in one of codes 01 is not. Here each cell decides.
-        is_code = pc.or_(cells.matches(column, r"0\d+"), bool(re.fullmatch(r"0\d+", positive)))
-        is_same_number = pc.and_not(pc.equal(_numbers_in(column), number), is_code)
-        return pc.or_(is_equal, is_same_number.fill_null(False))
+        encoded = column.dictionary_encode()
+        values = _folded(encoded.dictionary)
+        is_equal = pc.equal(values, wanted[0])
+        if self.is_private and not re.fullmatch(r"0\d+", positive):
+            # Among numbers 1.0 is 1, and among codes 01 is not. Here each cell decides.
+            is_same = pc.and_not(
+                pc.equal(_numbers_in(values), number), cells.matches(values, r"0\d+")
+            )
+            is_equal = pc.or_(is_equal, is_same.fill_null(False))
+        return is_equal.take(encoded.indices)
+
+
+def _folded(text: pa.Array) -> pa.Array:
+    """In lower case, and without a final full stop."""
+    return pc.replace_substring_regex(pc.utf8_lower(text), r"(.)\s*\.$", r"\1")
 
 
 def _numbers_in(text: pa.Array) -> pa.Array:

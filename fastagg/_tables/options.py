@@ -66,9 +66,13 @@ class ColumnOptions(Options):
             )
         names = chosen or [name for name in columns if name not in barred]
         candidates = {name: "category" if name in categorical else None for name in names}
-        return Roles(
-            [name for name in columns if name not in removed], candidates, chosen, [*groups]
-        )
+        carried = [name for name in columns if name not in removed]
+        return Roles(carried, candidates, chosen, [*groups])
+
+    def unnamed(self, columns: Sequence[str], roles: Roles) -> list[str]:
+        """The carried columns that the owner has not asked for."""
+        named = {*roles.chosen, *find_columns(self.ignore, columns, "`ignore`"), roles.exposure}
+        return [name for name in roles.carried if name not in named]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +111,11 @@ class LabelOptions(Options):
         """Those that were given `classes`, whose cells are read as they are written."""
         pairs = zip(self.labels, self.by_label("classes"), strict=True)
         return [name for name, classes in pairs if classes is not None]
+
+    @property
+    def two_valued_labels(self) -> list[str]:
+        pairs = zip(self.labels, self.by_label("positive"), strict=True)
+        return [name for name, positive in pairs if positive is not None]
 
     def reader(self, columns: list[str], is_private: bool = False) -> LabelReader:
         given = self.by_label("positive"), self.by_label("missing_labels", "error")

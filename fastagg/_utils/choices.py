@@ -55,6 +55,11 @@ FAMILIES = ("gaussian", "binomial", "poisson")
 LEARNERS = ("linear", "trees")
 WEIGHTS = ("equal", "size")
 SMALL_GROUPS = ("error", "drop", "pool", "hold")
+CONSENTS = EXACT_LABELS, REPEATED_PERSONS, NEW_LABEL = (
+    "exact-labels",
+    "repeated-persons",
+    "new-label",
+)
 GENERATORS = ("isotropic", "independent", "correlated")
 
 
@@ -65,3 +70,8 @@ def traits(strategy: str) -> Strategy:
 
 def sorts_labels(strategy: str) -> bool:
     return traits(strategy).sorts_labels
+
+
+def asks_for_exact_labels(strategy: str, min_size: int) -> bool:
+    """Whether choosing these bags is consent to labels that can be read off."""
+    return min_size == 1 or "y" in traits(strategy).reads

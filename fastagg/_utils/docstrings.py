@@ -21,6 +21,8 @@ table : DataFrame or path-like
     DuckDB relation or any Arrow stream.
 path : str or path-like
     The file, or its address in S3 or Google Cloud Storage.
+overwrite : bool
+    Replace a file even if it is of another kind, or cannot be made again. No input is replaced.
 min_size : int
     The fewest rows that a bag may have.
 strategy : str
@@ -66,8 +68,9 @@ categorical : str or list of str, optional
     Numeric columns to treat as categories.
 dates : {"dmy", "mdy"}, optional
     How to read text such as 01/02/2024.
-positive : object, optional
-    The label value that counts as 1. All others count as 0.
+positive : object or list, optional
+    The label value that counts as 1, or several. All others count as 0. Case, outer spaces and a
+    final full stop do not matter.
 missing_labels : {"error", "drop"} or float
     What to do with rows that have no label, or the number to give them.
 rng : int or numpy.random.Generator, optional

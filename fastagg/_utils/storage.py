@@ -1,16 +1,17 @@
 """Atomic writes, locks, and the errors of the file system."""
 
 import os
+import re
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fastagg._utils.errors import InputError, printable
 from fastagg._utils.stores import PathLike as PathLike
-from fastagg._utils.stores import Remote, place, resolved
+from fastagg._utils.stores import Place, Remote, place, resolved
 
 _LARGEST_S3_COPY = 5 * 2**30
 
@@ -122,3 +123,50 @@ def replacing(path: PathLike) -> Iterator[Path]:
     with drafting(path) as draft:
         yield draft
         publish(draft, path)
+
+
+def is_vacant(path: PathLike) -> bool:
+    """Whether writing there would lose nothing."""
+    target = place(path)
+    try:
+        if path == "-" or not target.is_file():
+            return True  # A folder or a device is refused by whoever writes.
+        with target.open("rb") as file:
+            return not file.read(1)
+    except OSError as error:
+        raise unreadable(path, error) from error
+
+
+def would_be_lost(path: PathLike, what: str) -> InputError:
+    return InputError(
+        f"{shown(path)} exists and is {what}, so it would be lost. Choose another name, or "
+        "replace it with `overwrite=True`."
+    )
+
+
+def require_own_kind(path: PathLike, kind: str, start: bytes) -> None:
+    """Refuse to replace a file unless its first bytes match `start`, as those of a `kind` do."""
+    if not is_vacant(path):
+        with place(path).open("rb") as file:
+            if not re.match(start, file.read(1024), re.DOTALL):
+                raise would_be_lost(path, f"not {kind}")
+
+
+def require_no_input(path: PathLike, inputs: Iterable[PathLike]) -> None:
+    """Refuse to write over any of `inputs`, or into a folder that is one."""
+    target = resolved(path)
+    if any(_overlap(target, resolved(each)) for each in inputs if each != "-"):
+        raise changes_input(path)
+
+
+def changes_input(path: PathLike) -> InputError:
+    return InputError(
+        f"writing {shown(path)} would replace or change an input, or another output. "
+        "Choose another name."
+    )
+
+
+def _overlap(one: Place, other: Place) -> bool:
+    if isinstance(one, Path) and isinstance(other, Path) and one.exists() and other.exists():
+        return one.samefile(other) or one in other.parents or other in one.parents
+    return one in (other, *other.parents) or other in one.parents

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fastagg._utils.html import elements, html_table
+from fastagg._utils.storage import PathLike, require_own_kind
 
 _CAPTIONS = {
     "k": "Error against bag size",
@@ -54,3 +55,8 @@ def _inline(figure: Any) -> str:
     picture = io.BytesIO()
     figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(picture.getvalue()).decode()
+
+
+def require_report(path: PathLike) -> None:
+    """Refuse to replace any other file."""
+    require_own_kind(path, "a report", rb"<!DOCTYPE html>.*<title>Strategies compared</title>")

@@ -14,7 +14,7 @@ from fastagg._evaluation.compare.trials import Cell
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import counted, printable
 from fastagg._utils.html import Displayed, elements, html_table
-from fastagg._utils.storage import PathLike, replacing
+from fastagg._utils.storage import PathLike, replacing, require_no_input
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -89,12 +89,15 @@ class Comparison:
         None only if every cell failed or did not converge.
     family, heading : str
         The models' family, and a line that describes the comparison.
+    _inputs : tuple, optional
+        Private: the files that it was made from.
     """
 
     rows: list[dict[str, Any]]
     recommendation: Recommendation | None
     family: str
     heading: str
+    _inputs: tuple[PathLike, ...] = ()
 
     @classmethod
     def _of(
@@ -155,8 +158,11 @@ class Comparison:
         return draw(self.rows, self._score_name)
 
     @documented
-    def save(self, path: PathLike) -> None:
-        """Write one self-contained HTML report, with the plots."""
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write one self-contained HTML report, with the plots. It may replace another report."""
+        require_no_input(path, self._inputs)
+        if not overwrite:
+            report.require_report(path)
         grid = text.grid(self.rows, self._score_name)
         notes = text.notes(self.rows, self._score_name)
         page = report.page(self.heading, self._verdict(), grid, notes, self.plots())

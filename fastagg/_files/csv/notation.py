@@ -7,11 +7,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.frames import columns_among, find_column, find_columns
+from fastagg._columns.frames import columns_among, find_column
 from fastagg._columns.numerals import OTHER_MARK, Notation, are_whole, first_code, undecorated
 from fastagg._columns.spelling import Spelling
 from fastagg._files.options import ReadOptions
-from fastagg._utils.errors import InputError, quoted, warn
+from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.threads import map_columns
 
 _FEW_STRAYS = 3
@@ -61,17 +61,19 @@ class NumberReader:
         self.choices: dict[str, tuple[bytes, str]] = {}
         self.spellings = dict.fromkeys(columns, Spelling(missing=self.own_missing))
         self.private = [find_column(name, columns, "`label`") for name in options.private_labels]
-        self.withheld = [*self.private, *find_columns(options.withheld, columns, "`drop`")]
+        self.private_numbers = set(self.private) - columns_among(options.two_valued, columns)
+        self.withheld = {*self.private, *columns_among(options.withheld, columns)}
         if options.published is not None:
-            self.withheld += set(columns) - {*find_columns(options.published, columns, "`publish`")}
-        self.label_marks: dict[str, list[str | None]] = {}
+            self.withheld |= set(columns) - columns_among(options.published, columns)
+        self.label_marks: dict[str, list[str]] = {}
 
     def see(self, table: pa.Table, first: int) -> None:
         def see_column(name: str) -> None:
             column, evidence = table[name].combine_chunks(), self.evidence[name]
             column = self._without_own_missing(column, name)
             stored = self.known.get(name) or Spelling()
-            if stored.decimal == "," or not self._see_plain(column.drop_null(), evidence):
+            has_doubts = stored.decimal == "," or (name in self.private and self.delimiter == ";")
+            if has_doubts or not self._see_plain(column.drop_null(), evidence):
                 self._see_mixed(column, name, first)
 
         map_columns(see_column, list(self.evidence), len(table))
@@ -139,7 +141,7 @@ class NumberReader:
         for name in self.private:
             possible.pop(name, None)
             if name not in self.text:
-                self.label_marks[name] = self._label_marks(name, shown)
+                self.label_marks[name] = self._label_marks(name, shown, locate)
         for name, marks in possible.items():
             if not marks:
                 continue
@@ -186,20 +188,16 @@ class NumberReader:
         elif units:
             cells.report_numerals(name, next(iter(units.values())))
 
-    def _label_marks(self, name: str, shown: set[str]) -> list[str | None]:
-        """The decimal marks to try on each private label, which cannot learn from the others.
-
-        None stands for whichever mark a cell has, so that 1,234 and 1.234 are both just over 1.
-        """
-        known = self.given or (next(iter(shown)) if len(shown) == 1 else None)
-        if known or self.delimiter == ",":
-            return [known or ".", *([] if self.given else [OTHER_MARK[known or "."]])]
-        if ambiguous := min(self.evidence[name].ambiguous.values(), default=()):
-            warn(
-                f"the label {quoted(ambiguous[0])} is read as having a decimal mark. If that is a "
-                "thousands mark, say so with `decimal=` or `thousands=`."
-            )
-        return [None, *OTHER_MARK]
+    def _label_marks(self, name: str, shown: set[str], locate: Callable[[int], str]) -> list[str]:
+        """The decimal marks to try on each private label, which cannot learn from the others."""
+        if self.given:
+            return [self.given]
+        if len(shown) == 1:
+            return [*shown, OTHER_MARK[min(shown)]]
+        if name in self.private_numbers:
+            for _, cell in sorted(self.evidence[name].ambiguous.items()):
+                self._doubtful_mark(name, [*OTHER_MARK], *cell, locate)
+        return [*OTHER_MARK]
 
     def _marks(self, name: str) -> list[str]:
         """The decimal marks that suit a column best, or none if it is text."""
@@ -239,6 +237,6 @@ class NumberReader:
         """Each cell written plainly by the first of the label's marks that reads it."""
         result, bare = column, undecorated(column)[0]
         for mark in reversed(self.label_marks[name]):
-            notation = Notation(",", "") if mark is None else self.notations[mark]
+            notation = self.notations[mark]
             result = pc.if_else(notation.fits(bare), notation.plain(bare), result)
         return result

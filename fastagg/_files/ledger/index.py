@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fastagg._utils.records import Record
 
@@ -31,6 +31,12 @@ class Entry(Struct, kw_only=True):
     escape: bool
     waiting: dict[str, Any] | None
     """Its manifest, until the release has been written out."""
+    version: int = 1
+    """That of the ledger which recorded it, and so of the texts that its digests are of."""
+    budget: float | None = None
+    """The one that its night was given, or took over from the night before."""
+    beside: list[str] = field(default_factory=list)
+    """The other labels for which the owner let its rows go out too."""
 
     def __post_init__(self) -> None:
         _require_plain(self.release_id)
@@ -48,13 +54,28 @@ class Held(Struct):
 
 
 class Index(Record, tag="fastagg ledger", kw_only=True):
-    NEWEST = 1
+    NEWEST = 2
     REMEDY = RESTORE
 
-    key: str
+    key: str | list[str]
+    """Its column, or several. There is none before the first night."""
     secret_check: str
     releases: list[Entry]
     held: list[Held]
+    budget: float | None = None
+    n_commits: int = 0
+    signature: str | None = None
+    """A keyed digest of all the other fields. These three are from version 2."""
+
+    @property
+    def key_columns(self) -> list[str]:
+        return [self.key] if isinstance(self.key, str) else self.key
+
+    @property
+    def budget_in_force(self) -> float | None:
+        """For a night that names none."""
+        last = self.releases[-1].budget if self.releases else None
+        return min(filter(None, [self.budget, last]), default=None)
 
 
 def _require_plain(name: str) -> None:

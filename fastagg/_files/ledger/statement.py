@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from fastagg._files.ledger.index import Entry, Index
-from fastagg._utils.errors import counted, listed, printable, quoted
+from fastagg._utils.errors import counted, listed, printable
 
 _SHOWN = "release_id made labels n_rows person n_persons epsilon delta max_rows output"
 
@@ -19,7 +19,8 @@ def statement(index: Index) -> dict[str, Any]:
     }
     return {
         "version": index.version,
-        "key": index.key,
+        "key": index.key or None,
+        "budget": index.budget_in_force,
         "releases": [
             {name: asdict(each)[name] for name in _SHOWN.split()} | {"saved": not each.waiting}
             for each in entries
@@ -35,9 +36,11 @@ def statement(index: Index) -> dict[str, Any]:
 
 def statement_text(index: Index) -> str:
     facts = statement(index)
+    known = f", known by {listed(index.key_columns)}" if index.key else ""
+    budget = "none" if facts["budget"] is None else f"epsilon = {facts['budget']:g}"
     lines = [
-        f"{counted(len(index.releases), 'release')} of {counted(facts['rows_released'], 'row')}, "
-        f"known by {quoted(index.key)}. Held: {counted(facts['rows_held'], 'row')}.",
+        f"{counted(len(index.releases), 'release')} of {counted(facts['rows_released'], 'row')}"
+        f"{known}. Held: {counted(facts['rows_held'], 'row')}. Budget: {budget}.",
         *map(_line, index.releases),
         *(
             f"  held for {listed(each.labels)}: {counted(each.n_rows, 'row')}"

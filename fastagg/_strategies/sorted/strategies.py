@@ -1,5 +1,7 @@
 """Strategies that put the rows in a line and cut it into runs."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fastagg._bags.orders import ids_of_runs, order_by, shuffled
@@ -9,6 +11,7 @@ from fastagg._design.dense import float_rows, typical_row
 from fastagg._design.whitening import Space
 from fastagg._strategies.request import Request
 from fastagg._strategies.sorted.runs import best_runs
+from fastagg._strategies.ties import in_random_order
 from fastagg._utils.errors import InputError
 from fastagg._utils.threads import parallel_map, row_chunks
 from fastagg._utils.types import FloatArray, IndexArray
@@ -46,6 +49,8 @@ def projection_bags(request: Request, direction: FloatArray | None = None) -> In
 
 def superbags(request: Request) -> IndexArray:
     """Sorted runs of 2k rows, each halved at random. A group's last bag takes its spare rows."""
+    if not request.is_shuffled:
+        return in_random_order(superbags, request)
     groups, k = request.groups, request.min_size
     _, group, rank = groups.bag_places(k)
     bounds = np.append(groups.bounds[group] + rank * k, request.n_rows)
@@ -60,9 +65,14 @@ def exact_bags(values: FloatArray, request: Request) -> IndexArray:
     groups, threads = request.groups, request.threads
     if groups.ids is None:
         line = SortedValues(values, threads)
-        request.progress(0.5)
-        return line.run_ids(best_runs(line.values, groups.bounds, request.min_size, threads))
-    order = groups.arrange(sorted_order(values, threads))
+        ordered = line.values
+    else:
+        order = groups.arrange(sorted_order(values, threads))
+        ordered = values[order]
+    begins = best_runs(ordered, groups.bounds, request.min_size, threads)
+    if not request.is_shuffled and (begins[1:] & (ordered[1:] == ordered[:-1])).any():
+        return in_random_order(label_bags, replace(request, X=np.empty((0, 0)), y=values))
     request.progress(0.5)
-    begins = best_runs(values[order], groups.bounds, request.min_size, threads)
+    if groups.ids is None:
+        return line.run_ids(begins)
     return ids_of_runs(order, np.append(np.flatnonzero(begins), len(order)))

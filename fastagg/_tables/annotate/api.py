@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,11 +12,18 @@ import pyarrow.compute as pc
 from fastagg._bags.orders import inverse
 from fastagg._classes import one_hot
 from fastagg._columns import cells
-from fastagg._columns.frames import Batch, as_batch, find_column, find_columns, to_arrow
-from fastagg._columns.hashing import row_hashes
+from fastagg._columns.frames import (
+    Batch,
+    as_batch,
+    columns_among,
+    find_column,
+    find_columns,
+    take,
+    to_arrow,
+)
 from fastagg._columns.published import rebuilt, without_levels
 from fastagg._columns.survey import Survey
-from fastagg._files.inputs import in_memory, is_lazy, is_path
+from fastagg._files.inputs import in_memory, is_lazy, is_path, paths_among
 from fastagg._files.manifest import new_manifest, unusual
 from fastagg._files.options import ReadOptions
 from fastagg._files.write import typed
@@ -24,17 +32,19 @@ from fastagg._privacy.labels import secret_draw
 from fastagg._strategies.make import make_bags
 from fastagg._tables.annotate.plan import ASKED, ROW_ID, Plan, PlanRecord
 from fastagg._tables.bag_columns import bags_of
-from fastagg._tables.census import NO_ROWS
+from fastagg._tables.census import NO_ROWS, report_ids
 from fastagg._tables.groups import group_keys
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import BagOptions, require_free
 from fastagg._tables.release.randomness import BAGS, Randomness
 from fastagg._tables.release.result import TableRelease
 from fastagg._utils.choices import STRATEGIES
-from fastagg._utils.errors import InputError, counted, quoted, warn
+from fastagg._utils.errors import InputError, counted, listed, quoted
 from fastagg._utils.options import InputOptions, takes
 from fastagg._utils.types import FloatArray, IndexArray, Progress
 from fastagg._utils.validation import as_choice
+
+_FEWEST_TO_COMPARE = 20  # Answers. Fewer could equal a column by chance.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +67,8 @@ def pick(table: Any, options: PickOptions) -> Plan:
     Returns
     -------
     Plan
-        Its `ask` holds the rows to label. Keep it for `join`.
+        Its `ask` holds the rows to label. Keep it for `join`: a seed repeats the bags, but never
+        the draw.
 
     Examples
     --------
@@ -69,7 +80,7 @@ def pick(table: Any, options: PickOptions) -> Plan:
     """
     blind = [name for name, strategy in STRATEGIES.items() if not strategy.sees_labels]
     as_choice(options.strategy, "strategy for unlabelled rows", blind)
-    was_lazy = is_lazy(table)
+    was_lazy, inputs = is_lazy(table), paths_among(table)
     table, dropped = without_levels(in_memory(table, options), options.drop)
     batch = as_batch(table)
     if not len(batch.table):
@@ -84,12 +95,13 @@ def pick(table: Any, options: PickOptions) -> Plan:
         _require_ids(batch, named[0])
 
     encoder = Survey.of(batch, roles.candidates).encoder(roles.chosen, options.dates, groups)
-    # There are no labels yet, so what a receiver lacks is the order and the dropped columns.
-    randomness, whole, keys = Randomness.of(options.rng, False), np.empty(0, np.uint64), None
+    # A seed repeats the bags. It has no say in the draw, and no id has a say in the rows' order.
+    randomness, keys = Randomness.of(options.rng, is_private=True), None
+    ignored = find_columns(options.ignore, columns, "`ignore`")
     if randomness.is_seeded:
-        whole = row_hashes(batch.table, columns, encoder.kinds)
-        keys = randomness.keys(batch.table, carried, encoder.kinds)
-    rows = randomness.shuffle(0, len(batch.table), keys, whole)
+        ids = _ids(batch.table.select(carried), named, [*roles.chosen, *ignored])
+        keys = randomness.keys(batch.table, [n for n in carried if n not in ids], encoder.kinds)
+    rows = randomness.shuffle(0, len(batch.table), keys)
     bags = make_bags(
         encoder.standardised(batch.table, inverse(rows)),
         min_size=options.min_size,
@@ -100,7 +112,7 @@ def pick(table: Any, options: PickOptions) -> Plan:
         progress=options.progress,
     )
     asked = np.zeros(len(rows), np.bool_)
-    asked[secret_draw(bags, randomness.secret(BAGS, 0, whole))] = True
+    asked[secret_draw(bags, randomness.secret(BAGS, 0))] = True
     added = ({} if named else {ROW_ID: rows + 1}) | {BAG: bags.ids, ASKED: asked}
     details = PlanRecord(
         version=1,
@@ -111,9 +123,10 @@ def pick(table: Any, options: PickOptions) -> Plan:
         feature_kinds=encoder.kinds,
         within=groups,
         spellings=unusual(encoder.spellings),
+        named=[*roles.chosen, *ignored],
     ).to_dict()
     planned = rebuilt(table, rows, carried, added, True)
-    return Plan(_with_numbers(planned, details["id"]) if was_lazy else planned, details)
+    return Plan(_with_numbers(planned, details["id"]) if was_lazy else planned, details, inputs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,8 +158,10 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
     Returns
     -------
     TableRelease
-        Unanswered bags are left out, and counted in its manifest.
+        Unanswered bags are left out, and counted in its manifest. Ids stay behind, unless `pick`
+        was given them in `ignore` or `features`.
     """
+    inputs = plan, answers, *getattr(plan, "_inputs", ())
     plan = Plan.load(plan) if is_path(plan) else plan
     if not isinstance(plan, Plan):
         raise InputError("plan must come from pick or Plan.load.")
@@ -161,11 +176,12 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
     rows = np.flatnonzero(~np.isnan(labels[bags.ids]))
     if not len(rows):
         raise InputError(f"no row of {quoted(name)} has an answer. Fill in that column first.")
-    kinds = {column: kind for column, kind in details["feature_kinds"].items() if column != name}
-    saw_labels = kinds != details["feature_kinds"]
-    if saw_labels:
-        warn(f"the label {quoted(name)} was a feature when the bags were made. Pick with `drop=`.")
-    carried = [column for column in table.column_names if column not in (BAG, ASKED, name)]
+    _require_blind(table, details, name, labels[bags.ids])
+    candidates = table.drop_columns([BAG, ASKED, *columns_among([name], table.column_names)])
+    ids = _ids(candidates, [details["id"]], details.get("named", details["features"]))
+    report_ids([each for each in ids if each != ROW_ID])
+    carried = [column for column in candidates.column_names if column not in ids]
+    kinds = {column: kind for column, kind in details["feature_kinds"].items() if column in carried}
     require_free(carried, reader.columns)
     by_row = labels[bags.ids[rows]]
     shares = one_hot(by_row.astype(int), len(reader.classes)).T if reader.classes else [by_row]
@@ -174,7 +190,7 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
     manifest = new_manifest(
         mode="mir",
         strategy=details["strategy"],
-        saw_labels=saw_labels,
+        saw_labels=False,
         min_size=details["min_size"],
         n_rows=len(rows),
         n_bags=n_bags,
@@ -188,7 +204,42 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
         within=details["within"],
     )
     manifest["unanswered_bags"] = bags.n_bags - n_bags
-    return TableRelease(rebuilt(plan.table, rows, carried, added, True), manifest)
+    frame = plan.table
+    if nw.dependencies.is_pandas_dataframe(frame):
+        frame = frame.reset_index(drop=True)
+        report_ids([str(each) for each in plan.table.index.names if each is not None])
+    return TableRelease(rebuilt(frame, rows, carried, added, True), manifest)._from(*inputs)
+
+
+def _ids(table: pa.Table, known: list[str], named: list[str]) -> list[str]:
+    """The columns that serve the questions, and stay out of the release."""
+    unnamed = [name for name in table.column_names if name not in named]
+    found = Survey.of_unused(Batch(table), unnamed).ids()
+    return [name for name in unnamed if name in known or name in found]
+
+
+def _require_blind(table: pa.Table, details: dict[str, Any], label: str, y: FloatArray) -> None:
+    """Refuse bags that were made from the label, by its name or as a copy of its answers."""
+    used = [
+        name for name in (*details["features"], *details["within"]) if name in table.column_names
+    ]
+    rows = np.flatnonzero(cells.flags(table[ASKED]) & ~np.isnan(y))
+    asked, answers = take(table.select(list(dict.fromkeys(used))), rows), y[rows]
+    found = columns_among([label], [*details["features"], *details["within"]])
+    for name in used if len(rows) >= _FEWEST_TO_COMPARE and np.ptp(answers) > 0 else ():
+        codes = cells.keys(asked, name).dictionary_encode().indices.to_numpy()
+        if details["feature_kinds"].get(name) == "number":
+            is_copy = np.array_equal(cells.numbers(Batch(asked), name), answers)
+        else:
+            is_copy = 4 * codes.max() < len(rows) and np.array_equal(
+                codes, pa.array(answers).dictionary_encode().indices
+            )
+        found |= {name} if is_copy else set()
+    if found:
+        raise InputError(
+            f"the bags were made from {listed(sorted(found))}, which is the label, so each bag's "
+            "answer would give away the others'. Pick again, with that column in `drop=`."
+        )
 
 
 def answer_options(plan: Plan, options: JoinOptions, reading: ReadOptions) -> ReadOptions:

@@ -11,15 +11,16 @@ from fastagg._columns import cells
 from fastagg._columns.frames import to_arrow
 from fastagg._columns.published import rebuilt
 from fastagg._columns.spelling import Spelling
+from fastagg._files.inputs import paths_among
 from fastagg._files.manifest import check_kinds
 from fastagg._files.read import opened
-from fastagg._files.write import kind_of, save_tables, with_metadata
+from fastagg._files.write import kind_of, require_separate, save_tables, with_metadata
 from fastagg._labels import BAG
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted
 from fastagg._utils.html import Displayed
 from fastagg._utils.records import Record
-from fastagg._utils.storage import PathLike, shown
+from fastagg._utils.storage import PathLike, is_vacant, shown, would_be_lost
 
 ASKED, ROW_ID = "bag_asked", "row_id"
 _KEY = b"fastagg.plan"
@@ -36,6 +37,8 @@ class PlanRecord(Record, tag="fastagg plan", kw_only=True):
     feature_kinds: dict[str, str]
     within: list[str]
     spellings: dict[str, Spelling] = field(default_factory=dict)
+    named: list[str] | None = None
+    """The columns that the owner asked for, which go out even if they are ids."""
 
     def __post_init__(self) -> None:
         check_kinds(self.features, self.feature_kinds)
@@ -51,10 +54,13 @@ class Plan(Displayed):
         Every row, with its `bag` and whether it is the one asked about, `bag_asked`.
     details : dict
         The id column, the features and how the bags were made.
+    _inputs : tuple, optional
+        Private: the files that it was made from.
     """
 
     table: Any
     details: dict[str, Any]
+    _inputs: tuple[PathLike, ...] = ()
 
     @property
     def ask(self) -> Any:
@@ -66,8 +72,11 @@ class Plan(Displayed):
         )
 
     @documented
-    def save(self, path: PathLike) -> None:
-        """Write the plan as Parquet, whole or not at all."""
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the plan as Parquet, whole or not at all. It replaces no file."""
+        require_separate([path], self._inputs)
+        if not (overwrite or is_vacant(path)):
+            raise would_be_lost(path, "no file that can be made again")
         if kind_of(path) != "parquet":
             raise InputError(f"a plan is a Parquet file. End {shown(path)} in .parquet.")
         table = to_arrow(self.table)
@@ -92,7 +101,7 @@ class Plan(Displayed):
         with PlanRecord.checking(path):
             if not {details["id"], BAG, ASKED} <= set(table.column_names):
                 raise ValueError("a column is missing")
-        return cls(table.replace_schema_metadata(), details)
+        return cls(table.replace_schema_metadata(), details, paths_among(path))
 
     def __repr__(self) -> str:
         return f"Plan({counted(len(self.table), 'row')}, {len(self.ask):,} to label)"

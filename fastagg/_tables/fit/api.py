@@ -4,14 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from fastagg._columns.frames import as_batch
-from fastagg._files.inputs import is_path, read_options
-from fastagg._files.manifest import Manifest
+from fastagg._files.inputs import is_path, paths_among, read_options
+from fastagg._files.manifest import Manifest, manifest_path
 from fastagg._models.model import Model
 from fastagg._tables.executor import Executor, LocalExecutor
 from fastagg._tables.fit.nights import opened_releases
 from fastagg._tables.fit.pipeline import FitOptions, fit_release
 from fastagg._tables.memory import Budget
 from fastagg._tables.release.result import TableRelease, is_unread
+from fastagg._tables.release.several import each_release
 from fastagg._tables.totals.figures import TotalsFile
 from fastagg._tables.totals.fit import fit_totals
 from fastagg._utils.options import StreamOptions, takes
@@ -46,6 +47,12 @@ def fit_table(released: Any, options: TableFitOptions) -> Model:
     >>> model.predict(pa.table({"x": [3]})).round(6).tolist()
     [6.0]
     """
+    inputs = [*(released if isinstance(released, list | tuple) else [released])]
+    inputs = [*paths_among(*inputs, *each_release(released), options.totals)]
+    return replace(_fitted(released, options), _inputs=(*inputs, *map(manifest_path, inputs)))
+
+
+def _fitted(released: Any, options: TableFitOptions) -> Model:
     is_for_totals = is_path(options.totals) and not is_path(released)
     reading = read_options(options, options.totals if is_for_totals else released)
     budget = Budget.of(options.memory_limit)

@@ -75,10 +75,9 @@ def require_alike(named: list[tuple[str, ManifestRecord]], verb: str) -> None:
 
     def traits(manifest: ManifestRecord) -> dict[str, Any]:
         labels = manifest.described
-        positives = [str(label.positive or 1) for label in labels]
         return {
             "label": [label.name for label in labels],
-            "positive value": ["1" if each.lower() == "true" else each for each in positives],
+            "positive value": [each for label in labels for each in label.folded_positive],
             "classes": [name for label in labels for name in label.classes],
             "mode": [manifest.mode],
             "exposure": [manifest.exposure or ""],

@@ -257,7 +257,7 @@ def fit_rows(
     options: FitOptions,
 ) -> Model:
     """The shuffle and the passes, once a census has settled the features."""
-    capacity = executor.budget.rows(census.n_bytes / census.n_rows, encoder.row_width)
+    capacity = executor.budget.rows(census.row_bytes(census.column_bytes), encoder.row_width)
     n_parts, used = (
         -(-census.n_rows // capacity),
         partial(_select, [*encoder.kinds, *columns.names]),

@@ -11,16 +11,26 @@ from fastagg._columns.frames import columns_among
 from fastagg._files.parts import conformed, unified
 from fastagg._files.source import Source
 from fastagg._files.write import typed
-from fastagg._utils.errors import steered_by_labels
+from fastagg._utils.errors import InputError, counted, listed, steered_by_labels
 
 _MARKS = [cells.INTEGERS, cells.NUMBERS, cells.MOSTLY_NUMBERS, None]
 """Each allows what those before it do."""
 
 
-def with_held(source: Source, held: pa.Table, ledger: Path) -> Source:
-    """The source's columns, in types that fit both. One that the held rows lack is empty there."""
+def with_held(source: Source, held: pa.Table, carried: list[str], is_listed: bool) -> Source:
+    """The source's columns, in types that fit both. One that the held rows lack is empty there.
+
+    `carried` are those that go out, and `is_listed` says whether the owner named them.
+    """
     ours = {name: columns_among([name], held.column_names) for name in source.columns}
     theirs = {name: min(found) for name, found in ours.items() if found}
+    lost = [name for name in held.column_names if name not in theirs.values()]
+    if lost and (not is_listed or set(carried) - set(theirs)):
+        raise InputError(
+            f"the ledger holds {counted(len(held), 'row')} with {listed(lost)}, which this input "
+            "lacks. If a column was renamed, give it its old name until those rows have gone out. "
+            "If it is gone for good, list the columns that both have in `publish=`."
+        )
     held = pa.Table.from_arrays(
         [held[old] for old in theirs.values()],
         schema=pa.schema([held.field(old).with_name(new) for new, old in theirs.items()]),
@@ -41,7 +51,7 @@ def with_held(source: Source, held: pa.Table, ledger: Path) -> Source:
             noted |= {cells.MARK: mark} if mark else {}
             schema = schema.set(place, schema.field(place).with_metadata(noted))
     schema = schema.with_metadata(schema.metadata or {})
-    tables = _Joined(source, held, schema, retyped, ledger)
+    tables = _Joined(source, held, schema, retyped)
     return Source(schema, tables, tables.locate)
 
 
@@ -59,12 +69,11 @@ class _Joined:
     held: pa.Table
     schema: pa.Schema
     retyped: list[str]
-    ledger: Path
 
     def __iter__(self) -> Iterator[pa.Table]:
         for table in self.source.tables:
             yield conformed(_typed(table, self.retyped), {}, self.schema, Path("the input"))
-        yield conformed(self.held, {}, self.schema, self.ledger)
+        yield conformed(self.held, {}, self.schema, Path("the held rows"))
 
     def locate(self, row: int) -> str:
         is_held = row >= sum(map(len, self.source.tables))

@@ -20,13 +20,14 @@ from fastagg._columns.frames import Batch, appended, take
 from fastagg._columns.published import published
 from fastagg._design.blocks import Features
 from fastagg._design.whitening import Whole
+from fastagg._evaluation.readable import Readable
 from fastagg._files.manifest import Manifest, new_manifest
 from fastagg._labels import BAG
 from fastagg._priorboost import boost
 from fastagg._privacy.labels import carrying, noise_id, noisy_rows
 from fastagg._strategies.make import bags_for
 from fastagg._strategies.request import Groups, Request
-from fastagg._tables.census import Census, Roles
+from fastagg._tables.census import Census, Roles, report_ids
 from fastagg._tables.groups import DROPPED, Grouping, add_counts
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import require_free
@@ -45,7 +46,7 @@ from fastagg._tables.release.randomness import (
     truth_columns,
     truths_in,
 )
-from fastagg._utils.choices import Strategy, traits
+from fastagg._utils.choices import EXACT_LABELS, Strategy, traits
 from fastagg._utils.errors import InputError, counted, quoted, steered_by_labels, warn
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray, IndexArray, Progress
@@ -58,6 +59,8 @@ class Bagged(NamedTuple):
     ids: IndexArray
     labels: dict[str, FloatArray]
     n_bags: int
+    readable: list[Readable]
+    """For each label, unless there is noise or the owner's consent."""
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -68,7 +71,7 @@ class Bagged(NamedTuple):
         ids = rng.permutation(self.n_bags)[self.ids]
         order = order_by(ids, bounds_of(np.bincount(ids)))
         labels = {name: each[order] for name, each in self.labels.items()}
-        return Bagged(self.rows[order], ids[order], labels, self.n_bags)
+        return self._replace(rows=self.rows[order], ids=ids[order], labels=labels)
 
     def after(self, n_bags: int) -> "Bagged":
         """With its bags numbered on from those of other partitions."""
@@ -85,6 +88,8 @@ class Job:
     left_out: dict[str, int]
     n_rows: int
     row_bytes: float
+    n_values: list[int]
+    """How many different values each label has, up to a few hundred. It is never published."""
     randomness: Randomness
     release_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     whole: Whole | None = None
@@ -96,6 +101,9 @@ class Job:
     ) -> "Job":
         with steered_by_labels():
             reader, grouping = reader.settled(census.labels), None
+        _require_rows_of_their_own(census)
+        roles = roles.without_ids([*census.features.ids(roles.groups), *census.unused.ids()])
+        report_ids(roles.ids)
         require_free(roles.carried, reader.added)
         if roles.exposure is not None and reader.classes and reader.added == reader.columns:
             raise InputError(
@@ -115,9 +123,13 @@ class Job:
                 f"{counted(n_rows, 'row')}{left} cannot fill a bag of {options.min_size}. "
                 "Lower the minimum size (`min_size`), or add rows."
             )
-        encoder = census.features.encoder(roles.chosen, options.dates, roles.groups)
+        encoder = census.features.without(roles.ids).encoder(
+            roles.chosen, options.dates, roles.groups
+        )
         _advise(options, encoder)
-        sizes = left_out, n_rows, census.n_bytes / census.n_rows + 16 * (len(reader.added) - 1)
+        row_bytes = census.row_bytes(roles.carried) + 16 * (len(reader.added) - 1)
+        n_values = [len(each.values) for each in census.labels.each or [census.labels]]
+        sizes = left_out, n_rows, row_bytes, n_values
         randomness = Randomness.of(options.rng, options.privacy is not None)
         return cls(options, roles, reader, encoder, grouping, *sizes, randomness)
 
@@ -174,14 +186,21 @@ class Job:
         with steered_by_labels(self.traits.sees_labels):
             others = [each[rows] for each in truths[1:]]
             released = self.release(X, y, within, index, progress, others)
-        ids = released.bags.ids
+        ids, readable = released.bags.ids, self._readable(released, [y, *others])
         if options.keep_order or options.privacy is not None:
             secret = self.randomness.secret(OUTPUT, index).fractions
             written = (
                 np.argsort(places[rows]) if options.keep_order else shuffled(len(rows), secret)
             )
             rows, ids = rows[written], ids[written]
-        return Bagged(rows, ids, self.by_row(released.labels, ids), len(released.labels))
+        return Bagged(rows, ids, self.by_row(released.labels, ids), len(released.labels), readable)
+
+    def _readable(self, released: Labelled, truths: list[FloatArray]) -> list[Readable]:
+        if self.options.privacy is not None or EXACT_LABELS in self.options.allowed:
+            return []
+        edges = np.cumsum([len(label.columns) for label in self.reader.each])[:-1]
+        each = zip(self.reader.each, np.hsplit(released.labels, edges), truths, strict=True)
+        return [Readable.of(label, released.bags, values, y) for label, values, y in each]
 
     def by_row(self, labels: FloatArray, ids: IndexArray) -> dict[str, FloatArray]:
         """The columns of bag labels, for rows in these bags."""
@@ -220,6 +239,7 @@ class Job:
                 available_cores(),
                 progress or (lambda _: None),
                 self.whole,
+                is_shuffled=True,
             )
             extra = {} if options.label_weight is None else {"label_weight": options.label_weight}
             bags = bags_for(request, options.strategy, noise_id(y), **extra)
@@ -253,7 +273,18 @@ class Job:
             pooled_rows=0 if self.grouping is None else self.grouping.n_pooled,
             n_partitions=n_partitions,
             privacy=options.privacy,
+            allowed=options.allowed,
+            has_ledger=options.ledger is not None,
             noised="row" if self.noises_rows else noised,
+        )
+
+
+def _require_rows_of_their_own(census: Census) -> None:
+    for name in (name for name, repeats in census.persons.items() if repeats.are_persons):
+        raise InputError(
+            f"column {quoted(name)} names persons, some of whom have several rows. Those would "
+            "share bags, which undoes the noise. Nothing was written. Protect each person with "
+            "`person=` and `max_rows=`, or only each row with `allow=repeated-persons`."
         )
 
 

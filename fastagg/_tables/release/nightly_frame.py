@@ -1,6 +1,6 @@
 """`release_table` under a ledger. The release is committed before the caller sees any of it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,6 @@ from fastagg._columns.frames import appended
 from fastagg._columns.published import published
 from fastagg._files.ledger.store import Ledger
 from fastagg._files.manifest import Manifest, new_manifest
-from fastagg._files.write import require_separate
 from fastagg._labels import BAG
 from fastagg._tables.executor import LocalExecutor
 from fastagg._tables.release.night import Night
@@ -30,10 +29,11 @@ def released_night(
     options: ReleaseOptions,
     progress: Progress,
     wrap: Callable[[Iterator[pa.Table], Manifest], TableRelease],
+    levels: Sequence[str] = (),
 ) -> TableRelease:
     """The ledger keeps the release until it is saved, and until then a rerun gives it again."""
-    with Ledger.locked(options.ledger or "", options.key) as ledger:
-        night = Night(ledger, executor, options, progress)
+    with Ledger.locked(options.ledger or "") as ledger:
+        night = Night(ledger, executor, options, progress, levels)
         night.finish_others()
         if (entry := night.commit()) is None:
             result = wrap(*_empty(night))
@@ -58,14 +58,15 @@ def like(frame: Any, tables: Iterator[pa.Table], manifest: Manifest) -> TableRel
 
 
 @contextmanager
-def _saving(folder: Path, release_id: str | None, path: PathLike) -> Iterator[bool]:
+def _saving(
+    folder: Path, release_id: str | None, path: PathLike, overwrite: bool
+) -> Iterator[bool]:
     """Says whether there is anything to write, and records that it was."""
     if release_id is None:
         yield False
         return
-    require_separate([path], [folder])
     with Ledger.locked(folder) as ledger:
-        ledger.require_vacant(path, release_id)
+        ledger.require_vacant(path, release_id, overwrite)
         yield True
         for entry in ledger.index.releases:
             if entry.release_id == release_id and entry.waiting:

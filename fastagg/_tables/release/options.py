@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from fastagg._bags import GIVEN
 from fastagg._columns.frames import find_column, find_columns
+from fastagg._columns.persons import may_name_persons
 from fastagg._labels import BAG, BAG_LABEL
 from fastagg._privacy.calibration import noise_scale
 from fastagg._privacy.guarantee import Privacy, as_privacy
@@ -17,7 +18,16 @@ from fastagg._tables.exposure import exposure_column
 from fastagg._tables.labels import LabelReader
 from fastagg._tables.options import BagOptions, LabelOptions, Names, as_names, require_free
 from fastagg._tables.release.recurring import RecurringOptions
-from fastagg._utils.choices import MODES, RELEASE_STRATEGIES, SMALL_GROUPS, traits
+from fastagg._utils.choices import (
+    CONSENTS,
+    EXACT_LABELS,
+    MODES,
+    RELEASE_STRATEGIES,
+    REPEATED_PERSONS,
+    SMALL_GROUPS,
+    asks_for_exact_labels,
+    traits,
+)
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.validation import as_choice, as_real
 
@@ -49,7 +59,12 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
     bags_from : str, optional
         A column that fixes the bags.
     publish : str or list of str, optional
-        The only columns that may go out, so that one which is new upstream does not.
+        The only columns that may go out, so that one which is new upstream does not. They go out
+        even if they are ids, or give the label away.
+    allow : str or list of str, optional
+        Consent to what is otherwise refused. "exact-labels": without noise, labels that a receiver
+        can read off. "repeated-persons": noise that protects each row, though a person has
+        several. "new-label": rows that the `ledger` has released under another label's name.
     """
 
     mode: str = "llp"
@@ -59,6 +74,7 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
     small_groups: str = "error"
     bags_from: str | None = None
     publish: Names = None
+    allow: Names = None
     privacy: Privacy | None = None
     epsilon: float | None = None
     bounds: Any = None
@@ -69,6 +85,10 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
         super().__post_init__()
         if self.publish is not None:
             self.__dict__["publish"] = as_names(self.publish)
+        words = (word.strip() for each in as_names(self.allow) for word in str(each).split(","))
+        self.__dict__["allow"] = tuple(
+            as_choice(each, "word for `allow`", CONSENTS) for each in words
+        )
         as_choice(self.strategy, "strategy", RELEASE_STRATEGIES)
         as_choice(self.mode, "mode", MODES)
         as_choice(self.small_groups, "way with small groups", SMALL_GROUPS)
@@ -177,6 +197,12 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
         """The strategy, or "given" if a column fixes the bags."""
         return self.strategy if self.bags_from is None else GIVEN
 
+    @property
+    def allowed(self) -> list[str]:
+        """What the owner has consented to, in words or by the choice of bags."""
+        is_implied = self.privacy is None and asks_for_exact_labels(self.bagging, self.min_size)
+        return sorted({*as_names(self.allow), *[EXACT_LABELS] * is_implied})
+
     def on(self, sample: pa.Table) -> tuple[Roles, LabelReader]:
         """The columns' roles, and the reader of the label, in a table that begins like `sample`."""
         columns = sample.column_names
@@ -194,9 +220,19 @@ class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
         dropped = find_columns(self.drop, columns, "`drop`")
         exposure = exposure_column(self.exposure, columns, self.features, [*withheld, *dropped])
         unused = fixed if exposure is None else [*fixed, exposure]
+        keys = find_columns(self.key_columns, columns, "`key`")
+        person = [] if self.person is None else [find_column(self.person, columns, "`person`")]
+        chosen = find_columns(self.features, columns, "`features`")
+        unused = [*unused, *(name for name in (*keys, *person) if name not in chosen)]
         roles = self.roles(sample, withheld, unused, groups, not self.keep_order)
+        roles = replace(roles, exposure=exposure)
+        if self.publish is None:
+            roles = replace(roles, unnamed=self.unnamed(columns, roles)).without_ids(keys)
+        if self.privacy is not None and not person and REPEATED_PERSONS not in self.allowed:
+            found = (each.name for each in sample.schema if may_name_persons(each))
+            roles = replace(roles, may_be_persons=[n for n in found if n not in reader.names])
         require_free(roles.carried, (BAG, BAG_LABEL))
-        return replace(roles, exposure=exposure), reader
+        return roles, reader
 
     def _unlisted(self, columns: list[str], labels: list[str]) -> list[str]:
         """The columns that `publish` keeps back."""

@@ -40,7 +40,7 @@ class SelectedRelease(FileRelease):
     def __init__(self, selection: Selection, progress: Progress) -> None:
         self.selection, self.bags = selection, np.full(selection.n_kept, -1)
         """The bag of each kept row, or -1 until it has one."""
-        super().__init__(selection.chosen(), row_options(selection), progress)
+        super().__init__(selection.chosen(), row_options(selection), progress, selection.ids)
 
     def manifest(self) -> Manifest:
         return restated(super().manifest(), self.selection)
@@ -69,17 +69,11 @@ def row_options(selection: Selection) -> ReleaseOptions:
         )
     if privacy is not None and options.max_rows is not None:
         privacy = for_each_row(privacy, options.max_rows)
-    unused = [name for name in selection.names.values() if name not in selection.roles.chosen]
     return replace(
         options,
         privacy=privacy,
-        ignore=(*(options.ignore or ()), *unused),
         small_groups="error" if options.small_groups == "hold" else options.small_groups,
-        ledger=None,
-        key=None,
-        budget=None,
-        person=None,
-        max_rows=None,
+        max_rows=options.max_rows and 1,
     )
 
 
@@ -96,7 +90,7 @@ def restated(manifest: Manifest, selection: Selection) -> Manifest:
         "epsilon": options.privacy.epsilon,
         "delta": options.privacy.delta,
         "unit": "person",
-        "person": selection.names["person"],
+        "person": selection.names["person"][0],
         "max_rows": int(options.max_rows),
     }
     # An older reader would take this ε for a row's, and expect too little noise.

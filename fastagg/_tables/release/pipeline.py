@@ -21,8 +21,10 @@ _CACHED_ROWS, _MOST_PARTITIONS = 2**17, 64
 _NARROW = 20  # Features. With more, a row has too few near neighbours in a small partition.
 
 
-def surveyed(executor: Executor, options: ReleaseOptions) -> Job:
+def surveyed(executor: Executor, options: ReleaseOptions, ids: Sequence[str] = ()) -> Job:
+    """`ids` are columns that are known to be so from more rows than these."""
     roles, reader = options.on(head := executor.head())
+    roles = roles.without_ids(ids)
     census = Census.total(executor.map(partial(Census.of, roles, reader)))
     return Job.of(options.for_types(head.schema), roles, reader, census)
 

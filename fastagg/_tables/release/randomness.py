@@ -6,10 +6,9 @@ share a key, are told apart by a secret: the job's key under privacy, and otherw
 rows and their labels, which only the owner can repeat.
 """
 
-import hashlib
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from fastagg._bags.sorting import sorted_order
 from fastagg._columns.hashing import as_fractions, combined, row_hashes
 from fastagg._privacy.entropy import Entropy
 from fastagg._utils.threads import available_cores
-from fastagg._utils.types import FloatArray, IndexArray, Seed, WordArray
+from fastagg._utils.types import FloatArray, IndexArray, Seed
 from fastagg._utils.validation import as_generator
 
 ROW, KEY, TRUTH, LABEL, GROUP = (
@@ -58,10 +57,6 @@ class Randomness:
         seed = as_generator(rng).bytes(32) if is_seeded else secrets.token_bytes(32)
         key = seed if is_seeded and not is_private else secrets.token_bytes(32)
         return cls(is_seeded, is_private, int.from_bytes(seed), key)
-
-    def of_partition(self, rows: WordArray) -> "Randomness":
-        """With a key of its own for a partition that is known only by the hashes of its rows."""
-        return replace(self, key=hashlib.sha256(self.key + rows.tobytes()).digest())
 
     def generator(self, step: int, index: int) -> np.random.Generator:
         """For choices that a receiver may replay."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fastagg._privacy.calibration import noise_scale
 from fastagg._privacy.guarantee import Privacy
 from fastagg._privacy.persons import for_each_row
+from fastagg._tables.options import Names, as_names
 from fastagg._utils.errors import InputError
 from fastagg._utils.options import Options
 from fastagg._utils.storage import PathLike
@@ -18,22 +19,27 @@ class RecurringOptions(Options):
     Parameters
     ----------
     ledger : path-like, optional
-        A folder that remembers which rows went out, so that none goes out twice for a label.
-    key : str, optional
-        With `ledger`, the column that tells rows apart.
+        A folder from `create_ledger`. It remembers which rows went out, so that none goes twice.
+    key : str or list of str, optional
+        With `ledger`, the column that tells rows apart, or several that do so together.
     person : str, optional
         The column that says whose row it is. Then `epsilon` is for all of a person's labels.
     max_rows : int, optional
         With `person`, the most rows of one person in this release. The rest are left out.
     budget : float, optional
-        With `ledger`, the most that the ε of a person, or else of a row, may add up to.
+        With `ledger`, the most that the ε of a person, or else of a row, may add up to. The
+        ledger's own budget holds too, and so does the last night's if none is given.
     """
 
     ledger: PathLike | None = None
-    key: str | None = None
+    key: Names = None
     person: str | None = None
     max_rows: int | None = None
     budget: float | None = None
+
+    @property
+    def key_columns(self) -> tuple[str, ...]:
+        return as_names(self.key)
 
     def require_one_machine(self) -> None:
         if self.ledger is not None or self.person is not None:
@@ -43,6 +49,8 @@ class RecurringOptions(Options):
             )
 
     def _check_recurring(self, privacy: Privacy | None, holds: bool) -> None:
+        keys = as_names(self.key)
+        self.__dict__["key"] = keys if len(keys) > 1 else next(iter(keys), None)
         if self.ledger is None:
             given = {
                 "`key`": self.key,
@@ -56,8 +64,7 @@ class RecurringOptions(Options):
         elif self.key is None:
             raise InputError("a ledger knows rows by a column. Name it with `key=`.")
         if self.budget is not None:
-            if as_real(self.budget, "budget") <= 0:
-                raise InputError(f"`budget` is {self.budget}. Give a number above 0, such as 4.")
+            as_budget(self.budget)
             if privacy is None:
                 raise InputError("a release without noise is past any `budget`. Add `epsilon=`.")
         if self.max_rows is not None:
@@ -73,3 +80,9 @@ class RecurringOptions(Options):
                 "noise for a person grows with their rows. Set the most with `max_rows=`, "
                 "without looking at the labels."
             )
+
+
+def as_budget(budget: object) -> float:
+    if (checked := as_real(budget, "budget")) <= 0:
+        raise InputError(f"`budget` is {budget}. Give a number above 0, such as 4.")
+    return checked

@@ -17,7 +17,7 @@ import pyarrow as pa
 from fastagg._columns.frames import to_arrow
 from fastagg._columns.published import published
 from fastagg._files.arrow import arrow_file
-from fastagg._files.inputs import is_lazy, is_path, opened_lazy, spool
+from fastagg._files.inputs import is_lazy, is_path, opened_lazy, paths_among, spool
 from fastagg._files.manifest import (
     MANIFEST_KEY,
     Manifest,
@@ -25,13 +25,15 @@ from fastagg._files.manifest import (
     encoded,
     load_manifest,
     manifest_beside,
+    manifest_path,
+    require_replaceable_release,
     save_release,
 )
 from fastagg._files.options import ReadOptions
 from fastagg._files.read import opened
 from fastagg._files.source import Source
 from fastagg._files.stamp import Stamp
-from fastagg._files.write import typed, with_metadata
+from fastagg._files.write import require_separate, typed, with_metadata
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted, printable
 from fastagg._utils.html import Displayed
@@ -70,10 +72,11 @@ class TableRelease(Displayed):
         return self._spooled if table is None or isinstance(table, pa.Table) else None
 
     @documented
-    def save(self, path: PathLike, *, escape: bool = True) -> None:
+    def save(self, path: PathLike, *, escape: bool = True, overwrite: bool = False) -> None:
         """Write the table, in the format that `path` ends in, and its manifest beside it.
 
         Both appear whole or not at all. Under a ledger, a night with nothing new writes nothing.
+        It may replace a release that has neither noise nor a ledger.
 
         Parameters
         ----------
@@ -81,12 +84,20 @@ class TableRelease(Displayed):
             In CSV, guard text that looks like a formula.
         """
         # A ledger leaves here what records the saving.
-        recording = self.__dict__.get("_saving", lambda _: nullcontext(True))
-        with recording(path) as has_rows:
+        recording = self.__dict__.get("_saving", lambda *_: nullcontext(True))
+        require_separate([path, manifest_path(path)], self.__dict__.get("_inputs", ()))
+        with recording(path, overwrite) as has_rows:
             if has_rows:
-                self._write(path, escape)
+                self._write(path, escape, overwrite)
 
-    def _write(self, path: PathLike, escape: bool) -> None:
+    def _from(self, *inputs: Any) -> "TableRelease":
+        """Note the files that it was made from, which `save` then leaves alone."""
+        self.__dict__["_inputs"] = paths_among(*inputs)
+        return self
+
+    def _write(self, path: PathLike, escape: bool, overwrite: bool) -> None:
+        if not overwrite:
+            require_replaceable_release(path, self.manifest["release_id"])
         if self._waiting is None:
             tables = iter([published(to_arrow(self.table, named_index=True))])
         else:
@@ -95,7 +106,7 @@ class TableRelease(Displayed):
         manifest = self.manifest | {"sha256": None, "columns": first.column_names}
         inside = {MANIFEST_KEY: encoded(manifest)}
         described = (with_metadata(table, inside) for table in chain([first], tables))
-        save_release(described, lambda: manifest, path, escape)
+        save_release(described, lambda: manifest, path, escape, overwrite)
 
     @classmethod
     @documented

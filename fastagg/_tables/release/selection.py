@@ -8,15 +8,28 @@ value or by a row's place.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from fastagg._columns.frames import find_column, take
-from fastagg._columns.identities import Distinct, digests_of, identities
+from fastagg._columns import cells
+from fastagg._columns.frames import Batch, find_column, find_columns, take
+from fastagg._columns.identities import (
+    Distinct,
+    digests_of,
+    filled_identities,
+    former_identities,
+    joined,
+)
+from fastagg._columns.survey import Survey
+from fastagg._files.ledger.store import plain_name
 from fastagg._files.source import Source
 from fastagg._tables.executor import LocalExecutor
 from fastagg._tables.groups import group_keys
+from fastagg._tables.release.held import with_held
 from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.randomness import SAMPLE, Randomness
 from fastagg._utils.errors import InputError, counted
@@ -25,40 +38,84 @@ from fastagg._utils.types import BoolArray, FloatArray, IndexArray, WordArray
 _ROW_BYTES = 100  # Digests, their order and a copy, at the peak of sorting them.
 
 
+class Former(NamedTuple):
+    """Digests under which a ledger of version 1 may know some rows' keys or persons."""
+
+    rows: IndexArray
+    digests: WordArray
+    is_as_typed: bool
+
+
 class Selection:
     """Starts with every row, and counts those that each step leaves out."""
 
     def __init__(
-        self, executor: LocalExecutor, options: ReleaseOptions, subkey: Callable[[str], bytes]
+        self,
+        executor: LocalExecutor,
+        options: ReleaseOptions,
+        subkey: Callable[[str], bytes],
+        has_former: bool = False,
+        held: pa.Table | None = None,
     ) -> None:
-        """`subkey` gives the secret under which to digest each kind of column."""
-        self.executor, self.options = executor, options
-        self.roles, reader = options.on(executor.head())
-        self.reader = reader
+        """`subkey` gives the secret under which to digest each kind of column.
+
+        If the ledger `has_former` spellings, the digests of those are kept too. `held` rows join
+        the input as its last.
+        """
+        self.options, self.subkey, columns = options, subkey, executor.source.columns
+        self.roles, self.reader = options.on(executor.head())
         self.left_out: dict[str, int] = {}
-        asked = {"key": options.key, "person": options.person}
         self.names = {
-            role: find_column(name, executor.source.columns, f"`{role}`")
-            for role, name in asked.items()
-            if name is not None
+            "key": sorted(find_columns(options.key_columns, columns, "`key`"), key=plain_name)
         }
-        for role in (role for role, name in self.names.items() if name in reader.names):
+        self.names = self.names if options.key_columns else {}
+        if options.person is not None:
+            self.names["person"] = [find_column(options.person, columns, "`person`")]
+        for role in (role for role, names in self.names.items() if {*names} & {*self.reader.names}):
             raise InputError(
                 f"`{role}` is the label, which must choose no rows. Name another column."
             )
+        self.ids = self._ids(executor)
+        self.roles = self.roles.without_ids(self.ids)
+        if held is not None:
+            source = with_held(
+                executor.source, held, self.roles.carried, options.publish is not None
+            )
+            executor = replace(executor, source=source)
+        self.executor = executor
+        self.former: dict[str, list[Former]] = {role: [] for role in self.names if has_former}
+        self._read()
+
+    def _ids(self, executor: LocalExecutor) -> list[str]:
+        """Among the chosen rows alone, a counter would have too many gaps to be seen as one."""
+        if not self.roles.unnamed:
+            return []
+        found = None
+        for each in executor.map(lambda batch: Survey.of_unused(batch, self.roles.unnamed)):
+            if found is None:
+                found = each
+            else:
+                found.add(each)
+        return [] if found is None else found.ids()
+
+    def _read(self) -> None:
         found: dict[str, list[WordArray]] = {role: [] for role in self.names}
-        if self.roles.groups and options.ledger is not None:
+        if self.roles.groups and self.options.ledger is not None:
             found["group"] = []
-        gaps = [np.zeros(0, np.bool_)]
-        for batch in executor.source.batches():
-            _require_room(batch.first + len(batch.table), executor.budget.room)
+        gaps, reader = [np.zeros(0, np.bool_)], self.reader
+        for batch in self.executor.source.batches():
+            n_rows, former = batch.first + len(batch.table), chain(*self.former.values())
+            _require_room(
+                n_rows + sum(len(each.rows) for each in former), self.executor.budget.room
+            )
             for role, pieces in found.items():
-                texts = (
-                    group_keys(batch.table, self.roles.groups)
-                    if role == "group"
-                    else identities(batch, self.names[role], role)
-                )
-                pieces.append(digests_of(texts, subkey(role)))
+                if role == "group":
+                    texts = group_keys(batch.table, self.roles.groups)
+                else:
+                    texts = joined([filled_identities(batch, n, role) for n in self.names[role]])
+                pieces.append(digests_of(texts, self.subkey(role)))
+                if role in self.former:
+                    self.former[role] += self._former(batch, role, texts)
             gaps.append(reader.tally(batch)[1] if reader.drops else np.zeros(len(texts), np.bool_))
         self.distinct = {
             role: Distinct.of(np.hstack([np.empty((2, 0), np.uint64), *found.pop(role)]))
@@ -66,6 +123,12 @@ class Selection:
         }
         self.kept: BoolArray = np.ones(sum(map(len, gaps)), np.bool_)
         self.leave_out("missing label", np.concatenate(gaps))
+
+    def _former(self, batch: Batch, role: str, texts: pa.Array) -> Iterator["Former"]:
+        for place, old in enumerate(former_identities(batch.table, self.names[role][0], texts)):
+            if len(rows := np.flatnonzero(cells.flags(pc.not_equal(old, texts)))):
+                digests = digests_of(old.take(rows), self.subkey(role))
+                yield Former(batch.first + rows, digests, is_as_typed=place == 0)
 
     @property
     def n_kept(self) -> int:

@@ -1,7 +1,7 @@
 """A release that is written as it is made, under a memory limit."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from operator import call
 
@@ -16,7 +16,7 @@ from fastagg._files.manifest import MANIFEST_KEY, Manifest, encoded, save_releas
 from fastagg._files.write import with_metadata
 from fastagg._labels import BAG
 from fastagg._tables.executor import LocalExecutor, Routing, regrouped
-from fastagg._tables.release.digest import audit_sample, audit_samples
+from fastagg._tables.release.digest import Findings
 from fastagg._tables.release.job import Bagged
 from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.pipeline import (
@@ -27,7 +27,6 @@ from fastagg._tables.release.pipeline import (
     surveyed,
 )
 from fastagg._tables.release.randomness import GROUP, KEY, OUTPUT, ROUTE, ROW, Lottery
-from fastagg._utils.errors import steered_by_labels
 from fastagg._utils.storage import PathLike
 from fastagg._utils.threads import side_by_side
 from fastagg._utils.types import FloatArray, Progress
@@ -38,15 +37,20 @@ _WHOLE_COLUMN_BYTES = 64  # For each row, when a strategy runs on the whole labe
 
 class FileRelease:
     def __init__(
-        self, executor: LocalExecutor, options: ReleaseOptions, progress: Progress
+        self,
+        executor: LocalExecutor,
+        options: ReleaseOptions,
+        progress: Progress,
+        ids: Sequence[str] = (),
     ) -> None:
-        self.executor, self.progress, self.job = executor, progress, surveyed(executor, options)
+        self.executor, self.progress = executor, progress
+        self.job, self.findings = surveyed(executor, options, ids), Findings()
         self.capacity = capacity_for(self.job, executor)
         self.n_bags, self.n_partitions = 0, 1
 
-    def save(self, path: PathLike, escape: bool) -> tuple[Manifest, Audit]:
+    def save(self, path: PathLike, escape: bool, overwrite: bool) -> tuple[Manifest, Audit]:
         """Write the release. Return its manifest, and an audit of a sample of its bags."""
-        return save_release(self.published(), self.manifest, path, escape), self.audit
+        return save_release(self.published(), self.manifest, path, escape, overwrite), self.audit
 
     def rehearse(self) -> Manifest:
         """Do all of `save` but the writing, for its notices and its manifest."""
@@ -58,14 +62,13 @@ class FileRelease:
 
     def published(self) -> Iterator[pa.Table]:
         """The release, drawn as it is read. The manifest and `audit` are known once it ends."""
-        job, samples = self.job, []
+        job = self.job
         for table in self._tables():
-            samples.append(audit_sample(job, table))
+            self.findings.see(job, table)
             # With one partition the manifest is known, so it can be in the schema too.
             known = {MANIFEST_KEY: encoded(self.manifest())} if self.n_partitions == 1 else {}
             yield with_metadata(job.published(table), known)
-        with steered_by_labels():  # Its notices come before the release does.
-            self.audit = audit_samples(job, samples)
+        self.audit = self.findings.checked(job)  # A refusal comes before the release does.
 
     def _tables(self) -> Iterator[pa.Table]:
         job = self.job
@@ -98,6 +101,7 @@ class FileRelease:
             for done, (bagged, pieces) in enumerate(results, 1):
                 columns = bagged.after(self.n_bags).columns
                 self.n_bags += bagged.n_bags
+                self.findings.readable.append(bagged.readable)
                 for piece, some in pieces:
                     yield appended(piece, {name: values[some] for name, values in columns.items()})
                 del bagged, pieces, columns

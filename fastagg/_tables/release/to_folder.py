@@ -16,13 +16,20 @@ from fastagg._columns.frames import appended, take, to_arrow
 from fastagg._columns.published import pandas_types, published
 from fastagg._evaluation.disclosure import Audit
 from fastagg._files.listing import UNFINISHED
-from fastagg._files.manifest import MANIFEST_KEY, Manifest, encoded, publish_with_manifest
+from fastagg._files.manifest import (
+    MANIFEST_KEY,
+    Manifest,
+    encoded,
+    publish_with_manifest,
+    require_repeatable,
+    stored_manifest,
+)
 from fastagg._files.store_folder import save_in_store
 from fastagg._files.write import save_tables, with_metadata
-from fastagg._tables.release.digest import audit_sample, audit_samples
+from fastagg._tables.release.digest import Findings
 from fastagg._tables.release.job import Job
 from fastagg._tables.release.options import ReleaseOptions
-from fastagg._utils.errors import InputError, steered_by_labels
+from fastagg._utils.errors import InputError
 from fastagg._utils.storage import PathLike, drafting, shown
 from fastagg._utils.stores import Place, Remote, place, resolved
 from fastagg._utils.validation import as_count
@@ -65,25 +72,26 @@ def bagging(job: Job, sizes: list[int]) -> Callable[[pa.Table, int], tuple[pa.Ta
     def bag(table: pa.Table, index: int) -> tuple[pa.Table, Any]:
         bagged = job.bag(table, index).after(first_bags[index])
         table = appended(take(table, bagged.rows), bagged.columns)
-        return job.published(table), (bagged.n_bags, audit_sample(job, table))
+        findings = Findings(readable=[bagged.readable])
+        findings.see(job, table)
+        return job.published(table), (bagged.n_bags, findings)
 
     return bag
 
 
 def concluded(job: Job, reports: Iterable[Any]) -> tuple[Manifest, Audit]:
-    n_bags, samples = zip(*reports, strict=True)
-    with steered_by_labels():
-        audit = audit_samples(job, samples)
-    return job.manifest(sum(n_bags), len(n_bags)), audit
+    n_bags, findings = zip(*reports, strict=True)
+    return job.manifest(sum(n_bags), len(n_bags)), sum(findings, Findings()).checked(job)
 
 
 def save_folder(
     for_each_part: Callable[[Callable[[Any, int], None]], object],
     manifest: Manifest,
     path: PathLike,
+    overwrite: bool,
 ) -> None:
     """Write the parts, each where it lies, and the manifest: whole or not at all."""
-    _require_replaceable(path)
+    require_replaceable_folder(path, overwrite, manifest["release_id"])
     target = resolved(path)
     if isinstance(target, Remote):
         save_in_store(
@@ -124,8 +132,13 @@ def _write_part(folder: Place, manifest: Manifest, part: Any, index: int) -> Non
     save_tables([with_metadata(table, {MANIFEST_KEY: encoded(manifest)})], path)
 
 
-def _require_replaceable(path: PathLike) -> None:
-    """An earlier release is known by its parts, since a kill can leave it with no manifest."""
+def require_replaceable_folder(
+    path: PathLike, overwrite: bool, release_id: str | None = None
+) -> None:
+    """An earlier release is known by its parts, since a kill can leave it with no manifest.
+
+    No other folder is ever replaced: one wrong word would delete a whole tree.
+    """
 
     def is_ours(part: Any) -> bool:
         if part.name == UNFINISHED or fnmatchcase(part.name, ".*.partial"):
@@ -140,3 +153,8 @@ def _require_replaceable(path: PathLike) -> None:
         raise InputError(
             f"{shown(path)} exists and is not a folder that fastagg released. Choose another name."
         )
+    parts = {each.name: each for each in target.iterdir()} if target.exists() else {}
+    if not overwrite and UNFINISHED not in parts:
+        whole = (stored_manifest(part) for name, part in parts.items() if not name.startswith("."))
+        if found := next(whole, None):
+            require_repeatable(path, found, release_id)

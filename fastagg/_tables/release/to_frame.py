@@ -1,23 +1,26 @@
 """`release_table`: a table in memory is one partition, and any other is streamed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
-from fastagg._columns.frames import Batch, every, to_arrow
-from fastagg._columns.published import rebuilt, with_only_levels, without_levels
-from fastagg._evaluation.disguise import sample_step
+from fastagg._bags.orders import inverse
+from fastagg._columns.frames import Batch, appended, to_arrow
+from fastagg._columns.published import (
+    index_as_columns,
+    marked_as_index,
+    rebuilt,
+)
 from fastagg._files.inputs import is_lazy, is_path, opened_lazy, read_options
 from fastagg._files.options import ReadOptions
 from fastagg._files.write import require_separate
 from fastagg._tables.executor import LocalExecutor
 from fastagg._tables.labels import with_text_labels
 from fastagg._tables.memory import Budget
-from fastagg._tables.options import as_names
-from fastagg._tables.release.digest import warn_of_disguises
+from fastagg._tables.release.digest import Findings
 from fastagg._tables.release.nightly_frame import like, released_night, spooled
 from fastagg._tables.release.options import ReleaseOptions
 from fastagg._tables.release.persons import (
@@ -28,9 +31,8 @@ from fastagg._tables.release.persons import (
     warn_of_few_persons,
 )
 from fastagg._tables.release.pipeline import partitioned, surveyed
-from fastagg._tables.release.randomness import ROW, truths_in
+from fastagg._tables.release.randomness import ROW
 from fastagg._tables.release.result import Spooled, TableRelease
-from fastagg._utils.errors import listed, warn
 from fastagg._utils.options import StreamOptions, takes
 from fastagg._utils.types import Progress
 
@@ -60,41 +62,48 @@ def release_table(table: Any, options: FrameOptions) -> TableRelease:
     """
     reading, budget = read_options(options, table), Budget.of(options.memory_limit)
     if is_lazy(table):
-        return _streamed(table, options, reading, budget)
-    table, dropped = without_levels(table, options.drop)
-    table, allowed = with_only_levels(table, options.publish)
+        return _streamed(table, options, reading, budget)._from(table)
+    table, levels = index_as_columns(table, not options.keep_order)
+    names = [*map(str, levels)]
     readable = table if options.privacy is None else with_text_labels(table, options.labels)
-    executor = LocalExecutor.of(Batch(to_arrow(readable)))
-    options = replace(options, drop=dropped, publish=allowed)
+    executor = LocalExecutor.of(Batch(marked_as_index(to_arrow(readable), names)))
     if options.ledger is not None:
-        if nw.dependencies.is_pandas_dataframe(table) and any(table.index.names):
-            warn(
-                f"under a ledger the index {listed(table.index.names)} does not go out. "
-                "To publish it, call reset_index() first."
-            )
-        return released_night(executor, options, options.progress or _silent, partial(like, table))
+        progress = options.progress or _silent
+        released = released_night(executor, options, progress, partial(like, table), names)
+    else:
+        released = _in_one_partition(table, executor, options)
+    manifest = released.manifest
+    if back := [n for n in levels if str(n) in {*manifest["columns"]} - {*manifest["features"]}]:
+        columns = [name for name in manifest["columns"] if name not in map(str, back)]
+        indexed = released.table.rename(columns={str(n): n for n in back}).set_index(back)
+        released.__dict__.update(table=indexed, manifest=manifest | {"columns": columns})
+    return released
+
+
+def _in_one_partition(table: Any, executor: LocalExecutor, options: FrameOptions) -> TableRelease:
     selection = None if options.person is None else capped(executor, options)
-    executor = executor if selection is None else selection.chosen()
-    job = surveyed(executor, options if selection is None else row_options(selection))
-    with partitioned(job, executor, list(job.encoder.kinds), job.n_input_rows) as (job, partitions):
+    if selection is None:
+        job = surveyed(executor, options)
+    else:
+        job = surveyed(executor := selection.chosen(), row_options(selection), selection.ids)
+    carried = job.roles.carried
+    with partitioned(job, executor, carried, job.n_input_rows) as (job, partitions):
         (marked,) = partitions.map(lambda rows, _: rows)
-    bagged, carried = job.bag(marked, 0, progress=options.progress), job.roles.carried
+    bagged = job.bag(marked, 0, progress=options.progress)
     rows, manifest = marked[ROW].to_numpy()[bagged.rows], job.manifest(bagged.n_bags)
     if selection is not None:
         warn_of_few_persons(selection, job, rows, bagged.ids)
         rows, manifest = np.flatnonzero(selection.kept)[rows], restated(manifest, selection)
+    findings, places = Findings(readable=[bagged.readable]), inverse(bagged.rows)
+    findings.see(job, appended(marked, {n: each[places] for n, each in bagged.columns.items()}))
+    findings.checked(job)
     result = rebuilt(table, rows, carried, bagged.columns, not options.keep_order)
-    step = sample_step(len(rows), len(carried))
-    truths = [each[bagged.rows[::step]] for each in truths_in(marked)]
-    warn_of_disguises(every(step, result), truths, job.reader.added)
     return TableRelease(result, manifest)
 
 
 def _streamed(
     table: Any, options: FrameOptions, reading: ReadOptions, budget: Budget
 ) -> TableRelease:
-    if options.privacy is not None:
-        reading = replace(reading, private_labels=options.labels, withheld=as_names(options.drop))
     with opened_lazy(table, reading, budget.cache) as source:
         executor, progress = LocalExecutor(source, budget), options.progress or _silent
         as_polars = nw.dependencies.is_polars_lazyframe(table)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from fastagg._columns import cells
 from fastagg._columns.dates import spelt_days
 from fastagg._columns.frames import Batch
+from fastagg._columns.identities import identities
 from fastagg._tables.groups import group_keys
 from fastagg._utils.errors import InputError
 from fastagg._utils.types import IndexArray
@@ -29,7 +30,7 @@ class RowGroups(NamedTuple):
 
     @staticmethod
     def tally(on: Sequence[str], batch: Batch) -> pa.Table:
-        columns = [group_keys(batch.table, on), *(cells.keys(batch.table, name) for name in on)]
+        columns = [group_keys(batch.table, on), *(identities(batch.table, name) for name in on)]
         columns.append(pa.array(np.ones(len(batch.table), np.int64)))
         return _summed(pa.table(columns, list(map(str, range(len(columns))))))
 
@@ -55,7 +56,7 @@ def _tuples(columns: Iterable[pa.Array]) -> list[Key]:
 
 
 def keys_of(table: pa.Table, on: Sequence[str]) -> list[Key]:
-    return _tuples(cells.keys(table, name) for name in on)
+    return _tuples(identities(table, name) for name in on)
 
 
 def respelt(theirs: list[Key], ours: list[Key], dates: str | None) -> list[Key]:
