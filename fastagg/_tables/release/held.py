@@ -1,6 +1,7 @@
 """Rows that a ledger held back, as the last rows of a later night's input."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -38,9 +39,11 @@ def with_held(source: Source, held: pa.Table, carried: list[str], is_listed: boo
     if not len(source.head()):  # Its types say nothing.
         fields = (held.field(each.name) if each.name in theirs else each for each in source.schema)
         source = Source(pa.schema(fields), [])
-    retyped = [
-        each.name for each in held.schema if each.type != source.schema.field(each.name).type
-    ]
+    retyped = {
+        each.name: _type_for_both(source, held, each.name) if each.name in carried else None
+        for each in held.schema
+        if each.type != source.schema.field(each.name).type
+    }
     held, empty = _typed(held, retyped), _typed(source.schema.empty_table(), retyped)
     with steered_by_labels():  # The label's type may be one that changed.
         schema = unified("the input and the held rows", [empty.schema, held.schema], [])
@@ -55,10 +58,22 @@ def with_held(source: Source, held: pa.Table, carried: list[str], is_listed: boo
     return Source(schema, tables, tables.locate)
 
 
-def _typed(table: pa.Table, names: list[str]) -> pa.Table:
-    """With these columns as numbers, if they are a text file's numbers."""
-    for name in names:
-        one = typed(table.select([name]))
+def _type_for_both(source: Source, held: pa.Table, name: str) -> pa.DataType | None:
+    """The type that one side has, if the other is a text file's column whose cells all fit it."""
+    for ours, tables in (source.schema.field(name), [held]), (held.field(name), source.tables):
+        kind = cells.value_type(ours)
+        if pa.types.is_boolean(kind) or pa.types.is_temporal(kind):
+            with suppress(pa.ArrowException):
+                columns = (table[name] for table in tables)
+                if all(cells.is_text(c.type) and c.cast(kind).type == kind for c in columns):
+                    return kind
+    return None
+
+
+def _typed(table: pa.Table, kinds: dict[str, pa.DataType | None]) -> pa.Table:
+    """With these columns in their type, or else as numbers if they are a text file's numbers."""
+    for name, kind in kinds.items():
+        one = pa.table({name: table[name].cast(kind)}) if kind else typed(table.select([name]))
         table = table.set_column(table.column_names.index(name), one.field(0), one[0])
     return table
 
@@ -68,7 +83,7 @@ class _Joined:
     source: Source
     held: pa.Table
     schema: pa.Schema
-    retyped: list[str]
+    retyped: dict[str, pa.DataType | None]
 
     def __iter__(self) -> Iterator[pa.Table]:
         for table in self.source.tables:
