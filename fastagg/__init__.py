@@ -22,7 +22,7 @@ def __dir__() -> object:
 
 
 # `Model` lies below the table layer, and is handed the module that opens tables for it.
-_TABLE_METHODS = "fastagg._tables.fit.apply"
+_TABLE_METHODS = "fastagg._workflows.score"
 
 # Pickles name the modules that their classes had when they were made. All those classes are here.
 _FORMER_MODULES = (

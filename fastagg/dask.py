@@ -13,33 +13,33 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._evaluation.disclosure import Audit
-from fastagg._files.inputs import is_path, paths_among
-from fastagg._files.manifest import (
+from fastagg._io.inputs import is_path, paths_among
+from fastagg._io.listing import Stamp
+from fastagg._io.manifest import (
     Manifest,
     manifest_path,
 )
-from fastagg._files.options import ReadOptions
-from fastagg._files.read import opened, parquet_parts
-from fastagg._files.source import Source
-from fastagg._files.stamp import Stamp
-from fastagg._files.write import require_separate
-from fastagg._labels import BAG, is_bag_label
-from fastagg._models.model import Model
-from fastagg._tables.cluster import Outcome, delivered
-from fastagg._tables.dask_executor import DaskExecutor, DaskPartitions, as_frame, in_pandas
-from fastagg._tables.fit.api import fit_on
-from fastagg._tables.fit.nights import opened_releases
-from fastagg._tables.fit.pipeline import FitOptions
-from fastagg._tables.memory import Budget
-from fastagg._tables.release.pipeline import partitioned, surveyed
-from fastagg._tables.release.result import summary
-from fastagg._tables.release.several import each_release
-from fastagg._tables.release.to_folder import ClusterOptions, bagging, concluded, save_folder
+from fastagg._io.many import each_release
+from fastagg._io.read import opened, parquet_parts
+from fastagg._io.reading import ReadOptions
+from fastagg._io.table import Source
+from fastagg._io.write import require_separate
+from fastagg._labels.label import BAG, is_bag_label
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, needs_extra
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import takes
 from fastagg._utils.storage import PathLike
+from fastagg._workflows.executors.cluster import Outcome, delivered
+from fastagg._workflows.executors.dask import DaskExecutor, DaskPartitions, as_frame, in_pandas
+from fastagg._workflows.executors.memory import Budget
+from fastagg._workflows.fit.api import fit_on
+from fastagg._workflows.fit.pipeline import FitOptions
+from fastagg._workflows.fit.releases import opened_releases
+from fastagg._workflows.model import Model
+from fastagg._workflows.release.cluster import ClusterOptions, bagging, concluded, save_folder
+from fastagg._workflows.release.partitions import partitioned, surveyed
+from fastagg._workflows.release.result import summary
 
 with needs_extra("dask", "fastagg.dask"):
     import dask

@@ -23,15 +23,15 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastagg._bags import Bags
 from fastagg._design.blocks import as_features
+from fastagg._labels.release import Release, bag_means, one_label_a_bag
 from fastagg._models.bag_loss import BagLoss
 from fastagg._models.exposure import GAUSSIAN_UNLESS_IMPLIED
-from fastagg._models.fit import fit
-from fastagg._release import Release, bag_means, one_label_a_bag
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, needs_extra
 from fastagg._utils.pairing import shared_index
 from fastagg._utils.types import FloatArray, Seed
 from fastagg._utils.validation import as_matrix, as_vector, require_rows
+from fastagg._workflows.fit.arrays import fit
 
 with needs_extra("sklearn", "fastagg.sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier

@@ -6,17 +6,17 @@ from typing import Any
 
 from fastagg._columns.frames import find_columns
 from fastagg._evaluation.disclosure import Audit
-from fastagg._files.manifest import Manifest
-from fastagg._labels import BAG
-from fastagg._tables.memory import Budget
-from fastagg._tables.release.pipeline import capacity_for, partitioned, surveyed
-from fastagg._tables.release.result import summary
-from fastagg._tables.release.to_folder import ClusterOptions, bagging, concluded, save_folder
+from fastagg._io.manifest import Manifest
+from fastagg._labels.label import BAG
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import takes
 from fastagg._utils.storage import PathLike
+from fastagg._workflows.executors.memory import Budget
+from fastagg._workflows.release.cluster import ClusterOptions, bagging, concluded, save_folder
+from fastagg._workflows.release.partitions import capacity_for, partitioned, surveyed
+from fastagg._workflows.release.result import summary
 
 __all__ = ["SparkRelease", "release"]
 
@@ -94,7 +94,7 @@ def release(frame: Any, options: _FrameOptions) -> SparkRelease:
     SparkRelease
         The release, kept on the cluster.
     """
-    from fastagg._tables.spark_executor import SparkExecutor
+    from fastagg._workflows.executors.spark import SparkExecutor
 
     budget, most_rows = Budget.of(options.memory_limit), options.partition_rows
     with closing(SparkExecutor(frame, options.row_key, budget, options.threads, most_rows)) as on:

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from fastagg._cli import options as shared
 from fastagg._cli.console import Result, progress_bar
 from fastagg._cli.options import reads_text
-from fastagg._files.options import ReadOptions
+from fastagg._io.reading import ReadOptions
 
 
 @reads_text
@@ -33,10 +33,10 @@ def pick(
     overwrite: shared.Overwrite = False,
 ) -> Result:
     """Bag unlabelled rows, and draw one row a bag to be labelled."""
-    from fastagg._files.read import opened
-    from fastagg._files.write import kind_of, require_separate, write_tables
-    from fastagg._tables.annotate import api
+    from fastagg._io.read import opened
+    from fastagg._io.write import kind_of, require_separate, write_tables
     from fastagg._utils.storage import exclusively, is_vacant, replacing, shown, would_be_lost
+    from fastagg._workflows.annotate import api
 
     require_separate([output, plan], [source])
     kind_of(output)
@@ -66,13 +66,13 @@ def join(
     overwrite: shared.Overwrite = False,
 ) -> Result:
     """Check the answers to a pick, and write an MIR release of the answered bags."""
-    from fastagg._files.manifest import manifest_path, require_replaceable_release
-    from fastagg._files.read import opened
-    from fastagg._files.write import require_separate
-    from fastagg._tables.annotate import api
-    from fastagg._tables.annotate.plan import Plan
-    from fastagg._tables.release.result import summary
+    from fastagg._io.manifest import manifest_path, require_replaceable_release
+    from fastagg._io.read import opened
+    from fastagg._io.write import require_separate
     from fastagg._utils.storage import shown
+    from fastagg._workflows.annotate import api
+    from fastagg._workflows.annotate.plan import Plan
+    from fastagg._workflows.release.result import summary
 
     require_separate([output, manifest_path(output)], [plan, answers])
     if not overwrite:

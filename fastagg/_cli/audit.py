@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from fastagg._cli.console import Result
 from fastagg._cli.options import reads_text
-from fastagg._files.options import ReadOptions
+from fastagg._io.reading import ReadOptions
 
 
 @reads_text
@@ -29,12 +29,12 @@ def audit(
     ] = None,
 ) -> Result:
     """Check a release against its manifest, and count exposed labels. Exit 1 on a violation."""
-    from fastagg._files.manifest import MismatchError
-    from fastagg._files.read import opened
-    from fastagg._tables.audit import AuditOptions, audit_file, original_options
-    from fastagg._tables.memory import Budget
-    from fastagg._tables.release.result import no_manifest, opened_release
+    from fastagg._io.manifest import MismatchError
+    from fastagg._io.read import opened
     from fastagg._utils.storage import shown
+    from fastagg._workflows.audit.api import AuditOptions, audit_file, original_options
+    from fastagg._workflows.executors.memory import Budget
+    from fastagg._workflows.release.result import no_manifest, opened_release
 
     options = AuditOptions(by=by, previous=previous, key=key)
     try:

@@ -8,7 +8,7 @@ from fastagg._utils.errors import InputError, needs_extra, quoted
 
 @contextmanager
 def connected(address: str, source: str) -> Iterator[None]:
-    from fastagg._files.read import opened, parquet_parts
+    from fastagg._io.read import opened, parquet_parts
 
     with opened(source, room=0) as table:  # Bad input is named before any connection is tried.
         parquet_parts(table)

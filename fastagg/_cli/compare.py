@@ -11,7 +11,7 @@ from typer import Argument, Option
 from fastagg._cli import options as shared
 from fastagg._cli.console import Result, progress_bar, say
 from fastagg._cli.options import choices, reads_text, typed_value
-from fastagg._files.options import ReadOptions
+from fastagg._io.reading import ReadOptions
 from fastagg._utils.choices import GENERATORS
 from fastagg._utils.errors import InputError, quoted
 
@@ -71,10 +71,10 @@ def compare(
     """Measure strategies, bag sizes and privacy budgets on held-out rows, and recommend one."""
     from fastagg._evaluation.compare.report import require_report
     from fastagg._evaluation.compare.run import CompareOptions, compare_synthetic
-    from fastagg._files.read import opened
-    from fastagg._files.write import require_separate
-    from fastagg._tables.compare import TableCompareOptions, compare_table
+    from fastagg._io.read import opened
+    from fastagg._io.write import require_separate
     from fastagg._utils.storage import shown
+    from fastagg._workflows.compare import TableCompareOptions, compare_table
 
     if (source is None) != (label is None):
         raise InputError("give a file together with --label, or neither to use synthetic data.")

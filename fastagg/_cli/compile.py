@@ -7,8 +7,8 @@ from fastagg._utils.errors import InputError, counted
 def compile() -> Result:
     """Compile every kernel now, as when building an image, so that no later run has to."""
     from fastagg._kernels.compiler import cached_files
-    from fastagg._tables.warm_up import use_every_kernel
     from fastagg._utils.storage import shown
+    from fastagg._workflows.warm_up import use_every_kernel
 
     use_every_kernel()
     files = cached_files()

@@ -35,9 +35,9 @@ def demo(
 
 
 def _write_sample(path: str, overwrite: bool) -> None:
-    from fastagg._files.write import save_tables
-    from fastagg._tables.sample import people
+    from fastagg._io.write import save_tables
     from fastagg._utils.storage import is_vacant, shown, would_be_lost
+    from fastagg._workflows.sample import people
 
     if not (overwrite or is_vacant(path)):
         raise would_be_lost(path, "no file that a sample replaces")

@@ -9,7 +9,7 @@ from fastagg._cli import options as shared
 from fastagg._cli.cluster import connected
 from fastagg._cli.console import Result, progress_bar
 from fastagg._cli.options import choices, reads_text, typed_value
-from fastagg._files.options import ReadOptions
+from fastagg._io.reading import ReadOptions
 from fastagg._utils.choices import LEARNERS, LOSSES, MODES, WEIGHTS
 
 
@@ -73,16 +73,16 @@ def fit(
     overwrite: shared.Overwrite = False,
 ) -> Result:
     """Fit a model of single rows to releases, and print its summary."""
-    from fastagg._files.manifest import manifest_path
-    from fastagg._files.write import require_separate
-    from fastagg._models.model import require_model
-    from fastagg._tables.executor import LocalExecutor
-    from fastagg._tables.fit.api import fit_on
-    from fastagg._tables.fit.nights import opened_releases
-    from fastagg._tables.fit.pipeline import FitOptions
-    from fastagg._tables.memory import Budget
-    from fastagg._tables.release.several import each_release
-    from fastagg._tables.totals.figures import TotalsFile
+    from fastagg._io.manifest import manifest_path
+    from fastagg._io.many import each_release
+    from fastagg._io.write import require_separate
+    from fastagg._workflows.executors.local import LocalExecutor
+    from fastagg._workflows.executors.memory import Budget
+    from fastagg._workflows.fit.api import fit_on
+    from fastagg._workflows.fit.pipeline import FitOptions
+    from fastagg._workflows.fit.releases import opened_releases
+    from fastagg._workflows.model import require_model
+    from fastagg._workflows.totals.figures import TotalsFile
 
     pairs = [each.partition("=") for each in param or ()]
     params = {name: typed_value(value) for name, _, value in pairs} or None

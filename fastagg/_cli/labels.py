@@ -37,7 +37,7 @@ def label_options(flags: dict[str, Any]) -> dict[str, Any]:
 
 def suggest_less_noise(manifest: Result) -> None:
     """It goes by the options alone, and is no notice, so `--strict` passes it."""
-    from fastagg._files.manifest import ManifestRecord
+    from fastagg._io.manifest import ManifestRecord
 
     record = ManifestRecord.of(manifest, "the manifest")
     for label in record.described:
@@ -49,7 +49,7 @@ def suggest_less_noise(manifest: Result) -> None:
 
 
 def _bounds(flags: dict[str, Any]) -> Any:
-    from fastagg._tables.release.options import Fallback
+    from fastagg._workflows.release.spec import Fallback
 
     if not flags["bounds_of"]:
         return flags["bounds"]

@@ -11,7 +11,7 @@ from fastagg._cli.options import Overwrite
 from fastagg._utils.errors import InputError, counted, printable
 
 if TYPE_CHECKING:
-    from fastagg._tables.release.night import Night
+    from fastagg._workflows.release.night import Night
 
 
 def ledger(
@@ -26,11 +26,11 @@ def ledger(
     overwrite: Overwrite = False,
 ) -> Result:
     """Make a ledger, or show its releases, the rows that it holds and the epsilon spent."""
-    from fastagg._files.ledger.statement import statement, statement_text
-    from fastagg._files.ledger.store import Ledger
-    from fastagg._files.write import kind_of
-    from fastagg._tables.release.ledgers import create_ledger
-    from fastagg._tables.release.recurring import as_budget
+    from fastagg._io.ledger.index import statement, statement_text
+    from fastagg._io.ledger.store import Ledger
+    from fastagg._io.write import kind_of
+    from fastagg._workflows.ledger import create_ledger
+    from fastagg._workflows.release.recurring import as_budget
 
     if create:
         create_ledger(folder, budget)
@@ -47,8 +47,8 @@ def ledger(
 
 
 def released_night(night: "Night", output: str, escape: bool, overwrite: bool) -> Result:
-    from fastagg._tables.release.result import summary
     from fastagg._utils.storage import shown
+    from fastagg._workflows.release.result import summary
 
     finished = night.finish_others()
     for each in finished:

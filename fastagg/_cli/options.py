@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fastagg._files.options import ReadOptions
+from fastagg._io.reading import ReadOptions
 from fastagg._utils.choices import EFFORTS, FAMILIES
 
 

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from fastagg._cli import options as shared
 from fastagg._cli.console import Result
 from fastagg._cli.options import reads_text, typed_value
-from fastagg._files.options import ReadOptions
+from fastagg._io.reading import ReadOptions
 
 
 @reads_text
@@ -28,13 +28,13 @@ def predict(
     overwrite: shared.Overwrite = False,
 ) -> Result:
     """Write a table with a prediction for each row. With -o - it goes to standard output."""
-    from fastagg._files.manifest import stored_manifest
-    from fastagg._files.read import opened
-    from fastagg._files.write import kind_of, require_predictions, require_separate, save_tables
-    from fastagg._models.model import Model
-    from fastagg._tables.fit.predict import reading_for, with_predictions
-    from fastagg._tables.memory import Budget
+    from fastagg._io.manifest import stored_manifest
+    from fastagg._io.read import opened
+    from fastagg._io.write import kind_of, require_predictions, require_separate, save_tables
     from fastagg._utils.storage import shown, would_be_lost
+    from fastagg._workflows.executors.memory import Budget
+    from fastagg._workflows.model import Model
+    from fastagg._workflows.predict import reading_for, with_predictions
 
     require_separate([output], [source, model])
     kind_of(output)

@@ -12,7 +12,7 @@ from fastagg._cli.cluster import connected
 from fastagg._cli.console import Result, progress_bar, say
 from fastagg._cli.ledger import counts, nothing_new, released_night
 from fastagg._cli.options import choices, reads_text
-from fastagg._files.options import ReadOptions
+from fastagg._io.reading import ReadOptions
 from fastagg._utils.choices import CONSENTS, MODES, RELEASE_STRATEGIES, SMALL_GROUPS
 from fastagg._utils.errors import listed, steered_by_labels
 
@@ -91,18 +91,18 @@ def release(
     ] = False,
 ) -> Result:
     """Replace a table's labels by one label a bag."""
-    from fastagg._files.ledger.store import Ledger
-    from fastagg._files.manifest import manifest_path, require_replaceable_release
-    from fastagg._files.read import opened
-    from fastagg._files.stamp import Stamp
-    from fastagg._files.write import kind_of, require_separate
-    from fastagg._tables.executor import LocalExecutor
-    from fastagg._tables.memory import Budget
-    from fastagg._tables.release.night import Night
-    from fastagg._tables.release.options import ReleaseOptions
-    from fastagg._tables.release.persons import file_release
-    from fastagg._tables.release.result import summary
+    from fastagg._io.ledger.store import Ledger
+    from fastagg._io.listing import Stamp
+    from fastagg._io.manifest import manifest_path, require_replaceable_release
+    from fastagg._io.read import opened
+    from fastagg._io.write import kind_of, require_separate
     from fastagg._utils.storage import shown
+    from fastagg._workflows.executors.local import LocalExecutor
+    from fastagg._workflows.executors.memory import Budget
+    from fastagg._workflows.release.night import Night
+    from fastagg._workflows.release.persons import file_release
+    from fastagg._workflows.release.result import summary
+    from fastagg._workflows.release.spec import ReleaseOptions
 
     options = ReleaseOptions(**ReleaseOptions.among(locals() | labels.label_options(locals())))
     require_separate([output, manifest_path(output), *filter(None, [ledger])], [source])
@@ -129,7 +129,7 @@ def release(
                 return _rehearsed(job.rehearse(), table.schema.names, output)
             manifest, audit = job.save(output, reading.escape, overwrite)
     else:
-        from fastagg._tables.release.to_folder import require_replaceable_folder
+        from fastagg._workflows.release.cluster import require_replaceable_folder
 
         options.require_one_machine()
         require_replaceable_folder(output, overwrite)
@@ -153,8 +153,8 @@ def release(
 
 def _rehearsed(manifest: Result, input_columns: list[str], output: str) -> Result:
     """Say what a release would hold, but none of its cells."""
-    from fastagg._tables.release.result import summary
     from fastagg._utils.storage import shown
+    from fastagg._workflows.release.result import summary
 
     withheld = [name for name in input_columns if name not in manifest["columns"]]
     print(f"Would write {shown(output)}: {summary(manifest)}.")

@@ -7,7 +7,7 @@ from typer import Argument, Option
 from fastagg._cli import options as shared
 from fastagg._cli.console import Result
 from fastagg._cli.options import reads_text
-from fastagg._files.options import ReadOptions
+from fastagg._io.reading import ReadOptions
 
 
 @reads_text
@@ -29,10 +29,10 @@ def score(
     threads: shared.Threads = None,
 ) -> Result:
     """Measure how much of a release's bag labels a model explains."""
-    from fastagg._models.model import Model
-    from fastagg._tables.fit.apply import score_table
-    from fastagg._tables.memory import Budget
     from fastagg._utils.validation import as_real
+    from fastagg._workflows.executors.memory import Budget
+    from fastagg._workflows.model import Model
+    from fastagg._workflows.score import score_table
 
     least = None if fail_below is None else as_real(fail_below, "fail_below")
     fitted, budget = Model.load(model), Budget.of(memory_limit)

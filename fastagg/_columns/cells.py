@@ -13,9 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns.frames import Batch
-from fastagg._columns.numerals import Notation, undecorated
+from fastagg._columns.numerals import Notation, Spelling, undecorated
 from fastagg._columns.numerals import matches as matches
-from fastagg._columns.spelling import Spelling
 from fastagg._utils.errors import InputError, quoted, warn
 from fastagg._utils.types import FloatArray, IndexArray
 

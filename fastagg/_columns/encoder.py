@@ -14,8 +14,7 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch, as_batch, find_column
-from fastagg._columns.numerals import Notation
-from fastagg._columns.spelling import Spelling
+from fastagg._columns.numerals import Notation, Spelling
 from fastagg._design.blocks import Blocks, Features
 from fastagg._design.novelty import is_far, report_novelty
 from fastagg._kernels.columns import scatter
@@ -369,3 +368,26 @@ def _column_from_json(fields: dict[str, Any]) -> Quantity | Category:
     if category.kind != "category" or len(category.levels) != len(category.shares):
         raise ValueError(f"column {quoted(category.column)} is badly described")
     return category
+
+
+def raw_matrix(encoder: Encoder, batch: Batch, unseen: Unseen) -> FloatArray:
+    """An unknown level is a gap. A gap in a number that had none in training takes the mean."""
+    X = np.empty((len(batch.table), len(encoder.columns)))
+
+    def fill(place: int) -> None:
+        column = encoder.columns[place]
+        name = find_column(column.column, batch.table.column_names, "the model")
+        if isinstance(column, Category):
+            codes = column.codes(batch, name, unseen)
+            X[:, place] = np.where(codes < 0, np.nan, codes)
+        else:
+            column.encode(batch, name, features := np.empty((column.width, len(X))), unseen)
+            has_flag = column.width == 2
+            X[:, place] = np.where(features[1], np.nan, features[0]) if has_flag else features[0]
+
+    map_columns(fill, range(X.shape[1]), len(X))
+    return X
+
+
+def category_places(encoder: Encoder) -> list[int]:
+    return [place for place, each in enumerate(encoder.columns) if isinstance(each, Category)]

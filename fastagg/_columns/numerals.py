@@ -1,8 +1,10 @@
 """Numbers as people write them: with grouping, a decimal comma, a currency, % or brackets."""
 
 import re
+from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -23,6 +25,7 @@ _AMOUNT = _GAP.join(
 )
 _DECORATED = rf"{_CURRENCY}|%|\)$|\d-$"
 _NO_MONEY = rf"^({_CURRENCY}){_GAP}-$|^-{_GAP}({_CURRENCY})$"  # An accountant's zero.
+_KEY = b"fastagg.spelling"
 
 
 def matches(cells: Any, pattern: str) -> Any:
@@ -92,3 +95,28 @@ def first_code(whole: pa.Array) -> str | None:
     long = whole.filter(pc.greater(pc.binary_length(whole), 18)).to_pylist()
     huge = (text for text in long if int(re.sub(r"\D", "", text)[:25]) >= 2**63)
     return odd[0].as_py() if len(odd) else next(huge, None)
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """A CSV reader notes it on a field. From there it goes to the manifest, and on to the model."""
+
+    decimal: str | None = None
+    delimiter: str | None = None
+    """Of the file that had that decimal mark. One with another may come from another locale."""
+    percent: bool = False
+    missing: list[str] = field(default_factory=list)
+    """The owner's own words for a gap, in lower case."""
+
+    @classmethod
+    def of(cls, column: pa.Field) -> "Spelling":
+        noted = (column.metadata or {}).get(_KEY)
+        return cls() if noted is None else msgspec.json.decode(noted, type=cls)
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (None, ".", ","):
+            raise ValueError("a decimal mark is badly described")
+
+    @property
+    def metadata(self) -> dict[bytes, bytes]:
+        return {} if self == Spelling() else {_KEY: msgspec.json.encode(self)}

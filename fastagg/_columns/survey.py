@@ -17,7 +17,7 @@ from fastagg._columns.dates import DATE, ORDERS, spelt_days, typed_days
 from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import cell_words, combined, text_hashes
-from fastagg._columns.spelling import Spelling
+from fastagg._columns.numerals import Spelling
 from fastagg._columns.textual import Numerals
 from fastagg._design.blocks import MOST_DENSE_FEATURES, MOST_FEATURES
 from fastagg._design.dense import float_rows

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from fastagg._bagging.spectral.eigenvalues import Spectrum
 from fastagg._bags import Bags, as_bags
 from fastagg._design.block_design import Squares
 from fastagg._design.blocks import Blocks, as_features
 from fastagg._design.dense import float_rows
 from fastagg._design.matrix import Dense
 from fastagg._design.whitening import Space
-from fastagg._release import bag_means
-from fastagg._strategies.spectral.eigenvalues import Spectrum
+from fastagg._labels.release import bag_means
 from fastagg._utils.docstrings import documented
 from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import shared_index

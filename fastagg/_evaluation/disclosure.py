@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bags import Bags
-from fastagg._classes import class_codes, one_hot
 from fastagg._design.blocks import Blocks, Features, as_features
 from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space
@@ -22,11 +21,12 @@ from fastagg._evaluation.worst_case import (
     fixed_rows,
     worst_case,
 )
+from fastagg._labels.classes import class_codes, one_hot
+from fastagg._labels.privacy import Privacy
+from fastagg._labels.release import Release, as_release, bag_means, one_label_a_bag
 from fastagg._models.block_passes import new_part
 from fastagg._models.linear import fit_parts
 from fastagg._models.problem import Provenance, Settings
-from fastagg._privacy.guarantee import Privacy
-from fastagg._release import Release, as_release, bag_means, one_label_a_bag
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, Message, quoted
 from fastagg._utils.html import Displayed

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fastagg._release import Release
+from fastagg._labels.release import Release
 from fastagg._utils.errors import counted, printable, quoted, warn
 from fastagg._utils.types import FloatArray, IndexArray
 

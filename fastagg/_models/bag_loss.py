@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._kernels.boosting import add_means, row_derivatives, settle_bags, single_derivatives
+from fastagg._labels.release import Release, as_release, bag_means
 from fastagg._models.class_loss import ClassTerms, class_shifts, require_shares
 from fastagg._models.exposure import GAUSSIAN_UNLESS_IMPLIED, as_exposure, implied_family, of_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.problem import Provenance, Settings, require_plausible
-from fastagg._release import Release, as_release, bag_means
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
 from fastagg._utils.html import Displayed

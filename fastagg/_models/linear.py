@@ -8,7 +8,6 @@ import numpy as np
 
 from fastagg._models.covariance import covariance_root
 from fastagg._models.iterative import IterativeSolver
-from fastagg._models.model import Model
 from fastagg._models.passes import Parts
 from fastagg._models.problem import Problem, Provenance, Settings
 from fastagg._models.softmax import SoftmaxSolver
@@ -18,6 +17,7 @@ from fastagg._utils.choices import STRATEGIES, sorts_labels
 from fastagg._utils.errors import InputError, Message, counted, listed
 from fastagg._utils.threads import serial_blas
 from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._workflows.model import Model
 
 _NOT_CONVERGED = "the fit did not converge. Raise `alpha`, use more bags, or drop columns."
 

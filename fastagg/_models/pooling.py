@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from fastagg._bags import Bags
+from fastagg._labels.release import bag_means
 from fastagg._models.linear import fit_parts
-from fastagg._models.model import Model
 from fastagg._models.passes import Part, Parts
 from fastagg._models.problem import Provenance, Settings
-from fastagg._release import bag_means
 from fastagg._utils.types import FloatArray
+from fastagg._workflows.model import Model
 
 RELEASE_SHIFT = 40
 """A pooled bag's key is its release's number, shifted by so many bits, plus its own id."""

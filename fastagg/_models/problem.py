@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from fastagg._bags import GIVEN, Bags
-from fastagg._classes import Classes
 from fastagg._design.matrix import ColumnScales
+from fastagg._labels.calibration import noise_variances
+from fastagg._labels.class_mechanisms import class_noise_variances
+from fastagg._labels.classes import Classes
+from fastagg._labels.privacy import Privacy
+from fastagg._labels.release import Release
 from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.passes import Objective, Parts
-from fastagg._privacy.calibration import noise_variances
-from fastagg._privacy.classes import class_noise_variances
-from fastagg._privacy.guarantee import Privacy
-from fastagg._release import Release
 from fastagg._utils.choices import FAMILIES, LEARNERS, LOSSES, WEIGHTS, sorts_labels
 from fastagg._utils.errors import InputError
 from fastagg._utils.types import FloatArray, IndexArray

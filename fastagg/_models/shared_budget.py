@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
+from fastagg._labels.noise import share_of
 from fastagg._models.problem import Provenance
-from fastagg._privacy.several import share_of
 from fastagg._utils.types import FloatArray, IndexArray
 
 

@@ -8,7 +8,7 @@ from fastagg._utils.errors import printable, quoted
 from fastagg._utils.types import FloatArray
 
 if TYPE_CHECKING:
-    from fastagg._models.model import Model
+    from fastagg._workflows.model import Model
 
 _MOST_LISTED, _LARGEST_LISTED = 200, 30
 

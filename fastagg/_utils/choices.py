@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 class Strategy(NamedTuple):
     function: str
-    """Where to find the function from a `Request` to each row's bag, in `fastagg._strategies`."""
+    """Where to find the function from a `Request` to each row's bag, in `fastagg._bagging`."""
     reads: str
     """Which of X and y it reads."""
     options: tuple[str, ...] = ()
@@ -31,12 +31,10 @@ _RANGES = "is exact within each of {} ranges of values, and not across their edg
 _ALONE = "works on each of {} random partitions alone, so its promises hold for each of them"
 
 STRATEGIES = {
-    "random": Strategy("sorted.strategies:random_bags", ""),
-    "labels": Strategy("sorted.strategies:label_bags", "y", (), "y", _RANGES, is_exact=True),
-    "superbags": Strategy("sorted.strategies:superbags", "y", cut_by="y"),
-    "projection": Strategy(
-        "sorted.strategies:projection_bags", "X", ("direction",), "least axis", _RANGES
-    ),
+    "random": Strategy("sorted:random_bags", ""),
+    "labels": Strategy("sorted:label_bags", "y", (), "y", _RANGES, is_exact=True),
+    "superbags": Strategy("sorted:superbags", "y", cut_by="y"),
+    "projection": Strategy("sorted:projection_bags", "X", ("direction",), "least axis", _RANGES),
     "kmeans": Strategy("kmeans.strategies:kmeans_bags", "X", cut_by="X"),
     "whitened": Strategy("kmeans.strategies:whitened_bags", "X", cut_by="whitened"),
     "condition": Strategy("spectral.strategies:condition_bags", "X", by_partition=_ALONE),

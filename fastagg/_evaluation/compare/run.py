@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastagg._classes import as_classes, class_codes, looks_like_classes
-from fastagg._datasets import generate
 from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
 from fastagg._design.dense import float_rows
 from fastagg._evaluation.compare.result import Comparison
 from fastagg._evaluation.compare.trials import Cell, Grid, Split, Strategy, Trial, parameters
+from fastagg._evaluation.datasets import generate
+from fastagg._labels.classes import as_classes, class_codes, looks_like_classes
+from fastagg._labels.privacy import Privacy
 from fastagg._models.exposure import as_exposure, implied_family, of_rows
 from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.problem import Settings
-from fastagg._privacy.guarantee import Privacy
 from fastagg._utils.choices import (
     EFFORTS,
     GENERATORS,

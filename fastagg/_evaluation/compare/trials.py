@@ -9,30 +9,30 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastagg._bagging.make import make_bags
 from fastagg._bags import Bags
-from fastagg._classes import Classes
 from fastagg._design.blocks import Blocks, Features
 from fastagg._evaluation.describe import describe_bags
 from fastagg._evaluation.disclosure import audit_against, linear_guess, targets
 from fastagg._kernels.compiler import work_clock
+from fastagg._labels.classes import Classes
+from fastagg._labels.mechanisms import noise_id, privatize
+from fastagg._labels.privacy import Privacy
+from fastagg._labels.release import Release, release
 from fastagg._models.block_passes import new_part
 from fastagg._models.expected_error import expected_error
 from fastagg._models.families import FAMILY
-from fastagg._models.fit import tree_inputs
 from fastagg._models.linear import fit_parts
-from fastagg._models.model import Model
+from fastagg._models.priorboost import priorboost
 from fastagg._models.problem import Provenance, Settings
 from fastagg._models.trees.learner import fit_trees
-from fastagg._priorboost import priorboost
-from fastagg._privacy.guarantee import Privacy
-from fastagg._privacy.labels import noise_id, privatize
-from fastagg._release import Release, release
-from fastagg._strategies.make import make_bags
 from fastagg._utils.choices import sorts_labels, traits
 from fastagg._utils.errors import FastaggWarning, InputError, counted
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import read_only
+from fastagg._workflows.fit.arrays import tree_inputs
+from fastagg._workflows.model import Model
 
 Strategy: TypeAlias = str | Callable[..., Any]
 ARGUMENTS = ("X", "y", "min_size", "k", "rng")

@@ -7,21 +7,21 @@ import numpy as np
 
 from fastagg._design.blocks import Features
 from fastagg._design.dense import times
+from fastagg._labels.release import Release, bag_means
 from fastagg._models.bag_loss import BagLoss
 from fastagg._models.block_passes import new_part
 from fastagg._models.families import FAMILY
 from fastagg._models.linear import fit_parts, pairing_cautions
-from fastagg._models.model import Model
 from fastagg._models.passes import fingerprint
 from fastagg._models.problem import Provenance, Settings
 from fastagg._models.score import explained, stacked_for_score
 from fastagg._models.trees.boosting import Booster, Fold, held_out_loss
 from fastagg._models.trees.ensemble import Ensemble, checksum, import_lightgbm, tree_matrix
-from fastagg._release import Release, bag_means
 from fastagg._utils.errors import InputError, Message, counted, listed
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray, Progress, Seed
 from fastagg._utils.validation import as_generator
+from fastagg._workflows.model import Model
 
 _N_FOLDS, _FEWEST_BAGS = 4, 8
 _OURS = "objective", "metric", "num_class", "num_threads", "categorical_feature"

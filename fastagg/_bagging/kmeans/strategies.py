@@ -1,0 +1,133 @@
+"""The k-means strategies, and how long each level of effort searches."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastagg._bagging.kmeans.clustering import Clustering
+from fastagg._bagging.kmeans.points import as_points, whitened_points
+from fastagg._bagging.request import Request
+from fastagg._bagging.sorted import exact_bags, projection_bags
+from fastagg._design.blocks import Blocks
+from fastagg._design.dense import float_rows
+from fastagg._design.whitening import Space, extent
+from fastagg._utils.types import IndexArray, Progress, SingleArray
+
+
+class _Schedule(NamedTuple):
+    """Small inputs get more rounds, because theirs cost little."""
+
+    fewest_rounds: int
+    most_rounds: int
+    row_visits: int
+    least_gain: float
+
+    def rounds(self, n_rows: int, lead: float, floor: int) -> int:
+        fewest = max(self.fewest_rounds - int(lead), min(floor, self.fewest_rounds))
+        return int(np.clip(self.row_visits // n_rows, fewest, self.most_rounds))
+
+
+_SCHEDULES = {
+    "fast": _Schedule(1, 2, 100_000, 0.02),
+    "normal": _Schedule(5, 40, 550_000, 0.004),
+    "thorough": _Schedule(40, 200, 5_000_000, 0.0003),
+}
+_PARTITION_LEAD = 3.5  # In rounds. A block finds its true neighbours sooner among fewer bags.
+_NARROW = 24  # Columns. A partition with more always gains enough from a second round.
+_ANNEALING_OFFERS = 50_000_000
+_TRIAL_HEATS = np.append(np.geomspace(0.25, 0.02, 55), np.zeros(5))
+
+
+def kmeans_bags(request: Request) -> IndexArray:
+    X = request.X
+    origin, reach = extent(X, request.threads)
+    varying = np.flatnonzero(reach)
+    if len(varying) <= 1 or request.min_size == 1:
+        if isinstance(X, Blocks):
+            return exact_bags(X @ np.eye(1, X.width, int(reach.argmax()))[0], request)
+        return exact_bags(float_rows(X[:, reach.argmax()], slice(None)), request)
+    # The farthest point goes to 2³⁰, which leaves float32 room for squares above and below.
+    factor = 2.0**30 / max(reach.max(), 1e-290)
+    points = as_points(X, origin, lambda rows: rows * factor, X.shape[1], request.threads)
+    return cluster(points, request, request.progress, dissolve=True).ids()
+
+
+def whitened_bags(request: Request) -> IndexArray:
+    space = Space.of(request.X, request.threads)
+    if space.rank <= 1 or request.min_size == 1:
+        return projection_bags(request)
+    if request.whole is not None:
+        space = replace(space, whitener=request.whole.whitener(space, request.n_rows))
+    points = whitened_points(request.X, space, request.threads)
+    return cluster(points, request, request.progress).ids()
+
+
+def cluster(
+    points: SingleArray, request: Request, progress: Progress, dissolve: bool = False
+) -> Clustering:
+    """Size-constrained k-means at the request's effort. Needs a minimum size above 1.
+
+    Letting bags `dissolve` lowers the cost, but leaves fewer and less even bags, which fit models
+    worse. So short of "thorough" it is only for the strategy whose aim is the cost itself.
+    """
+    clustering = Clustering(points, request)
+    if request.effort != "thorough":
+        _descend(clustering, progress, dissolve)
+        return clustering
+    _descend(clustering, lambda share: progress(share / 3), dissolve=True)
+    if clustering.cost > 0:
+        _anneal(clustering, lambda share: progress((1 + share) / 3))
+        _try_reshaping(clustering, lambda share: progress((2 + share) / 3))
+    return clustering
+
+
+def _descend(clustering: Clustering, progress: Progress, dissolve: bool) -> None:
+    """Lloyd rounds, less bold each time that one gains little, until a plain one gains little."""
+    schedule, whole = _SCHEDULES[clustering.request.effort], clustering.request.whole
+    (n_rows, width), lead, floor = clustering.points.shape, clustering.lead, 2
+    if whole is not None:
+        n_rows, lead, floor = whole.n_rows, lead + _PARTITION_LEAD, 1 if width <= _NARROW else 2
+    rounds = schedule.rounds(n_rows, lead, floor)
+    boldness = [0.0, 0.5, 1.0] if rounds > 8 else [0.0, 0.75]
+    # Distances differ less in more directions. In few rounds the large gains are all that count.
+    slack = width**-0.5 if rounds <= 2 else 0.0
+    for done in range(rounds):
+        progress((done + 1) / (rounds + 1))
+        if clustering.cost == 0 or not boldness:
+            return
+        gain = clustering.lloyd_round(boldness[-1], dissolve and done % 2 == 1, slack)
+        if gain < schedule.least_gain:
+            boldness.pop()
+
+
+def _sweeps(clustering: Clustering) -> int:
+    """How many offers each row may get in one stage of annealing."""
+    n_rows, width = clustering.points.shape
+    return int(np.clip(_ANNEALING_OFFERS * 24 // (n_rows * (width + 8)), 120, 30 * n_rows + 120))
+
+
+def _anneal(clustering: Clustering, progress: Progress) -> None:
+    """Cool all bags together, across changing blocks. Keep the result only if it is better."""
+    start, start_cost = clustering.snapshot(), clustering.cost
+    heats = np.geomspace(0.2, 0.01, _sweeps(clustering))
+    stages = np.array_split(heats, max(4, len(heats) // 200))
+    for done, stage in enumerate(stages):
+        progress(done / len(stages))
+        clustering.annealing_round(stage, block_bags=40, trial=False)
+    clustering.lloyd_round(0.0, dissolve=True)
+    if clustering.cost >= start_cost:
+        clustering.restore(start)
+
+
+def _try_reshaping(clustering: Clustering, progress: Progress) -> None:
+    """Shake small blocks, changing their number of bags, until that has long stopped paying."""
+    if clustering.request.min_size > 100:  # Reshaping a block takes time in k².
+        return
+    rounds, idle = _sweeps(clustering) // len(_TRIAL_HEATS), 0
+    for done in range(rounds):
+        progress(done / rounds)
+        gain = clustering.annealing_round(_TRIAL_HEATS, block_bags=4 + done % 8, trial=True)
+        idle = idle + 1 if gain < 1e-6 else 0
+        if idle == 100:
+            return

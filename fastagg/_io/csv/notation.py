@@ -1,0 +1,248 @@
+"""Which columns of a text table hold numbers, and with which decimal and thousands marks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fastagg._columns import cells
+from fastagg._columns.frames import columns_among, find_column
+from fastagg._columns.numerals import (
+    OTHER_MARK,
+    Notation,
+    Spelling,
+    are_whole,
+    first_code,
+    undecorated,
+)
+from fastagg._io.reading import ReadOptions
+from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.threads import map_columns
+
+_FEW_STRAYS = 3
+
+
+@dataclass
+class _Evidence:
+    """What a column's cells have shown so far."""
+
+    filled: int = 0
+    misses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OTHER_MARK, 0))
+    """For each decimal mark, how many cells are no number with it."""
+    strays: set[str] = field(default_factory=set)
+    ambiguous: dict[str, tuple[str, int]] = field(default_factory=dict)
+    """For each mark in it, a number such as 1.234 that reads either way, and its row."""
+    units: dict[str, str] = field(default_factory=dict)
+    """A cell with each currency or % that was met."""
+    code: str | None = None
+    """A whole numeral that is more likely a code, such as 007."""
+    has_words_for_gaps: bool = False
+    has_commas: bool = False
+    is_plain: bool = True
+    is_whole: bool = True
+
+
+class NumberReader:
+    """Sees every batch of a text table, and then rewrites its numbers plainly and marks them."""
+
+    def __init__(self, columns: list[str], delimiter: str, options: ReadOptions) -> None:
+        if options.decimal not in (None, *OTHER_MARK):
+            raise InputError(f'the decimal mark is {quoted(options.decimal)}. Give "." or ",".')
+        if options.thousands is not None and options.thousands == options.decimal:
+            raise InputError("the decimal and the thousands mark are the same. Change one.")
+        self.given = options.decimal or OTHER_MARK.get(options.thousands or "")
+        self.delimiter, self.text = delimiter, columns_among(options.text, columns)
+        self.unused = (
+            set(columns) if options.unused is None else columns_among(options.unused, columns)
+        )
+        self.known = {
+            name: spelling
+            for stored, spelling in options.numbers.items()
+            for name in columns_among([stored], columns)
+        }
+        self.own_missing = [spelling.strip().lower() for spelling in options.missing]
+        self.notations = {mark: Notation(mark, options.thousands) for mark in OTHER_MARK}
+        self.evidence = {name: _Evidence() for name in columns}
+        self.choices: dict[str, tuple[bytes, str]] = {}
+        self.spellings = dict.fromkeys(columns, Spelling(missing=self.own_missing))
+        self.private = [find_column(name, columns, "`label`") for name in options.private_labels]
+        self.private_numbers = set(self.private) - columns_among(options.two_valued, columns)
+        self.withheld = {*self.private, *columns_among(options.withheld, columns)}
+        if options.published is not None:
+            self.withheld |= set(columns) - columns_among(options.published, columns)
+        self.label_marks: dict[str, list[str]] = {}
+
+    def see(self, table: pa.Table, first: int) -> None:
+        def see_column(name: str) -> None:
+            column, evidence = table[name].combine_chunks(), self.evidence[name]
+            column = self._without_own_missing(column, name)
+            stored = self.known.get(name) or Spelling()
+            has_doubts = stored.decimal == "," or (name in self.private and self.delimiter == ";")
+            if has_doubts or not self._see_plain(column.drop_null(), evidence):
+                self._see_mixed(column, name, first)
+
+        map_columns(see_column, list(self.evidence), len(table))
+
+    def _without_own_missing(self, column: pa.Array, name: str) -> pa.Array:
+        words = self.own_missing + (self.known.get(name) or Spelling()).missing
+        return cells.without_missing(column, cells.with_points(words)) if words else column
+
+    def _see_plain(self, column: pa.Array, evidence: _Evidence) -> bool:
+        """The quick way, for what Arrow itself reads as numbers, with nothing to doubt."""
+        try:
+            column[:20].cast(pa.float64())
+            if pc.any(pc.is_nan(column.cast(pa.float64()))).as_py():
+                return False
+        except pa.ArrowInvalid:
+            return False
+        pointed = pc.sum(pc.match_substring(column, ".")).as_py() or 0
+        doubtful = self.notations[","].fits(column[:200])
+        if pointed and (self.given == "," or pc.all(doubtful).as_py()):
+            return False
+        evidence.filled += len(column)
+        evidence.misses[","] += pointed
+        self._see_integers(column, evidence)
+        return True
+
+    def _see_mixed(self, column: pa.Array, name: str, first: int) -> None:
+        evidence, filled = self.evidence[name], cells.without_missing(column).drop_null()
+        counted = filled.value_counts()
+        written, counts = counted.field("values"), counted.field("counts").to_numpy()
+        values = written
+        if name in self.known or name not in self.unused:
+            values, units = undecorated(written)
+            evidence.units = units | evidence.units
+        fits = {mark: cells.flags(each.fits(values)) for mark, each in self.notations.items()}
+        evidence.has_words_for_gaps |= len(filled) < len(column) - column.null_count
+        evidence.filled += int(counts.sum())
+        evidence.is_plain = False
+        for mark, fit in fits.items():
+            evidence.misses[mark] += int(counts[~fit].sum())
+        if len(evidence.strays) <= _FEW_STRAYS:
+            strays = values.filter(~fits["."] & ~fits[","])
+            evidence.strays.update(strays[: _FEW_STRAYS + 1].to_pylist())
+        numerals, either = values.filter(fits["."] | fits[","]), fits["."] & fits[","]
+        for mark in OTHER_MARK.keys() - evidence.ambiguous.keys() if either.any() else ():
+            if (doubtful := either & cells.flags(pc.match_substring(values, mark))).any():
+                cell = written[doubtful.argmax()]
+                evidence.ambiguous[mark] = cell.as_py(), first + pc.index(column, cell).as_py()
+        evidence.has_commas |= bool(pc.any(pc.match_substring(numerals, ",")).as_py())
+        self._see_integers(numerals, evidence)
+
+    @staticmethod
+    def _see_integers(numerals: pa.Array, evidence: _Evidence) -> None:
+        evidence.is_whole = evidence.is_whole and are_whole(numerals)
+        if evidence.is_whole:
+            evidence.code = evidence.code or first_code(numerals)
+
+    def settle(self, locate: Callable[[int], str]) -> None:
+        """Choose each numeric column's mark: by its own cells, or else by the other columns'."""
+        possible = {name: self._marks(name) for name in self.evidence}
+        shown = {
+            marks[0]
+            for name, marks in possible.items()
+            if len(marks) == 1 and name not in self.withheld
+        }
+        for name in self.private:
+            possible.pop(name, None)
+            if name not in self.text:
+                self.label_marks[name] = self._label_marks(name, shown, locate)
+        for name, marks in possible.items():
+            if not marks:
+                continue
+            evidence = self.evidence[name]
+            settled = marks if len(marks) == 1 or len(shown) != 1 else list(shown)
+            for _, cell in () if self.given else sorted(evidence.ambiguous.items()):
+                settled = [self._doubtful_mark(name, settled, *cell, locate)]
+            mark = settled[0]
+            self._check_units(name)
+            holds = cells.INTEGERS if evidence.is_whole and not evidence.code else cells.NUMBERS
+            self.choices[name] = cells.MOSTLY_NUMBERS if evidence.misses[mark] else holds, mark
+            is_usual = mark == "." and self.delimiter != ";" and not evidence.has_commas
+            spelling = Spelling(percent="%" in evidence.units, missing=self.own_missing)
+            if len(settled) == 1 and not is_usual:
+                spelling = replace(spelling, decimal=mark, delimiter=self.delimiter)
+            self.spellings[name] = spelling
+
+    def _doubtful_mark(
+        self, name: str, shown: list[str], value: str, row: int, locate: Callable[[int], str]
+    ) -> str:
+        """The decimal mark of a column with a cell such as 1.234, given those that the file allows.
+
+        A model reads that cell as it would if it stood alone, or else not at all.
+        """
+        alone = "." if "," not in value and self.delimiter != ";" else None
+        if "$" in self.evidence[name].units and len(shown) > 1:
+            alone = "."
+        if (stored := self.known.get(name)) and stored.delimiter == self.delimiter:
+            alone = stored.decimal
+        if alone in shown:
+            return alone or "."
+        if len(shown) == 1 and not (stored and alone):
+            return shown[0]
+        clash = " Other cells have another decimal mark than the model expects." if alone else ""
+        raise InputError(
+            f"column {quoted(name)} has {quoted(value)} {locate(row)}, which may have a decimal or "
+            f"a thousands mark.{clash} Say which with `decimal=.` or `decimal=,`."
+        )
+
+    def _check_units(self, name: str) -> None:
+        units = self.evidence[name].units
+        if name in self.known:
+            cells.require_alike(name, units, self.known[name])
+        elif units:
+            cells.report_numerals(name, next(iter(units.values())))
+
+    def _label_marks(self, name: str, shown: set[str], locate: Callable[[int], str]) -> list[str]:
+        """The decimal marks to try on each private label, which cannot learn from the others."""
+        if self.given:
+            return [self.given]
+        if len(shown) == 1:
+            return [*shown, OTHER_MARK[min(shown)]]
+        if name in self.private_numbers:
+            for _, cell in sorted(self.evidence[name].ambiguous.items()):
+                self._doubtful_mark(name, [*OTHER_MARK], *cell, locate)
+        return [*OTHER_MARK]
+
+    def _marks(self, name: str) -> list[str]:
+        """The decimal marks that suit a column best, or none if it is text."""
+        evidence = self.evidence[name]
+        misses = {self.given: evidence.misses[self.given]} if self.given else evidence.misses
+        fewest = min(misses.values())
+        allowed = 0.5 if len(evidence.strays) <= _FEW_STRAYS else 0.05
+        allowed = 0.0 if name in self.unused else allowed
+        is_text = (
+            (fewest > 0 and fewest >= allowed * evidence.filled)
+            or (evidence.is_whole and evidence.code)
+            or (evidence.has_words_for_gaps and not evidence.filled)  # NA may be Namibia.
+            or len(evidence.units.keys() - {""}) > 1
+        )
+        if name in self.text or (is_text and name not in self.known):
+            return []
+        return [mark for mark in misses if misses[mark] == fewest]
+
+    def rewrite(self, table: pa.Table) -> pa.Table:
+        columns, fields = [], []
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            column, evidence = self._without_own_missing(column, name), self.evidence[name]
+            holds, mark = self.choices.get(name, (None, "."))
+            if name in self.label_marks:
+                column = self._cell_by_cell(column, name)
+            elif holds and not evidence.is_plain:
+                column = cells.without_missing(column)
+                column = self.notations[mark].plain(
+                    undecorated(column)[0] if evidence.units else column
+                )
+            columns.append(column)
+            metadata = self.spellings[name].metadata | ({cells.MARK: holds} if holds else {})
+            fields.append(pa.field(name, column.type, metadata=metadata or None))
+        return pa.Table.from_arrays(columns, schema=pa.schema(fields))
+
+    def _cell_by_cell(self, column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+        """Each cell written plainly by the first of the label's marks that reads it."""
+        result, bare = column, undecorated(column)[0]
+        for mark in reversed(self.label_marks[name]):
+            notation = self.notations[mark]
+            result = pc.if_else(notation.fits(bare), notation.plain(bare), result)
+        return result

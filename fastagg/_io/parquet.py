@@ -1,0 +1,138 @@
+"""Parquet files: reading them in bounded memory, and choosing how to pack their columns."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import accumulate, islice
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from fastagg._io.spill import spilling
+from fastagg._utils.stores import Place, Remote
+from fastagg._utils.threads import chunks
+
+_BATCH_BYTES = 2**24
+_COLUMN_BYTES = 3e6  # Arrow's reader holds a packed page, a plain one and a dictionary for each.
+_READER_BYTES = 100e6  # It may always take this much.
+_CAN_BUFFER = int(pa.__version__.split(".")[0]) >= 22
+"""An older buffered reader can fail on sound files. Unbuffered, it holds whole column chunks."""
+_SAMPLE_ROWS = 20_000
+
+
+def parquet_file(
+    path: Place, room: float, chosen: Sequence[int] | None = None
+) -> Iterator[pa.Table]:
+    """The `chosen` row groups, or all. One too wide for twice `room` goes through the disk."""
+    with _opened(path) as file:
+        schema = file.schema_arrow.with_metadata(
+            {**(file.metadata.metadata or {}), **(file.schema_arrow.metadata or {})}
+        )
+        yield schema.empty_table()
+        groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
+        rows = max(16, int(_BATCH_BYTES / _row_bytes(file, groups)))
+        largest = max((group.total_byte_size for group in groups), default=0)
+        held = min(_COLUMN_BYTES * file.metadata.num_columns, 2 * largest)
+        n_bands = math.ceil(held / max(2 * room, _READER_BYTES))
+        chosen = range(len(groups)) if chosen is None else chosen
+        if n_bands > 1:
+            for group in chosen:
+                yield from _by_bands(file, schema, group, rows, n_bands)
+        else:
+            for batch in file.iter_batches(rows, chosen):
+                yield pa.Table.from_batches([batch], schema)
+
+
+def row_group_runs(path: Place, size: float) -> list[tuple[int, ...]]:
+    """The file's row groups, in runs that take about `size` bytes once read."""
+    with _opened(path) as file:
+        groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
+    runs: dict[int, list[int]] = {}
+    for group, end in enumerate(accumulate(each.total_byte_size for each in groups)):
+        runs.setdefault(int(end // size), []).append(group)
+    return [tuple(run) for run in runs.values()]
+
+
+@contextmanager
+def _opened(path: Place) -> Iterator[pq.ParquetFile]:
+    is_remote = isinstance(path, Remote)
+    with path.open("rb") if is_remote else pa.OSFile(str(path)) as file:
+        yield pq.ParquetFile(
+            file,
+            pre_buffer=False,
+            buffer_size=(2**20 if is_remote else 2**16) if _CAN_BUFFER else 0,
+            coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap round after the year 2262.
+            page_checksum_verification=True,
+        )
+
+
+def _row_bytes(file: pq.ParquetFile, groups: list[pq.RowGroupMetaData]) -> float:
+    """What a row takes in memory, in the file's heavier parts."""
+    sizes = [group.total_byte_size / group.num_rows for group in groups if group.num_rows]
+    # Repeated text is far larger once read than the file says, so read a little here and there.
+    varying = [
+        field.name
+        for field in file.schema_arrow
+        if not (pa.types.is_primitive(field.type) or pa.types.is_dictionary(field.type))
+    ]
+    for group in range(0, len(groups), len(groups) // 8 + 1):
+        bands = (
+            file.iter_batches(256, [group], varying[band]) for band in chunks(len(varying), 16)
+        )
+        heads = (batch for batches in bands for batch in islice(batches, 1))
+        sizes.append(sum(head.nbytes / max(1, len(head)) for head in heads))
+    return max(1, 8 * file.metadata.num_columns, *sizes)
+
+
+def _by_bands(
+    file: pq.ParquetFile, schema: pa.Schema, group: int, rows: int, n_bands: int
+) -> Iterator[pa.Table]:
+    """A row group in batches of `rows`, read a band of its columns at a time."""
+    bands = [schema.names[band] for band in chunks(len(schema), -(-len(schema) // n_bands))]
+    n_batches = 0
+    with spilling() as spill:
+        for band, names in enumerate(bands):
+            for index, batch in enumerate(file.iter_batches(rows, [group], names)):
+                spill.put((index, band), pa.table(batch.select(names)))
+                n_batches = index + 1
+        for index in range(n_batches):
+            pieces = (spill.read([(index, band)]) for band in range(len(bands)))
+            columns = [column for piece in pieces for column in piece.columns]
+            yield pa.Table.from_arrays(columns, schema=schema)
+
+
+def encodings(table: pa.Table) -> dict[str, Any]:
+    """Arguments for `ParquetWriter`."""
+    sample = dict(zip(table.column_names, table[:_SAMPLE_ROWS].columns, strict=True))
+    repetitive = [name for name, column in sample.items() if _is_repetitive(column)]
+    found = {"use_dictionary": repetitive, "write_batch_size": 2**13}
+    # Arrow would want the other two for each leaf of a nested column.
+    if any(getattr(kind, "storage_type", kind).num_fields for kind in table.schema.types):
+        return found
+    usual = [name for name in sample if name in repetitive or not _is_noise(sample[name])]
+    codecs = dict.fromkeys(sample, "none") | dict.fromkeys(usual, "snappy")
+    return found | {"compression": codecs, "write_statistics": usual}
+
+
+def _is_repetitive(column: pa.ChunkedArray) -> bool:
+    """Whether a dictionary would pay. Short runs, as of a bag's label, are left to the codec."""
+    if not (pa.types.is_floating(column.type) or pa.types.is_integer(column.type)):
+        return True
+    numbers = column.cast(pa.float64(), safe=False)
+    n_runs = 1 + np.count_nonzero(np.diff(numbers.to_numpy().view(np.int64)))
+    return len(pc.unique(numbers)) < max(n_runs / 2, len(numbers) / 50)
+
+
+def _is_noise(numbers: pa.ChunkedArray) -> bool:
+    """Floats in no order that use all their digits: no codec shrinks them, and every row group has
+    about the same range. A few rows are no evidence.
+    """
+    if len(numbers) < _SAMPLE_ROWS or numbers.null_count or not pa.types.is_floating(numbers.type):
+        return False
+    values = numbers.to_numpy()
+    early, late = values[:1000], values[-1000:]
+    is_level = early.min() < late.max() and late.min() < early.max()
+    return is_level and len(pa.compress(values, "snappy")) >= 0.99 * values.nbytes

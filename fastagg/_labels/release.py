@@ -1,0 +1,283 @@
+"""What the owner hands over: bags, and one label for each."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastagg._bags import Bags, as_bags
+from fastagg._design.dense import float_rows
+from fastagg._kernels.means import add_labels
+from fastagg._labels.class_mechanisms import noisy_shares
+from fastagg._labels.classes import (
+    Classes,
+    as_classes,
+    class_codes,
+    class_counts,
+    looks_like_classes,
+    one_hot,
+)
+from fastagg._labels.entropy import Entropy
+from fastagg._labels.mechanisms import PrivateLabels, noise_id, noisy_bag_labels, secret_draw
+from fastagg._labels.privacy import Privacy, as_privacy, for_type_of
+from fastagg._utils.choices import MODES
+from fastagg._utils.docstrings import documented
+from fastagg._utils.errors import InputError, listed
+from fastagg._utils.html import Displayed
+from fastagg._utils.pairing import shared_index
+from fastagg._utils.threads import chunks
+from fastagg._utils.types import FloatArray, IndexArray, Seed
+from fastagg._utils.validation import (
+    as_choice,
+    as_generator,
+    as_matrix,
+    as_vector,
+    read_only,
+    require_finite,
+    require_rows,
+)
+
+
+@documented
+@dataclass(frozen=True, eq=False)
+class Release(Displayed):
+    """Bags and one label for each. `release` makes one; this wraps labels from elsewhere.
+
+    Parameters
+    ----------
+    labels : array_like or mapping
+        In the order of `bags.keys`, or a mapping or pandas Series from key to label. With
+        `classes`, a bag's label is its share of each: (n_bags, n_classes) in all.
+    privacy : Privacy, optional
+        The guarantee that the labels were released under. No noise is added here.
+    classes : list, optional
+        The names of the columns of `labels`.
+
+    Examples
+    --------
+    >>> Release(Bags.from_ids(["b", "a", "b"]), {"a": 1.0, "b": 0.5}).labels.tolist()
+    [1.0, 0.5]
+    """
+
+    bags: Bags
+    labels: FloatArray
+    mode: str
+    privacy: Privacy | None
+    classes: Classes | None = None
+    _noises_rows = False
+
+    def __init__(
+        self,
+        bags: Bags,
+        labels: ArrayLike | Mapping[Any, float],
+        mode: str = "llp",
+        privacy: Privacy | None = None,
+        classes: Iterable[Any] | None = None,
+    ) -> None:
+        if classes is None:
+            values = as_vector(_in_bag_order(labels, as_bags(bags)), "labels")
+        else:
+            values = _as_shares(labels, as_bags(bags), classes := as_classes(classes))
+        if len(values) != bags.n_bags:
+            raise InputError(
+                f"there are {len(values):,} labels for {bags.n_bags:,} bags. Give one label a bag, "
+                "or call release(y, bags) to make them from the rows' labels."
+            )
+        self.__dict__.update(
+            bags=bags,
+            labels=read_only(values.copy()),
+            mode=as_choice(mode, "mode", MODES),
+            privacy=None if privacy is None else as_privacy(privacy),
+            classes=classes,
+        )
+
+    def _noised(self, by_row: bool) -> "Release":
+        """Note whether its noise was added row by row."""
+        self.__dict__["_noises_rows"] = by_row
+        return self
+
+    def __repr__(self) -> str:
+        classes = "" if self.classes is None else f", classes={self.classes!r}"
+        return f"Release({self.bags!r}, mode={self.mode!r}, privacy={self.privacy!r}{classes})"
+
+
+def _as_shares(labels: Any, bags: Bags, classes: Classes) -> FloatArray:
+    """A data frame's columns are found by name if they are the classes, and its rows by index."""
+    if set(getattr(labels, "columns", ())) == set(classes):
+        labels = np.column_stack([_in_bag_order(labels[each], bags) for each in classes])
+    elif hasattr(labels, "iloc") and labels.ndim == 2:
+        labels = np.column_stack([_in_bag_order(each, bags) for _, each in labels.items()])
+    elif isinstance(labels, Mapping):
+        labels = _in_bag_order(labels, bags)
+    shares = np.ascontiguousarray(as_matrix(labels, "labels"), np.float64)
+    if shares.shape[1] != len(classes):
+        raise InputError(
+            f"labels has shape {shares.shape} for {len(classes)} classes. Give each bag's share of "
+            "each class, or call release(y, bags, classes=) to make them from the rows' classes."
+        )
+    require_finite(shares, "labels")
+    return shares
+
+
+def _in_bag_order(labels: Any, bags: Bags) -> Any:
+    if not hasattr(labels, "items"):
+        return labels
+    by_key, keys = dict(labels.items()), bags.keys.tolist()
+    if len(by_key) < len(labels) or len(keys) < len(labels) == len(bags.ids):
+        raise InputError(
+            f"there are {len(labels):,} labels for {len(keys):,} bags, which looks like one a row. "
+            "Give one label a bag, or call release(y, bags) to make them from the rows' labels."
+        )
+    lacking = [key for key in keys if key not in by_key]
+    if lacking and not isinstance(labels, Mapping) and list(by_key) == list(range(len(keys))):
+        return labels  # A Series that was never given an index.
+    if lacking:
+        raise InputError(f"labels has no entry for bag {listed(lacking, 3)}. Give each bag one.")
+    return [by_key[key] for key in keys]
+
+
+def as_release(released: object) -> Release:
+    if not isinstance(released, Release):
+        raise InputError(
+            f"release is a {type(released).__name__}. Pass release(y, bags), or "
+            "Release(bags, labels) for bag labels from elsewhere."
+        )
+    return released
+
+
+@documented
+def release(
+    y: ArrayLike,
+    bags: Bags,
+    *,
+    mode: str = "llp",
+    privacy: Privacy | None = None,
+    classes: Iterable[Any] | str | None = None,
+    rng: Seed = None,
+) -> Release:
+    """Replace the rows' labels by one label a bag. The result keeps no row's label.
+
+    Parameters
+    ----------
+    y : array_like of shape (n_rows,)
+        True labels, or those from `privatize`, whose guarantee the release then carries.
+    classes : list or "auto", optional
+        For labels that are classes: a bag's label is then its share of each, or under MIR 1 for
+        the class drawn. "auto" takes those in `y`, sorted, as text of more than two values does
+        unasked. Under privacy they must be listed, and the guarantee's bounds play no part.
+    rng : int or numpy.random.Generator, optional
+        Seeds the MIR draw together with the labels, so that a guessed seed does not reveal it.
+        Under privacy the system's entropy is used instead.
+
+    Returns
+    -------
+    Release
+        The bags and their labels.
+
+    Examples
+    --------
+    >>> release([1, 3, 10, 20], Bags.from_ids([0, 0, 1, 1])).labels.tolist()
+    [2.0, 15.0]
+    """
+    shared_index(bags=bags, y=y)
+    if classes is None and not looks_like_classes(y):
+        return release_with(y, bags, mode, privacy, as_generator(rng), Entropy())
+    if getattr(y, "privacy", None) is not None:
+        raise InputError("privatize is for numbers. Pass the true classes, and `privacy=` here.")
+    classes, codes = class_codes(y, "auto" if classes is None else classes, privacy is not None)
+    return release_classes(codes, classes, bags, mode, privacy, as_generator(rng), Entropy())
+
+
+def release_classes(
+    codes: IndexArray,
+    classes: Classes,
+    bags: Bags,
+    mode: str,
+    privacy: Privacy | None,
+    rng: np.random.Generator,
+    entropy: Entropy,
+) -> Release:
+    """`release_with`, for each row's place among `classes`."""
+    as_choice(mode, "mode", MODES)
+    require_rows("y", len(codes), "bags", len(as_bags(bags).ids))
+    if privacy is not None:
+        if bags._depend_on_labels:
+            raise InputError(
+                "these bags were made from labels, so noise on their shares of the classes would "
+                "not keep the guarantee. Use a strategy that reads only X."
+            )
+        privacy = Privacy(as_privacy(privacy).epsilon, (0, 1), privacy.delta)
+        entropy = entropy.bound_to(codes, bags.ids)
+        shares = noisy_shares(codes, len(classes), bags, mode, privacy, entropy)
+    elif mode == "llp":
+        shares = class_counts(codes, len(classes), bags) / bags.sizes[:, None]
+    else:
+        drawn = release_with(codes, bags, mode, None, rng, entropy).labels
+        shares = one_hot(drawn.astype(np.int64), len(classes))
+    return Release(bags, shares, mode, privacy, classes)
+
+
+def release_with(
+    y: ArrayLike,
+    bags: Bags,
+    mode: str,
+    privacy: Privacy | None,
+    rng: np.random.Generator,
+    entropy: Entropy,
+) -> Release:
+    as_choice(mode, "mode", MODES)
+    labels = as_vector(y, "y")
+    require_rows("y", len(labels), "bags", len(as_bags(bags).ids))
+    carried = y.privacy if isinstance(y, PrivateLabels) else None
+    privacy = None if privacy is None else for_type_of(y, privacy)
+    if privacy is not None and carried not in (None, privacy, replace(privacy, binary=True)):
+        raise InputError(f"y was privatized with {carried}. Leave privacy out: y carries it.")
+    if privacy is not None or carried is not None:
+        _require_blind(bags, noise_id(y))
+
+    if privacy is not None and carried is None:
+        noisy = noisy_bag_labels(labels, bags, mode, privacy, entropy.bound_to(labels, bags.ids))
+        return Release(bags, noisy, mode, privacy)
+    if mode == "llp":
+        return Release(bags, bag_means(labels, bags), mode, carried)._noised(carried is not None)
+    if carried is None:  # A seed can be guessed, but replaying this draw takes every label too.
+        entropy = Entropy.keyed(rng.bytes(32), b"")
+    drawn = secret_draw(bags, entropy.bound_to(labels, bags.ids))
+    return Release(bags, labels[drawn], mode, carried)._noised(carried is not None)
+
+
+def bag_means(values: FloatArray, bags: Bags) -> FloatArray:
+    """Each bag's mean: its sum over its size, and exactly the value where all values are equal."""
+    if values.ndim == 2:
+        return np.column_stack([bag_means(column, bags) for column in values.T])
+    tallies = np.full((bags.n_bags, 2), (0.0, np.inf))
+    for rows in chunks(len(values), 2**20):
+        add_labels(float_rows(values, rows), bags.ids[rows], tallies)
+    sums, alike = tallies.T
+    if not np.isfinite(sums).all() and np.isfinite(values).all():
+        return bag_means(values * 2.0**-64, bags) * 2.0**64
+    return np.where(np.isnan(alike) | np.isinf(sums), sums / bags.sizes, alike)
+
+
+def one_label_a_bag(values: NDArray[Any], bags: Bags) -> tuple[NDArray[Any], IndexArray]:
+    """One row's value for each bag, and the rows whose own value is another."""
+    one = np.empty((bags.n_bags, *values.shape[1:]), values.dtype)
+    one[bags.ids] = values
+    differs = values != one[bags.ids]
+    return one, np.flatnonzero(differs if values.ndim == 1 else differs.any(axis=1))
+
+
+def _require_blind(bags: Bags, noise: str | None) -> None:
+    if bags.saw_labels:
+        raise InputError(
+            "these bags were made from true labels, so they give the labels away whatever noise "
+            "follows. Use a strategy that reads only X, or take noisy = privatize(y, privacy) and "
+            "pass noisy to both make_bags and release."
+        )
+    if bags._noise_id not in (None, noise):
+        raise InputError(
+            "these bags were made from privatized labels, and new noise would spend epsilon twice. "
+            "Pass release the same result of privatize that make_bags was given."
+        )

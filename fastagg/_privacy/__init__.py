@@ -1,1 +1,0 @@
-"""Label differential privacy: the guarantee, its calibration and its exact noise."""

@@ -1,1 +1,0 @@
-"""Strategies that sort rows and cut them into runs."""

@@ -1,0 +1,1 @@
+"""Auditing a released table."""

@@ -1,0 +1,1 @@
+"""Where tasks run: on this machine, on Dask or on Spark."""

@@ -1,0 +1,116 @@
+"""`fit`, for arrays."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastagg._design.blocks import Blocks, Features, as_features
+from fastagg._design.dense import sample_rows
+from fastagg._design.novelty import SAMPLED_ROWS
+from fastagg._labels.release import Release, as_release
+from fastagg._models.block_passes import new_part
+from fastagg._models.exposure import GAUSSIAN_UNLESS_IMPLIED, as_exposure, implied_family
+from fastagg._models.linear import fit_parts
+from fastagg._models.problem import Provenance, Settings
+from fastagg._models.trees.ensemble import tree_categories
+from fastagg._models.trees.learner import TreeInputs, fit_trees
+from fastagg._utils.docstrings import documented
+from fastagg._utils.errors import warn
+from fastagg._utils.pairing import column_names, shared_index
+from fastagg._utils.threads import using_threads
+from fastagg._utils.types import FeaturesLike, FloatArray, Progress, Seed
+from fastagg._utils.validation import as_threads, require_finite, require_rows
+from fastagg._workflows.model import Model
+
+
+@documented
+def fit(
+    X: FeaturesLike,
+    release: Release,
+    *,
+    loss: str = "auto",
+    family: str = GAUSSIAN_UNLESS_IMPLIED,
+    exposure: ArrayLike | None = None,
+    alpha: float | str = 0.0,
+    intercept: bool = True,
+    weights: str = "equal",
+    learner: str = "linear",
+    params: Mapping[str, Any] | None = None,
+    rng: Seed = None,
+    threads: int | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    """Minimise the mean deviance of the bag labels plus `alpha * ‖coef‖²`.
+
+    A linear fit is in closed form and a GLM takes one pass a step, at O(n d²) or less a pass.
+    X is read a chunk at a time and never copied whole. A sparse X stays sparse: past about 1,000
+    columns it is fitted by L-BFGS, with a penalty if the bags cannot determine them all.
+
+    Parameters
+    ----------
+    X : array_like or sparse matrix of shape (n_rows, n_features)
+        The features of the release's rows, in the order of `release.bags.ids`. Trees take NaN as
+        a gap.
+
+    Returns
+    -------
+    Model
+        A model of single rows.
+
+    Warns
+    -----
+    FastaggWarning
+        On a loss that does not suit the bags, indexes that disagree, too few bags, rank
+        deficiency, separation or non-convergence.
+
+    Examples
+    --------
+    >>> from fastagg import Bags
+    >>> model = fit([0, 2, 4, 6], Release(Bags.from_ids([0, 0, 1, 1]), [3, 11]))
+    >>> model.predict([10]).round(6).tolist()
+    [21.0]
+    """
+    family = implied_family(family, exposure is not None)
+    settings = Settings(loss, family, alpha, intercept, weights, learner, params)
+    release, threads, features = as_release(release), as_threads(threads), as_features(X)
+    require_rows("X", len(features), "the release", len(release.bags.ids))
+    shared_index(bags=release.bags, X=X, exposure=exposure)
+    exposures = as_exposure(exposure, len(features))
+    names, source = column_names(X), Provenance.of(release)
+    names = names if names and len(set(names)) == features.shape[1] else None
+    if learner == "trees":
+        with using_threads(threads):
+            model = fit_trees(
+                tree_inputs(features, names, exposures), release, settings, source, rng, progress
+            )
+    else:
+        part = new_part(features, release.bags, release.labels, threads, exposures)
+        model = fit_parts(part.alone, settings, source, names)
+    if not isinstance(features, Blocks):
+        sample = sample_rows(features, SAMPLED_ROWS)
+        ranges = np.nan_to_num([np.fmin.reduce(sample), np.fmax.reduce(sample)])
+        model = replace(model, _ranges=ranges)
+    if progress is not None:
+        progress(1.0)
+    return warn_about(replace(model, uses_exposure=exposure is not None))
+
+
+def tree_inputs(
+    X: Features, names: list[str] | None = None, exposure: FloatArray | None = None
+) -> TreeInputs:
+    if isinstance(X, Blocks):
+        return TreeInputs(X, names, tree_categories(X), X, None, exposure)
+    gaps = np.isnan(X := np.asarray(X, np.float64))
+    filled = np.where(gaps, 0.0, X)
+    require_finite(filled, "X")
+    filled += gaps * (filled.sum(axis=0) / np.maximum(len(X) - gaps.sum(axis=0), 1))
+    return TreeInputs(X, names, [], filled, filled.std(axis=0), exposure)
+
+
+def warn_about(model: Model) -> Model:
+    for caution in model.cautions:
+        warn(caution)
+    return model

@@ -1,0 +1,95 @@
+"""The steps of every release: a census, a shuffle into partitions, and each partition's bags."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+import pyarrow as pa
+
+from fastagg._columns.coding import coded
+from fastagg._columns.frames import Batch
+from fastagg._utils.errors import warn
+from fastagg._workflows.census import Census
+from fastagg._workflows.executors.local import Executor, Partitions, Routing
+from fastagg._workflows.release.job import Job
+from fastagg._workflows.release.randomness import KeyCounts
+from fastagg._workflows.release.routing import Router, whitens_whole
+from fastagg._workflows.release.spec import ReleaseOptions
+
+_QUICKEST_ROWS, _FEWEST_BAGS = 2**20, 10_000
+_CACHED_ROWS, _MOST_PARTITIONS = 2**17, 64
+_NARROW = 20  # Features. With more, a row has too few near neighbours in a small partition.
+
+
+def surveyed(executor: Executor, options: ReleaseOptions, ids: Sequence[str] = ()) -> Job:
+    """`ids` are columns that are known to be so from more rows than these."""
+    roles, reader = options.on(head := executor.head())
+    roles = roles.without_ids(ids)
+    census = Census.total(executor.map(partial(Census.of, roles, reader)))
+    return Job.of(options.for_types(head.schema), roles, reader, census)
+
+
+def capacity_for(job: Job, executor: Executor) -> int:
+    """How many rows a partition may have."""
+    return executor.budget.rows(job.row_bytes, job.encoder.row_width * ("X" in job.traits.reads))
+
+
+def quickest_capacity(job: Job, capacity: int) -> int:
+    """Within `capacity`. Partitions take less memory, run side by side, and may fit a cache."""
+    rows = _QUICKEST_ROWS // 2 if job.encoder.uses_codes else _QUICKEST_ROWS
+    if whitens_whole(job) and job.encoder.width <= _NARROW:
+        rows = min(rows, max(_CACHED_ROWS, job.n_rows // _MOST_PARTITIONS + 1))
+    rows = max(rows, _FEWEST_BAGS * job.options.min_size)
+    loses_little = job.traits.cut_by in ("X", "whitened") and not job.options.keep_order
+    return (
+        min(capacity, rows)
+        if loses_little and job.n_rows > 2 * max(rows, _QUICKEST_ROWS)
+        else capacity
+    )
+
+
+def keeps_half(job: Job, executor: Executor, capacity: int, rows: int) -> bool:
+    """Whether partitions of `rows` need only half the memory, so that rows can wait in the rest."""
+    return executor.budget.spare > 0 and 0 < 6 * rows <= capacity < job.n_rows
+
+
+@contextmanager
+def partitioned(
+    job: Job,
+    executor: Executor,
+    columns: list[str],
+    capacity: int,
+    rows: int = 0,
+    codes: Sequence[str] = (),
+) -> Iterator[tuple[Job, Partitions]]:
+    """These columns of the released rows, marked, in partitions; and the job that bags those.
+
+    `capacity` rows have room in memory, and a partition has about that many, or `rows`. The
+    columns named in `codes` come `coded`.
+    """
+    router, fits = Router(job, rows or capacity), job.n_rows <= capacity
+    if router.spans and job.traits.by_partition:
+        caveat = job.traits.by_partition.format(router.n_parts)
+        warn(f'the input is above the memory limit, so strategy "{job.options.strategy}" {caveat}.')
+    if router.spans and job.randomness.is_seeded:
+        router.learn_keys(executor.map(partial(_count_keys, job), capacity))
+    if router.spans and job.traits.cut_by:
+        router.learn(executor.map(partial(_sample, router), capacity))
+    marked = partial(_marked, job, columns, codes)
+    routing = Routing(marked, router.parts, router.n_parts, capacity, router.merged, fits)
+    if keeps_half(job, executor, capacity, rows):
+        routing = routing._replace(kept_bytes=executor.budget.room / 2)
+    with executor.shuffle(routing) as partitions:
+        yield router.job, partitions
+
+
+def _marked(job: Job, columns: list[str], codes: Sequence[str], batch: Batch) -> pa.Table:
+    return coded(job.marked(batch, columns), codes)
+
+
+def _count_keys(job: Job, batch: Batch) -> KeyCounts:
+    return KeyCounts.of(job.marked(batch, [], noised=False))
+
+
+def _sample(router: Router, batch: Batch) -> pa.Table:
+    return router.sample(router.job.marked(batch, list(router.sampled.kinds)))

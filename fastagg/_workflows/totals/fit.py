@@ -1,0 +1,172 @@
+"""The steps of a fit to totals: a tally of the rows' groups, a join, and then as for a release."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from fastagg._columns.encoder import Encoder
+from fastagg._columns.frames import Batch, find_columns
+from fastagg._models.censoring import Intervals, settle
+from fastagg._models.exposure import implied_family
+from fastagg._models.families import MULTINOMIAL
+from fastagg._models.problem import Provenance, Settings
+from fastagg._utils.errors import InputError, Message, collecting_notices, counted, listed, warn
+from fastagg._utils.options import Default
+from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._workflows.bag_columns import exposure_column
+from fastagg._workflows.census import Census, Roles
+from fastagg._workflows.executors.local import Executor
+from fastagg._workflows.fit.arrays import warn_about
+from fastagg._workflows.fit.pipeline import FitOptions, fit_rows
+from fastagg._workflows.labels import LabelReader
+from fastagg._workflows.model import Model
+from fastagg._workflows.predict import predicted
+from fastagg._workflows.specs import as_names
+from fastagg._workflows.totals.figures import opened_totals
+from fastagg._workflows.totals.groups import Groups, labelled_groups
+from fastagg._workflows.totals.join import GROUP, GroupLabels, Join, JoinedExecutor
+from fastagg._workflows.totals.matching import Key, RowGroups
+
+_GROUPS_A_PARAMETER = 5  # With fewer, a fit is penalised.
+_FEWEST_TO_HOLD_OUT, _FIXED_ALPHA = 10, 0.01
+_MOST_FITS = {"linear": 30, "trees": 3}
+_OTHERS_GROUPS = (
+    "these groups were chosen by others, so the model can mislead about individuals: whatever sets "
+    "them apart and is no feature is put down to the features. Check it on some true labels."
+)
+
+
+def fit_totals(executor: Executor, is_release: bool, options: FitOptions) -> Model:
+    if is_release or options.bag or options.label or options.mode == "mir":
+        raise InputError(
+            "`totals` gives the rows their bags and labels, so they cannot have others. Pass plain "
+            "rows, not a release, and leave out `bag=`, `label=` and `mode=`."
+        )
+    names = executor.head().column_names
+    on = find_columns(options.on, names, "`on`, in the rows")
+    exposure = exposure_column(options.exposure, names, options.features, ())
+    family = implied_family(options.family, exposure is not None)
+    with opened_totals(options.totals) as (lines, reading):
+        rows = RowGroups.of(executor.map(partial(RowGroups.tally, on)))
+        groups = labelled_groups(rows, lines, reading, options, family, options.dates)
+    joined = JoinedExecutor(executor, Join(on, rows.joined.take(groups.places)))
+    roles = _roles(executor, options, on, [rows.keys[each] for each in groups.places], exposure)
+    census = Census.total(joined.map(partial(Census.of, roles, LabelReader(GROUP))))
+    encoder = census.features.encoder(roles.chosen, options.dates).required()
+    model = _Fitter(joined, census, encoder, groups, options, exposure).fit()
+    cautions = (*model.cautions, Message(_OTHERS_GROUPS))
+    return warn_about(replace(model, cautions=cautions, _encoder=encoder))
+
+
+def _roles(
+    executor: Executor, options: FitOptions, on: list[str], keys: list[Key], exposure: str | None
+) -> Roles:
+    """A key that all but names the group would explain every total and nothing about rows."""
+    head = executor.head()
+    columns = zip(on, zip(*keys, strict=True), strict=True)
+    ids = [name for name, values in columns if len(set(values)) > len(keys) / 2]
+    barred = *as_names(options.ignore), *as_names(options.drop)
+    if options.features:
+        ids = []
+    elif ids := [name for name in ids if name not in barred]:
+        warn(
+            f"no feature is made of {listed(ids)}, which names the groups. "
+            "`features=` overrides this."
+        )
+    unused = ids if exposure is None else [*ids, exposure]
+    roles = options.roles(head, unused=unused, shuffled=False)
+    return Roles([*roles.candidates, GROUP], roles.candidates, roles.chosen, [], exposure)
+
+
+class _Fitter:
+    """Keeps the last of its fits, and what that had to say."""
+
+    model: Model
+
+    def __init__(
+        self,
+        joined: Executor,
+        census: Census,
+        encoder: Encoder,
+        groups: Groups,
+        options: FitOptions,
+        exposure: str | None,
+    ) -> None:
+        self.joined, self.census, self.encoder = joined, census, encoder
+        self.totals: Intervals = groups.totals
+        self.options, self.exposure = options, exposure
+        self.source = Provenance("llp", classes=tuple(groups.classes) or None)
+        family = "gaussian" if self.totals.family == MULTINOMIAL else self.totals.family
+        weights = "size" if isinstance(options.weights, Default) else options.weights
+        self.settings: Settings = replace(options.settings(family), weights=weights)
+        self.cautions: list[str] = []
+
+    def fit(self) -> Model:
+        n_groups, n_parameters = len(self.totals.counts), self.encoder.width + 1
+        may_penalise = self.settings.learner == "linear" and self.settings.alpha == 0
+        can_hold_out = n_groups >= _FEWEST_TO_HOLD_OUT
+        is_few = n_groups < n_parameters * (_GROUPS_A_PARAMETER if can_hold_out else 1)
+        labels = self.totals.labels(self.totals.start())
+        if not (may_penalise and is_few):
+            self._fit(labels)
+        if may_penalise and (is_few or not self.model.converged):
+            self.settings = replace(self.settings, alpha="auto" if can_hold_out else _FIXED_ALPHA)
+            self._fit(labels)
+            self.cautions.append(
+                f"{counted(n_groups, 'group')} cannot pin down {n_parameters:,} parameters, so "
+                f"the fit has a penalty: alpha = {self.model.alpha:.3g}. `alpha=` overrides this."
+            )
+        if self.totals.is_open.any():
+            self._fit_to_intervals()
+        for notice in self.notices:
+            warn(notice)
+        cautions = (*self.model.cautions, *map(Message, self.cautions))
+        return replace(self.model, cautions=cautions)
+
+    def _fit_to_intervals(self) -> None:
+        learner = self.settings.learner
+        self.settings = replace(self.settings, alpha=self.model.alpha)
+        self.options = replace(self.options, progress=None)
+        is_settled = settle(self.totals, self._means, self._fit, _MOST_FITS[learner])
+        if not is_settled and learner == "linear":
+            self.cautions.append(
+                "the totals that are intervals did not settle, so they may say too little. Raise "
+                "`alpha`, or use larger groups."
+            )
+            self.model = replace(self.model, converged=False)
+        if learner == "linear":
+            doubt = self.model._doubt or "some totals are known only as intervals"
+            self.model = replace(self.model, _doubt=doubt)
+
+    def _fit(self, labels: FloatArray) -> None:
+        bags = GroupLabels(labels if self.source.classes else labels[:, 0], self.exposure)
+        with collecting_notices() as self.notices:
+            self.model = fit_rows(
+                self.joined,
+                self.census,
+                self.encoder,
+                bags,
+                self.settings,
+                self.source,
+                self.options,
+            )
+
+    def _means(self) -> FloatArray:
+        """Each group's mean prediction, in the shape of its totals."""
+        sums = np.zeros((len(self.totals.counts), 1 + self.totals.low.shape[1]))
+        model = replace(self.model, _encoder=self.encoder)
+        for groups, some in self.joined.map(partial(_group_sums, model, self.encoder), 2**20):
+            sums[groups] += some
+        return sums[:, 1:] / sums[:, :1]
+
+
+def _group_sums(model: Model, encoder: Encoder, batch: Batch) -> tuple[IndexArray, FloatArray]:
+    """A batch's groups, and for each its number of rows and the sums of their predictions."""
+    groups, places = np.unique(batch.table[GROUP].to_numpy(), return_inverse=True)
+    sums = np.zeros((len(groups), 1 + np.size(model.intercept)))
+    with collecting_notices():
+        for some, means in predicted(model, encoder, encoder.batches(batch.table), model.exposure):
+            rows = places[some.first : some.first + len(means)]
+            np.add.at(sums, rows, np.column_stack([np.ones(len(means)), means]))
+    return groups, sums
