@@ -29,8 +29,8 @@ def audit(
     ] = None,
 ) -> Result:
     """Check a release against its manifest, and count exposed labels. Exit 1 on a violation."""
-    from fastagg._io.manifest import MismatchError
     from fastagg._io.read import opened
+    from fastagg._utils.errors import MismatchError
     from fastagg._utils.storage import shown
     from fastagg._workflows.audit.api import AuditOptions, audit_file, original_options
     from fastagg._workflows.executors.memory import Budget

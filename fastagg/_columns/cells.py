@@ -257,8 +257,9 @@ def numbers(
 def report_numerals(name: str, example: str) -> None:
     scale = " A percentage counts as it is written, so 12% is 12." * ("%" in example)
     warn(
+        "text-as-numbers",
         f"column {quoted(name)} is read as numbers, from text such as {quoted(example)}.{scale} "
-        "`categorical=` overrides this."
+        "`categorical=` overrides this.",
     )
 
 

@@ -214,7 +214,7 @@ def told_apart(names: list[str]) -> list[str]:
             taken.add(name)
         numbered.append(name)
     renamed = [new for old, new in zip(names, numbered, strict=True) if new != old]
-    warn(f"repeated column names are told apart as {listed(renamed)}.")
+    warn("repeated-names", f"repeated column names are told apart as {listed(renamed)}.")
     return numbered
 
 

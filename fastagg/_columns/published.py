@@ -108,7 +108,10 @@ def index_as_columns(table: Any, shuffled: bool) -> tuple[Any, list[Any]]:
     if shuffled and any(
         n is None and k.kind not in "iuf" for n, k in zip(names, kinds, strict=True)
     ):
-        warn("the index is not published. To let it go out, name it and list that in `ignore=`.")
+        warn(
+            "ids-withheld",
+            "the index is not published. To let it go out, name it and list that in `ignore=`.",
+        )
     taken, levels = set(map(str, table.columns)), list[Any]()
     for place in reversed(range(len(names))):
         if names[place] is not None or shuffled:
@@ -156,7 +159,10 @@ def _rebuilt_pandas(frame: Any, rows: IndexArray, columns: Sequence[str], shuffl
         elif not twins:
             levels.append(level[rows])
     if repeated:
-        warn(f"the index repeats {listed(repeated)}, which is not published, so that is left out.")
+        warn(
+            "index-withheld",
+            f"the index repeats {listed(repeated)}, which is not published, so that is left out.",
+        )
     result = _published_pandas(frame.iloc[:, is_kept].iloc[rows])
     if not levels:
         return result.reset_index(drop=True)
@@ -182,8 +188,9 @@ def _is_scale(is_ordered: bool, sizes: Iterable[int]) -> bool:
 
 def _warn_of_new_order(name: object) -> None:
     warn(
+        "categories-sorted",
         f"column {quoted(name)} has over {_MOST_ORDERED_LEVELS} ordered categories. They are "
-        "published in sorted order, since their own could give the order of the input away."
+        "published in sorted order, since their own could give the order of the input away.",
     )
 
 

@@ -270,8 +270,9 @@ class Tally:
         is_plainly_code = found.are_codes and "E" not in (found.code or "")
         if found.obstacle and not (is_plainly_code or self._date_orders()):
             warn(
+                "numbers-as-text",
                 f"column {quoted(name)} is read as text, not as numbers, since {found.obstacle}. "
-                "Write plain numbers, or confirm it with `categorical=` or `ignore=`."
+                "Write plain numbers, or confirm it with `categorical=` or `ignore=`.",
             )
         return self
 
@@ -371,8 +372,9 @@ def _report_twins(name: str, levels: Iterable[str]) -> None:
         twin = spellings.setdefault(normalize("NFKC", level).casefold().rstrip("."), level)
         if twin not in (level, ""):
             warn(
+                "similar-values",
                 f"column {quoted(name)} has both {quoted(twin)} and {quoted(level)}, which count "
-                "as different categories. If they are one, spell them alike."
+                "as different categories. If they are one, spell them alike.",
             )
             return
 
@@ -427,8 +429,9 @@ class Survey:
         free = [name for name in self.tallies if name not in insisted]
         if indexes := [name for name in free if self.tallies[name].is_index]:
             warn(
+                "unused-index",
                 f"carried but not used, as a saved index: {listed(indexes)}. "
-                "`features=` overrides this."
+                "`features=` overrides this.",
             )
         tallies = {
             name: tally.settled(name) for name, tally in self.tallies.items() if name not in indexes
@@ -447,13 +450,20 @@ class Survey:
         doubtful = [name for name in numbers if name in free and tallies[name].may_be_id(name)]
         if doubtful:
             warn(
+                "doubtful-id",
                 f"used as numbers, though they may be ids: {listed(doubtful)}. Leave an id out "
-                "with `ignore=`, or confirm a number with `features=`."
+                "with `ignore=`, or confirm a number with `features=`.",
             )
         if ids:
-            warn(f"carried but not used, as id-like: {listed(ids)}. `features=` overrides this.")
+            warn(
+                "unused-id",
+                f"carried but not used, as id-like: {listed(ids)}. `features=` overrides this.",
+            )
         if unused := [column.column for column in columns if column.width < 1]:
-            warn(f"carried but not used, as constant or not single values: {listed(unused)}.")
+            warn(
+                "unused-column",
+                f"carried but not used, as constant or not single values: {listed(unused)}.",
+            )
         encoder = Encoder(tuple(column for column in columns if column.width > 0))
         require_few(encoder.row_width)
         require_few(encoder.width, MOST_FEATURES, "features")

@@ -37,4 +37,4 @@ def report_novelty(
             "fit on rows like these"
         )
     if notices:
-        warn("; ".join(notices) + ".")
+        warn("unfamiliar-rows", "; ".join(notices) + ".")

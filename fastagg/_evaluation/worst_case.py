@@ -152,13 +152,15 @@ def _fixed(seen: Sequence[Seen], known: Range) -> NDArray[np.bool_]:
     deduced = deduce(n_rows, told, low, high, known.is_binary)
     if deduced.hit_limit:
         warn(
+            "audit-limit",
             f"the releases tie more bags together than are solved at once ({MOST_BAGS:,}), so more "
-            "labels may be fixed than were found. Audit with fewer previous releases, too."
+            "labels may be fixed than were found. Audit with fewer previous releases, too.",
         )
     if not deduced.is_consistent:
         warn(
+            "releases-disagree",
             "the releases contradict each other: labels have changed, or different rows look "
-            "alike. Some of the labels that a receiver would work out are wrong."
+            "alike. Some of the labels that a receiver would work out are wrong.",
         )
     drawn = [each for each in seen if each.release.mode == "mir" and not known.is_binary]
     return deduced.is_fixed | _drawn_twice(drawn, n_rows)

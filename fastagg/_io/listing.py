@@ -76,8 +76,9 @@ def committed(files: list[Place]) -> list[Place]:
             hidden.add(file)
     if hidden:
         warn(
+            "files-skipped",
             f"skipped {counted(len(hidden), 'file')} that a Databricks job never committed or has "
-            f"replaced, such as {min(map(shown, hidden))}."
+            f"replaced, such as {min(map(shown, hidden))}.",
         )
     return [file for file in files if file not in hidden]
 

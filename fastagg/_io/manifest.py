@@ -28,7 +28,7 @@ from fastagg._labels.label import BAG_LABEL, Label
 from fastagg._labels.noise import share_of
 from fastagg._labels.privacy import Privacy, for_each_row
 from fastagg._utils.choices import MODES
-from fastagg._utils.errors import InputError, counted
+from fastagg._utils.errors import InputError, MismatchError, counted
 from fastagg._utils.records import Record
 from fastagg._utils.storage import (
     PathLike,
@@ -194,10 +194,6 @@ def check_kinds(features: list[str], kinds: dict[str, str]) -> None:
 def unusual(spellings: Mapping[str, Spelling | None]) -> dict[str, Spelling]:
     """Those that are worth storing."""
     return {name: each for name, each in spellings.items() if each and each != Spelling()}
-
-
-class MismatchError(InputError):
-    """A manifest describes some other file."""
 
 
 def new_manifest(

@@ -123,7 +123,7 @@ def _common_type(name: str, column: str, kinds: list[pa.DataType]) -> pa.DataTyp
     clash = f"column {quoted(column)} holds {' and '.join(map(str, kinds))} in the parts of {name}"
     if not all(cells.is_readable(pa.field(column, kind)) for kind in kinds):
         raise InputError(f"{clash}. Write them again with one type.")
-    warn(f"{clash}, so it is read as text.")
+    warn("types-clash", f"{clash}, so it is read as text.")
     return pa.large_string()
 
 

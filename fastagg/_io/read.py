@@ -94,7 +94,10 @@ def _open_parts(
     visible = set(committed([each.file for each in found]))
     found = [each for each in found if each.file in visible]
     if empty := {each.file for each in found if not size_of(each.file)}:
-        warn(f"skipped {counted(len(empty), 'empty file')}, such as {min(map(shown, empty))}.")
+        warn(
+            "files-skipped",
+            f"skipped {counted(len(empty), 'empty file')}, such as {min(map(shown, empty))}.",
+        )
     if not (found := [each for each in found if each.file not in empty]):
         raise InputError(f"there are no files of rows in {name}. Check the path.")
     names, keys = [shown(each.file) for each in found], typed_keys(found)

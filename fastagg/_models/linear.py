@@ -19,7 +19,9 @@ from fastagg._utils.threads import serial_blas
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.model import Model
 
-_NOT_CONVERGED = "the fit did not converge. Raise `alpha`, use more bags, or drop columns."
+_NOT_CONVERGED = Message(
+    "the fit did not converge. Raise `alpha`, use more bags, or drop columns.", "not-converged"
+)
 
 
 def fit_parts(
@@ -51,7 +53,7 @@ def fit_parts(
         n_bags=problem.n_bags,
         converged=estimate.converged,
         feature_names=None if names is None else tuple(names),
-        cautions=_messages(
+        cautions=(
             *(pairing_cautions(settings.loss, source.strategy) if is_aggregated else ()),
             *estimate.cautions,
         ),
@@ -78,7 +80,7 @@ class _Estimate(NamedTuple):
     """Of the coefficients, and then of any intercept at 0."""
     alpha: float
     converged: bool
-    cautions: list[str]
+    cautions: list[Message]
     no_stderr: str | None
     """Why `stderr` is NaN, if it is."""
 
@@ -123,11 +125,12 @@ def _softmax(
     return problem, _Estimate(theta, stderr, alpha, converged, cautions, no_stderr)
 
 
-def _chosen_penalty(problem: Problem, alpha: float) -> str:
-    return (
+def _chosen_penalty(problem: Problem, alpha: float) -> Message:
+    return Message(
         f"{counted(problem.n_bags, 'bag')} cannot determine each of {problem.n_sparse:,} "
         f"levels, so a penalty was chosen on held-out bags: alpha = {alpha:.3g}. "
-        "`alpha=` overrides this."
+        "`alpha=` overrides this.",
+        "penalty-chosen",
     )
 
 
@@ -171,39 +174,44 @@ def _iterated(problem: Problem, alpha: float | str, units: FloatArray | None) ->
     )
 
 
-def _messages(*texts: str) -> tuple[str, ...]:
-    return tuple(map(Message, texts))
-
-
-def pairing_cautions(loss: str, strategy: str) -> list[str]:
+def pairing_cautions(loss: str, strategy: str) -> list[Message]:
     if sorts_labels(strategy) and loss != "instance":
         return [
-            f'the {loss} loss is badly biased on bags sorted on labels (strategy "{strategy}"). '
-            'Use `loss=instance`, which is what "auto" picks.'
+            Message(
+                f'the {loss} loss is badly biased on bags sorted on labels (strategy "{strategy}"). '
+                'Use `loss=instance`, which is what "auto" picks.',
+                "unsuited-loss",
+            )
         ]
     if strategy in STRATEGIES and not sorts_labels(strategy) and loss == "instance":
         return [
-            f"the instance loss shrinks the coefficients towards 0 on bags that are not sorted on "
-            f'labels (strategy "{strategy}"). Use `loss=bag`, which is what "auto" picks.'
+            Message(
+                f"the instance loss shrinks the coefficients towards 0 on bags that are not sorted on "
+                f'labels (strategy "{strategy}"). Use `loss=bag`, which is what "auto" picks.',
+                "unsuited-loss",
+            )
         ]
     return []
 
 
-def _size_cautions(solver: Solver, n_bags: int) -> list[str]:
+def _size_cautions(solver: Solver, n_bags: int) -> list[Message]:
     """With p parameters and m bags, the fit adds p / (m − p) times the variance of the noise."""
     freedom = solver.degrees_of_freedom
     n_parameters, rank = solver.basis.shape
     if freedom < 5 or n_bags >= 2 * freedom or rank == n_bags < n_parameters:
         return []  # In the last case the caution about rank says it.
     return [
-        f"there are only {n_bags:,} bags for {freedom:.0f} effective parameters, so the fit may "
-        "predict worse than the mean does. Use more bags, drop columns, or raise `alpha`."
+        Message(
+            f"there are only {n_bags:,} bags for {freedom:.0f} effective parameters, so the fit may "
+            "predict worse than the mean does. Use more bags, drop columns, or raise `alpha`.",
+            "few-bags",
+        )
     ]
 
 
 def _solver_cautions(
     solution: Solution, names: Sequence[str] | None, n_coef: int, n_bags: int
-) -> list[str]:
+) -> list[Message]:
     def named(parameters: IndexArray) -> str:
         columns = parameters[parameters < n_coef].tolist()
         shown = (
@@ -219,15 +227,21 @@ def _solver_cautions(
     if rank < n_parameters:
         few = f" (there are only {counted(n_bags, 'bag')})" if n_bags < n_parameters else ""
         cautions.append(
-            f"the fit has rank {rank} for {n_parameters} parameters{few}: the data does not "
-            f"determine {named(solution.undetermined)}. This is the minimum-norm solution. "
-            "Drop redundant columns, use more bags, or set `alpha` above 0."
+            Message(
+                f"the fit has rank {rank} for {n_parameters} parameters{few}: the data does not "
+                f"determine {named(solution.undetermined)}. This is the minimum-norm solution. "
+                "Drop redundant columns, use more bags, or set `alpha` above 0.",
+                "rank-deficient",
+            )
         )
     if len(solution.divergent):
         cautions.append(
-            f"separation: the loss keeps falling as the coefficients of "
-            f"{named(solution.divergent)} grow, so the fit has not converged and those are "
-            "arbitrary. Set `alpha` above 0, and check that the labels are not all equal."
+            Message(
+                f"separation: the loss keeps falling as the coefficients of "
+                f"{named(solution.divergent)} grow, so the fit has not converged and those are "
+                "arbitrary. Set `alpha` above 0, and check that the labels are not all equal.",
+                "separation",
+            )
         )
     elif not solution.converged:
         cautions.append(_NOT_CONVERGED)

@@ -24,11 +24,13 @@ class Message(str):
     """Text that spells options as Python's keywords, and can spell them in another way."""
 
     template: str
+    code: str
+    """That of the notice which it is to be, if any."""
 
-    def __new__(cls, text: str) -> Self:
+    def __new__(cls, text: str, code: str = "") -> Self:
         template = getattr(text, "template", text)
         message = super().__new__(cls, _OPTION.sub(lambda m: keyword(*m.groups()), template))
-        message.template = template
+        message.template, message.code = template, code or getattr(text, "code", "")
         return message
 
     def spelt(self, spell: Callable[[str, str | None], str]) -> str:
@@ -65,8 +67,17 @@ class BudgetError(InputError):
     """
 
 
+class MismatchError(InputError):
+    """A manifest describes some other file."""
+
+
 class FastaggWarning(UserWarning):
     """A result was returned, but there is something to know before trusting it."""
+
+    @property
+    def code(self) -> str:
+        """What kind of notice it is, such as "ids-withheld". Unlike its wording, that stays."""
+        return getattr(self.args[0], "code", "") if self.args else ""
 
 
 class LabelNotice(FastaggWarning):
@@ -89,7 +100,7 @@ def steered_by_labels(is_steered: bool = True) -> Iterator[None]:
 
 @contextmanager
 def collecting_notices() -> Iterator[list[FastaggWarning]]:
-    """Keep this thread's notices, for a task whose driver is to `warn` of them."""
+    """Keep this thread's notices, for a task whose driver is to `reissue` them."""
     notices: list[FastaggWarning] = []
     token = _collected.set(notices)
     try:
@@ -98,9 +109,13 @@ def collecting_notices() -> Iterator[list[FastaggWarning]]:
         _collected.reset(token)
 
 
-def warn(message: str | FastaggWarning) -> None:
-    """Issue a `FastaggWarning` that points at the caller's line, however deep we are."""
-    notice = _category.get()(Message(message)) if isinstance(message, str) else message
+def warn(code: str, text: str) -> None:
+    """Give a notice. docs/notices.md lists every code, and none may change."""
+    reissue(_category.get()(Message(text, code)))
+
+
+def reissue(notice: FastaggWarning) -> None:
+    """Issue a notice that points at the caller's line, however deep we are."""
     if (collected := _collected.get()) is not None:
         collected.append(notice)
         return

@@ -72,8 +72,9 @@ def shared_index(**arguments: Any) -> Any:
     for name, other in indexes[1:]:
         if len(other) == len(index) and not other.equals(index):
             warn(
+                "indexes-differ",
                 f"the index of {name} differs from that of {first}, but rows are paired by place. "
-                "Align them with .loc, or pass .to_numpy() if their order is right."
+                "Align them with .loc, or pass .to_numpy() if their order is right.",
             )
             break
     return index

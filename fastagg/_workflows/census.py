@@ -50,9 +50,10 @@ class Roles:
 def report_ids(names: Sequence[str]) -> None:
     if names:
         warn(
+            "ids-withheld",
             f"not published, as ids or an index: {listed(names)}. An id can give away a row's "
             "place in the input, and so its label. Name it in `ignore=` or `publish=` to let it go "
-            "out, or in `drop=` to confirm this."
+            "out, or in `drop=` to confirm this.",
         )
 
 

@@ -64,7 +64,7 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
         bounds = low, high
     kept = np.flatnonzero(~np.isnan(y))
     if len(kept) < len(y):
-        warn(f"left out {counted(len(y) - len(kept), 'row')} with no label.")
+        warn("rows-left-out", f"left out {counted(len(y) - len(kept), 'row')} with no label.")
 
     # The whole table settles only which columns are features and how their cells are spelt.
     roles = options.roles(batch.table, [reader.name], [] if column is None else [column])

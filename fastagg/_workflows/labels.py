@@ -160,8 +160,9 @@ class LabelReader(Label):
             folded = [each.casefold() for each in classes]
             if twins := [each for each in classes if folded.count(each.casefold()) > 1]:
                 warn(
+                    "similar-values",
                     f"{listed(twins)} in {name} differ only in case, and count as different "
-                    "classes. If they are one, spell them alike."
+                    "classes. If they are one, spell them alike.",
                 )
             return replace(self, classes=classes, finds_classes=False)
         shown = listed(f"{value:g}" if isinstance(value, float) else value for value in values)
@@ -172,7 +173,10 @@ class LabelReader(Label):
             )
             if not private:
                 raise InputError(problem)
-            warn(f"{problem} The release is made all the same, since a failure would tell.")
+            warn(
+                "positive-unmatched",
+                f"{problem} The release is made all the same, since a failure would tell.",
+            )
         if not positive and any(isinstance(value, str) for value in values):
             if private or len(values) != 2 or len(_folded(pa.array(map(str, values))).unique()) < 2:
                 raise InputError(
@@ -180,7 +184,10 @@ class LabelReader(Label):
                     "Name the value that counts as 1 with `positive=`, or list the `classes=`."
                 )
             positive = (values[1],)
-            warn(f"{listed(positive)} counts as 1 in {name}. `positive=` overrides this.")
+            warn(
+                "positive-guessed",
+                f"{listed(positive)} counts as 1 in {name}. `positive=` overrides this.",
+            )
         if positive:
             return replace(self, positive=positive, values=(0.0, 1.0))
         pair = tuple(values) if len(values) == 2 and not private else ()

@@ -256,10 +256,16 @@ class Model:
 
     def _scored(self, releases: list[ScoredBags]) -> Score:
         if any(self.release_id == f"{fingerprint(*each[:3]):016x}" for each in releases):
-            warn("the model was fitted on this release, which flatters it. Score it on another.")
+            warn(
+                "scored-on-training",
+                "the model was fitted on this release, which flatters it. Score it on another.",
+            )
         score = explained(stacked_for_score(*each[2:]) for each in releases)
         if math.isnan(score):
-            warn("the bag labels vary no more than their noise does, so no share can be given.")
+            warn(
+                "no-score",
+                "the bag labels vary no more than their noise does, so no share can be given.",
+            )
         return score
 
     def _predict_batches(

@@ -76,8 +76,9 @@ def exposure_for(model: Model, columns: list[str], given: Any) -> str | float | 
     model._require_use_for(given)
     if given is None and model.exposure and not columns_among([model.exposure], columns):
         warn(
+            "rates",
             f"there is no column {quoted(model.exposure)}, so these are rates for each unit of it, "
-            "not counts. Name another with `exposure=`, or ask for rates with `exposure=1`."
+            "not counts. Name another with `exposure=`, or ask for rates with `exposure=1`.",
         )
         return None
     given = model.exposure if given is None else given

@@ -103,8 +103,9 @@ def _scored_bags(
         columns = replace(columns, limits=described.family(model.family)[1])
         if model.label is not None and not columns_among([model.label], [described.name]):
             warn(
+                "other-label",
                 f"the model predicts {quoted(model.label)}, and this release is of "
-                f"{quoted(described.name)}. Unless they are one label, the score means nothing."
+                f"{quoted(described.name)}. Unless they are one label, the score means nothing.",
             )
     model._require_use_for(exposure)
     if model.uses_exposure:

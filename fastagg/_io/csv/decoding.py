@@ -88,7 +88,10 @@ def as_utf8(path: Path, name: str, encoding: str | None, scratch: Callable[[], P
         encoding = _detect_encoding(sample, is_wide=4 * head.count(0) > len(head))
     text = _transcode(path, name, encoding, None if encoding == "utf-8" else scratch())
     if encoding == "cp1252":
-        warn(f"{name} was read as Windows-1252. If its accents look wrong, set `encoding=`.")
+        warn(
+            "encoding-guessed",
+            f"{name} was read as Windows-1252. If its accents look wrong, set `encoding=`.",
+        )
     return text
 
 

@@ -38,14 +38,20 @@ def check_header(first: list[str], below: list[list[str]], where: str, delimiter
     tops = grid[0, filled[0]][is_numeric].tolist()
     if len(tops) > 2 and tops == [str(place) for place in range(len(tops))]:  # As pandas has it.
         if all(cell.isdigit() for cell in grid[:, filled[0]][:, is_numeric].ravel() if cell):
-            warn(f"{where} is taken for a header, though it may be data. {_REMEDY}")
+            warn(
+                "doubtful-header",
+                f"{where} is taken for a header, though it may be data. {_REMEDY}",
+            )
     elif tops:
         commas = " If its commas are decimal marks, pass `delimiter=;`." * (delimiter == ",")
         raise InputError(
             f"{where} holds numbers or dates where column names should be. {_REMEDY}{commas}"
         )
     elif like := next((top for top, *rest in grid.T[filled[0]] if _is_like(top, rest)), None):
-        warn(f"{where} is taken for a header, though {quoted(like)} looks like data. {_REMEDY}")
+        warn(
+            "doubtful-header",
+            f"{where} is taken for a header, though {quoted(like)} looks like data. {_REMEDY}",
+        )
 
 
 def _are_numerals(grid: np.typing.NDArray[np.object_]) -> np.typing.NDArray[np.bool_]:
@@ -137,7 +143,10 @@ def sniff(path: Path, name: str, options: ReadOptions) -> Dialect:
     if options.header is None and has_header:
         check_header(first.cells, below, f"line {first.line} of {name}", delimiter)
     if titles:
-        warn(f"skipped {counted(titles, 'title line')} of {name}. `skip_lines=` overrides this.")
+        warn(
+            "title-skipped",
+            f"skipped {counted(titles, 'title line')} of {name}. `skip_lines=` overrides this.",
+        )
 
     names = options.names or (first.cells if has_header else [""] * len(first.cells))
     if len(names) != len(first.cells):
@@ -174,9 +183,12 @@ def _is_backslashed(path: Path, name: str, delimiter: str, skipped: int) -> bool
     if not is_suspect or parses(False):
         return False
     if is_escape := parses(True):
-        warn(f"in {name}, a backslash before a quote or a backslash is read as an escape.")
+        warn(
+            "backslash",
+            f"in {name}, a backslash before a quote or a backslash is read as an escape.",
+        )
     else:
-        warn(f"{name} has a backslash before a quote, which is not read as an escape.")
+        warn("backslash", f"{name} has a backslash before a quote, which is not read as an escape.")
     return is_escape
 
 

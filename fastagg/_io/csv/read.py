@@ -53,7 +53,9 @@ def text_source(
     if has_breaks or last_line.count(b'"') % 2:
         dialect.check_rows()
     if _TOTAL.match(last_line) and options.thousands != "":  # Our own files have no total.
-        warn(f"the last row of {dialect.name} looks like a total, but is read as data.")
+        warn(
+            "total-row", f"the last row of {dialect.name} looks like a total, but is read as data."
+        )
     reader.settle(dialect.locate)
 
     columns = list(dialect.columns)

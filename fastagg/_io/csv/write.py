@@ -1,4 +1,7 @@
-"""Tables as the lines of a CSV file. PyArrow's own writer would quote every 007."""
+"""Tables as the lines of a CSV file. PyArrow's own writer would quote every 007.
+
+Text that a spreadsheet would run as a formula gets an apostrophe in front, reversibly.
+"""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

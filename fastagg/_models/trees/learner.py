@@ -82,8 +82,11 @@ def fit_trees(
     )
     if held_out_loss(folds, trees) >= held_out_loss(folds, linear):
         cautions.append(
-            f"on held-out bags the trees do no better than a linear fit. There may be too few "
-            f"({counted(bags.n_bags, 'bag')}) for them to find more. Use `learner=linear`."
+            Message(
+                f"on held-out bags the trees do no better than a linear fit. There may be too few "
+                f"({counted(bags.n_bags, 'bag')}) for them to find more. Use `learner=linear`.",
+                "trees-no-better",
+            )
         )
     return Model(
         coef=np.empty(0),
@@ -98,7 +101,7 @@ def fit_trees(
         n_bags=bags.n_bags,
         converged=True,
         feature_names=None if inputs.names is None else tuple(inputs.names),
-        cautions=tuple(map(Message, cautions)),
+        cautions=tuple(cautions),
         epsilon=source.epsilon,
         release_id=f"{fingerprint(bags.keys, bags.sizes, release.labels):016x}",
         classes=release.classes,

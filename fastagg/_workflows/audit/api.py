@@ -384,7 +384,8 @@ def _original_rows(
     uncertain = np.isin(ours, ours[one_label_a_bag(truth[rows], Bags.from_ids(ours))[1]]).mean()
     if uncertain > 0.01:
         warn(
+            "look-alikes",
             f"{uncertain:.0%} of rows have twins with other labels, and were matched in the way "
-            "that discloses most. Carry an id column for exact figures."
+            "that discloses most. Carry an id column for exact figures.",
         )
     return rows

@@ -162,9 +162,13 @@ def _recognised(hashes: list[WordArray], ids: list[IndexArray]) -> list[IndexArr
     numbers[is_unsure] = most.sum() + np.arange(is_unsure.sum())
     if n_unsure := int(is_unsure[: cuts[0]].sum()):
         warn(
+            "look-alikes",
             f"{counted(n_unsure, 'row')} could not be told from others that look alike, and count "
-            "as new. A receiver who can tell them apart may fix more labels."
+            "as new. A receiver who can tell them apart may fix more labels.",
         )
     elif (n_seen[looks[: cuts[0]]] == 1).all():
-        warn("no row is in a previous release. If some cells have changed, name an id with `key=`.")
+        warn(
+            "no-shared-rows",
+            "no row is in a previous release. If some cells have changed, name an id with `key=`.",
+        )
     return np.split(numbers, cuts)

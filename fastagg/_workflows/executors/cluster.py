@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import row_hashes
 from fastagg._io.spill import packed, split, unpacked
-from fastagg._utils.errors import FastaggWarning, InputError, collecting_notices, warn
+from fastagg._utils.errors import FastaggWarning, InputError, collecting_notices, reissue
 from fastagg._utils.threads import using_threads
 from fastagg._utils.types import IndexArray
 from fastagg._workflows.executors.local import Routing
@@ -43,7 +43,7 @@ def delivered(outcomes: Iterable[Outcome]) -> list[Any]:
         for notice in notices:
             if str(notice) not in given:
                 given.add(str(notice))
-                warn(notice)
+                reissue(notice)
         if error is not None:
             raise error
         results.append(result)

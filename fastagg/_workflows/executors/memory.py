@@ -27,8 +27,9 @@ class Budget:
         total = _machine_memory() / 2 if limit is None else _parsed(limit)
         if limit is not None and total < 4 / 3 * _PROGRAM:
             warn(
+                "memory-limit",
                 f"the program itself needs up to {_PROGRAM / 1e6:.0f} MB, so it may pass a limit "
-                f"of {limit}. Its data is held to a quarter of that limit."
+                f"of {limit}. Its data is held to a quarter of that limit.",
             )
         return cls(max(total - _PROGRAM, total / 4))
 
@@ -50,8 +51,9 @@ class Budget:
         matrices = _SQUARE_MATRICES * 8 * n_features**2
         if matrices > max(0.75 * self.room, 50e6):
             warn(
+                "memory-limit",
                 f"{n_features:,} features need about {matrices / 1e6:,.0f} MB beside the rows, so "
-                "the job may pass its memory limit. Raise `memory_limit`, or use fewer columns."
+                "the job may pass its memory limit. Raise `memory_limit`, or use fewer columns.",
             )
         room = max(self.room - matrices, self.room / 4) if n_features > 200 else self.room
         return max(1, int(0.85 * room / (3 * row_bytes + 14 * n_features + 160)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +18,7 @@ from fastagg._models.problem import Provenance, Settings
 from fastagg._models.trees.ensemble import tree_categories
 from fastagg._models.trees.learner import TreeInputs, fit_trees
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import warn
+from fastagg._utils.errors import Message, warn
 from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.threads import using_threads
 from fastagg._utils.types import FeaturesLike, FloatArray, Progress, Seed
@@ -112,5 +112,5 @@ def tree_inputs(
 
 def warn_about(model: Model) -> Model:
     for caution in model.cautions:
-        warn(caution)
+        warn(cast(Message, caution).code, caution)
     return model

@@ -222,15 +222,19 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
     ):
         census = read.census if read else Census.total(executor.map(census_of))
         if manifest is not None and (n_rows := census.n_rows) != manifest.n_rows:
-            warn(f"the release has {n_rows:,} rows, but its manifest says {manifest.n_rows:,}.")
+            warn(
+                "row-count",
+                f"the release has {n_rows:,} rows, but its manifest says {manifest.n_rows:,}.",
+            )
         encoder = census.features.encoder(roles.chosen, options.dates).required()
         label = Label(columns.label, values=(0.0, 1.0) if census.labels.values == {0, 1} else ())
         label = columns.described or label
         family, limits = label.family(asked)
         if limits != (0, 1):
             warn(
+                "two-values",
                 f"the label has two values, so the model predicts the chance of {limits[1]:g} as "
-                f"against {limits[0]:g}. `family=gaussian` predicts the value itself."
+                f"against {limits[0]:g}. `family=gaussian` predicts the value itself.",
             )
         columns, settings = replace(columns, limits=limits), options.settings(family)
         if read and encoder.names == features:
@@ -300,8 +304,9 @@ def _gathered(executor: Executor, routing: Routing) -> pa.Table:
     """The rows of the first part: all of them if they fit, and else a random share of the bags."""
     if routing.n_parts > 1:
         warn(
+            "sampled-bags",
             f"trees need their rows in memory, so they are fitted on one in {routing.n_parts:,} of "
-            "the bags. To use more, raise `memory_limit`."
+            "the bags. To use more, raise `memory_limit`.",
         )
     found = executor.map(partial(_first_part, routing), routing.capacity)
     return pa.concat_tables(found, promote_options="permissive")

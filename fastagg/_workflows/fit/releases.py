@@ -125,7 +125,10 @@ def _kinds(nights: list[_Night], options: FitOptions) -> dict[str, str]:
         fields = [night.source.schema.field(name) for night in nights]
         found = {DATE if kind in DATE_KINDS else kind for kind in found} or {*map(_guess, fields)}
         if len(found) > 1 and name not in forced:
-            warn(f"the releases differ on what {quoted(name)} holds, so it is read as categories.")
+            warn(
+                "types-clash",
+                f"the releases differ on what {quoted(name)} holds, so it is read as categories.",
+            )
         kinds[name] = str(found.pop()) if len(found) == 1 and name not in forced else "category"
     return kinds
 

@@ -68,7 +68,10 @@ class Findings:
             clipped = self._clipped(job)
             for each in clipped:
                 if each.n_clipped:
-                    warn(f"{each} If that biases the model too much, widen its `bounds` next time.")
+                    warn(
+                        "clipped",
+                        f"{each} If that biases the model too much, widen its `bounds` next time.",
+                    )
             return replace(_audit(job, table), revealing_columns=revealing, clipping=clipped)
 
     def _require_unreadable(self, job: Job) -> None:
@@ -129,7 +132,7 @@ def _require_no_disguise(job: Job, table: pa.Table) -> tuple[str, ...]:
             "list the columns that may go out in `publish=`."
         )
     if names:
-        warn(disguise_notice(names, not alone))
+        warn("label-in-columns", disguise_notice(names, not alone))
     return alone
 
 

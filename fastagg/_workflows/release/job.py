@@ -306,8 +306,9 @@ def _advise_on_classes(options: ReleaseOptions, label: str) -> None:
         )
     if strategy.sorts_labels:
         warn(
+            "classes-unordered",
             f'classes have no order, so strategy "{name}" takes them as they are listed: a bag '
-            "holds one class, except where two meet."
+            "holds one class, except where two meet.",
         )
 
 
@@ -321,11 +322,13 @@ def _advise(options: ReleaseOptions, encoder: Encoder) -> None:
     if "y" in strategy.reads and options.privacy is None:
         how = "sorts on the labels" if strategy.sorts_labels else "puts like labels together"
         warn(
+            "labels-in-bags",
             f'strategy "{name}" {how}, so the release all but reveals them. '
-            "To protect them, add `epsilon=` or choose a strategy that reads only features."
+            "To protect them, add `epsilon=` or choose a strategy that reads only features.",
         )
     if options.privacy is not None and options.keep_order:
         warn(
+            "order-published",
             "`keep_order=True` publishes the rows' order, which the guarantee does not cover. "
-            "If the input is sorted by its label, that gives the labels away."
+            "If the input is sorted by its label, that gives the labels away.",
         )

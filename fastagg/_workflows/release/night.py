@@ -281,7 +281,10 @@ class Night:
                 "budget. Add `epsilon=`."
             )
         if options.budget is not None and options.budget > budget:
-            warn(f"the ledger's own budget of {budget:g} holds, and `budget` cannot raise it.")
+            warn(
+                "budget-capped",
+                f"the ledger's own budget of {budget:g} holds, and `budget` cannot raise it.",
+            )
         for entry in index.releases:
             if options.person is not None and not same_name(entry.person or "", options.person):
                 raise InputError(
@@ -300,9 +303,10 @@ class Night:
         waiting = (each for each in self.ledger.index.releases if each.waiting and not each.output)
         if unsaved := [each for each in waiting if each is not self.earlier]:
             warn(
+                "unsaved-release",
                 f"the ledger keeps {counted(len(unsaved), 'earlier release')} that was never "
                 f"saved, the first of {unsaved[0].made}. Run its night again and save it, or run "
-                f"fastagg ledger {shown(self.ledger.folder)} --save OUT."
+                f"fastagg ledger {shown(self.ledger.folder)} --save OUT.",
             )
 
     def finish_others(self) -> list[Entry]:

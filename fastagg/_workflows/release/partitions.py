@@ -70,7 +70,10 @@ def partitioned(
     router, fits = Router(job, rows or capacity), job.n_rows <= capacity
     if router.spans and job.traits.by_partition:
         caveat = job.traits.by_partition.format(router.n_parts)
-        warn(f'the input is above the memory limit, so strategy "{job.options.strategy}" {caveat}.')
+        warn(
+            "by-partition",
+            f'the input is above the memory limit, so strategy "{job.options.strategy}" {caveat}.',
+        )
     if router.spans and job.randomness.is_seeded:
         router.learn_keys(executor.map(partial(_count_keys, job), capacity))
     if router.spans and job.traits.cut_by:

@@ -108,6 +108,7 @@ def warn_of_few_persons(selection: Selection, job: Job, rows: IndexArray, bags: 
     if n_few := int((counts < k).sum()):
         with steered_by_labels(job.traits.sees_labels):
             warn(
+                "few-persons",
                 f"{n_few:,} of {counted(len(counts), 'bag')} of {k} rows or more hold fewer than "
-                f"{k} persons, and one only {counts.min()}. `max_rows=1` gives every bag {k}."
+                f"{k} persons, and one only {counts.min()}. `max_rows=1` gives every bag {k}.",
             )

@@ -15,7 +15,7 @@ from fastagg._columns.frames import Batch, to_arrow
 from fastagg._columns.numerals import OTHER_MARK, Notation, undecorated
 from fastagg._io.inputs import is_lazy, is_path, opened_lazy
 from fastagg._io.reading import ReadOptions
-from fastagg._utils.errors import InputError, collecting_notices, quoted, warn
+from fastagg._utils.errors import InputError, collecting_notices, quoted, reissue
 from fastagg._utils.types import FloatArray
 
 _NUMERAL = r"([.,]?\d(?:[\d.,'’\s]*\d)?)\s*%?"
@@ -60,8 +60,8 @@ def opened_totals(totals: Any) -> Iterator[tuple[Batch, ReadOptions]]:
         with collecting_notices() as notices:
             source = stack.enter_context(opened_lazy(totals, reading, float("inf")))
         for notice in notices:
-            if "looks like a total" not in str(notice):  # Such lines are counted and left out.
-                warn(notice)
+            if notice.code != "total-row":  # Such lines are counted and left out.
+                reissue(notice)
         yield source.whole(), reading
 
 

@@ -11,7 +11,15 @@ from fastagg._models.censoring import Intervals, settle
 from fastagg._models.exposure import implied_family
 from fastagg._models.families import MULTINOMIAL
 from fastagg._models.problem import Provenance, Settings
-from fastagg._utils.errors import InputError, Message, collecting_notices, counted, listed, warn
+from fastagg._utils.errors import (
+    InputError,
+    Message,
+    collecting_notices,
+    counted,
+    listed,
+    reissue,
+    warn,
+)
 from fastagg._utils.options import Default
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.bag_columns import exposure_column
@@ -55,7 +63,7 @@ def fit_totals(executor: Executor, is_release: bool, options: FitOptions) -> Mod
     census = Census.total(joined.map(partial(Census.of, roles, LabelReader(GROUP))))
     encoder = census.features.encoder(roles.chosen, options.dates).required()
     model = _Fitter(joined, census, encoder, groups, options, exposure).fit()
-    cautions = (*model.cautions, Message(_OTHERS_GROUPS))
+    cautions = (*model.cautions, Message(_OTHERS_GROUPS, "others-groups"))
     return warn_about(replace(model, cautions=cautions, _encoder=encoder))
 
 
@@ -71,8 +79,9 @@ def _roles(
         ids = []
     elif ids := [name for name in ids if name not in barred]:
         warn(
+            "unused-key",
             f"no feature is made of {listed(ids)}, which names the groups. "
-            "`features=` overrides this."
+            "`features=` overrides this.",
         )
     unused = ids if exposure is None else [*ids, exposure]
     roles = options.roles(head, unused=unused, shuffled=False)
@@ -114,14 +123,17 @@ class _Fitter:
             self.settings = replace(self.settings, alpha="auto" if can_hold_out else _FIXED_ALPHA)
             self._fit(labels)
             self.cautions.append(
-                f"{counted(n_groups, 'group')} cannot pin down {n_parameters:,} parameters, so "
-                f"the fit has a penalty: alpha = {self.model.alpha:.3g}. `alpha=` overrides this."
+                Message(
+                    f"{counted(n_groups, 'group')} cannot pin down {n_parameters:,} parameters, so "
+                    f"the fit has a penalty: alpha = {self.model.alpha:.3g}. `alpha=` overrides this.",
+                    "penalty-chosen",
+                )
             )
         if self.totals.is_open.any():
             self._fit_to_intervals()
         for notice in self.notices:
-            warn(notice)
-        cautions = (*self.model.cautions, *map(Message, self.cautions))
+            reissue(notice)
+        cautions = (*self.model.cautions, *self.cautions)
         return replace(self.model, cautions=cautions)
 
     def _fit_to_intervals(self) -> None:
@@ -131,8 +143,11 @@ class _Fitter:
         is_settled = settle(self.totals, self._means, self._fit, _MOST_FITS[learner])
         if not is_settled and learner == "linear":
             self.cautions.append(
-                "the totals that are intervals did not settle, so they may say too little. Raise "
-                "`alpha`, or use larger groups."
+                Message(
+                    "the totals that are intervals did not settle, so they may say too little. Raise "
+                    "`alpha`, or use larger groups.",
+                    "not-converged",
+                )
             )
             self.model = replace(self.model, converged=False)
         if learner == "linear":

@@ -104,9 +104,10 @@ class _Lines:
             )
         if len(lacking := np.setdiff1d(np.arange(len(self.rows.keys)), self.places)):
             warn(
+                "rows-left-out",
                 f"left out {counted(int(self.rows.sizes[lacking].sum()), 'row')} in "
                 f"{counted(len(lacking), 'group')} with no line in the totals: "
-                f"{_named([self.rows.keys[place] for place in lacking])}."
+                f"{_named([self.rows.keys[place] for place in lacking])}.",
             )
         is_withheld = np.isnan(self.low).any(axis=1)
         if is_withheld.any():
@@ -152,10 +153,11 @@ class _Lines:
         if differs.any():
             line = int(differs.argmax())
             warn(
+                "counts-differ",
                 f"the rows disagree with {source} in {differs.sum():,} of "
                 f"{counted(len(differs), 'group')}: {self._group(line)} has "
                 f"{counted(int(self.rows.sizes[self.places[line]]), 'row')} for "
-                f"{counts[line]:,.10g}. The fit takes a group's rows for a fair sample of it."
+                f"{counts[line]:,.10g}. The fit takes a group's rows for a fair sample of it.",
             )
 
     def _leave_out(self, unusable: Any, reason: str) -> None:
@@ -165,8 +167,9 @@ class _Lines:
             rows = f", and their {counted(n_rows, 'row')}" if n_rows else ""
             keys = [self.keys[line] for line in self.lines[unusable]]
             warn(
+                "lines-left-out",
                 f"left out {counted(len(keys), 'line')} of the totals {reason}{rows}: "
-                f"{_named(keys)}."
+                f"{_named(keys)}.",
             )
             self._keep(~unusable)
 
@@ -226,8 +229,9 @@ class _Lines:
         if is_interval.any():
             line, column = np.argwhere(is_interval)[0]
             warn(
+                "intervals",
                 f"took {counted(int(is_interval.sum()), 'total')} as intervals, such as "
-                f"{self._cell(line, column)} for {low[line, column]:g} to {high[line, column]:g}."
+                f"{self._cell(line, column)} for {low[line, column]:g} to {high[line, column]:g}.",
             )
         factors = {"sum": 1.0, "percent": self.counts[:, None] / 100}.get(
             kind, self.counts[:, None]
@@ -259,7 +263,7 @@ class _Lines:
                 "`total_is=` and `family=`."
             )
         if told:
-            warn("; ".join(told) + ".")
+            warn("totals-read", "; ".join(told) + ".")
         if family != "gaussian":
             low = np.maximum(low, 0)
         if family == "binomial":
