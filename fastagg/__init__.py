@@ -23,15 +23,3 @@ def __dir__() -> object:
 
 # `Model` lies below the table layer, and is handed the module that opens tables for it.
 _TABLE_METHODS = "fastagg._workflows.score"
-
-# Pickles name the modules that their classes had when they were made. All those classes are here.
-_FORMER_MODULES = (
-    "_errors",
-    "_studies.audit",
-    "_studies.comparison",
-    "_studies.describe",
-    "_studies.synthetic",
-    "_tables.plan",
-    "_tables.released",
-)
-sys.modules.update({f"fastagg.{name}": sys.modules[__name__] for name in _FORMER_MODULES})

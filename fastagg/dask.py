@@ -29,7 +29,7 @@ from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, needs_extra
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import takes
-from fastagg._utils.storage import PathLike
+from fastagg._utils.stores import PathLike
 from fastagg._workflows.executors.cluster import Outcome, delivered
 from fastagg._workflows.executors.dask import DaskExecutor, DaskPartitions, as_frame, in_pandas
 from fastagg._workflows.executors.memory import Budget

@@ -25,7 +25,6 @@ from fastagg._bags import Bags
 from fastagg._design.blocks import as_features
 from fastagg._labels.release import Release, bag_means, one_label_a_bag
 from fastagg._models.bag_loss import BagLoss
-from fastagg._models.exposure import GAUSSIAN_UNLESS_IMPLIED
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, needs_extra
 from fastagg._utils.pairing import shared_index
@@ -45,9 +44,6 @@ __all__ = ["AggregateClassifier", "AggregateRegressor", "BagKFold", "BagScorer",
 
 
 class _AggregateEstimator(BaseEstimator):
-    learner: str = "linear"  # These three are defaults for pickles that lack them.
-    params: dict[str, Any] | None = None
-    random_state: Seed = None
     __metadata_request__fit: ClassVar = {"bags": True}
     __metadata_request__score: ClassVar = {"bags": True}
 
@@ -72,7 +68,7 @@ class _AggregateEstimator(BaseEstimator):
         X: NDArray[Any],
         y: ArrayLike,
         bags: ArrayLike | Bags | None,
-        family: str,
+        family: str | None,
         exposure: ArrayLike | None = None,
     ) -> None:
         self.model_ = fit(
@@ -203,7 +199,7 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         """
         shared_index(X=X, y=y, bags=bags, exposure=exposure)
         features, labels = validate_data(self, X, y, y_numeric=True, **self._arrays)
-        family = GAUSSIAN_UNLESS_IMPLIED if self.family == "gaussian" else self.family
+        family = None if self.family == "gaussian" else self.family  # An exposure implies Poisson.
         self._fit(features, labels, bags, family, exposure)
         self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         return self

@@ -12,7 +12,7 @@ from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import takes
-from fastagg._utils.storage import PathLike
+from fastagg._utils.stores import PathLike
 from fastagg._workflows.executors.memory import Budget
 from fastagg._workflows.release.cluster import ClusterOptions, bagging, concluded, save_folder
 from fastagg._workflows.release.partitions import capacity_for, partitioned, surveyed

@@ -86,7 +86,7 @@ def fit(
 
     pairs = [each.partition("=") for each in param or ()]
     params = {name: typed_value(value) for name, _, value in pairs} or None
-    given = {"alpha": typed_value(alpha), "weights": weights or FitOptions.weights}
+    given: Result = {"alpha": typed_value(alpha)}
     given["totals"] = totals and TotalsFile.of(totals, reading, is_only_file=False)
     options = FitOptions(**FitOptions.among(locals() | given))
     inputs = [*sources, *each_release(sources)]

@@ -68,8 +68,7 @@ class _Run:
 
     def document(self, command: str | None) -> str:
         told = {name: vars(self)[name] for name in ("exit_code", "error", "notices", "result")}
-        released = self.result if command == "compare" and self.result else {}
-        text = json.dumps({**released, "command": command, **told, "text": self.text})
+        text = json.dumps({"command": command, **told, "text": self.text})
         return json.dumps(json.loads(text, parse_constant=lambda _: None), indent=1)  # No NaN.
 
 

@@ -13,8 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns.frames import Batch
-from fastagg._columns.numerals import Notation, Spelling, undecorated
-from fastagg._columns.numerals import matches as matches
+from fastagg._columns.numerals import Notation, Spelling, matches, undecorated
 from fastagg._utils.errors import InputError, quoted, warn
 from fastagg._utils.types import FloatArray, IndexArray
 

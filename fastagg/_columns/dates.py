@@ -6,7 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastagg._columns.cells import flags, matches
+from fastagg._columns.cells import flags
+from fastagg._columns.numerals import matches
 from fastagg._utils.types import FloatArray
 
 ORDERS = ("dmy", "mdy")

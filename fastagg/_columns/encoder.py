@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch, as_batch, find_column
-from fastagg._columns.numerals import Notation, Spelling
+from fastagg._columns.numerals import Notation, Spelling, matches
 from fastagg._design.blocks import Blocks, Features
 from fastagg._design.novelty import is_far, report_novelty
 from fastagg._kernels.columns import scatter
@@ -84,7 +84,7 @@ class Quantity:
         stray = np.isnan(days) & cells.flags(text.is_valid())
         if stray.any():
             row = int(stray.argmax())
-            if cells.matches(text[row], r"\d{4,5}([.,]\d+)?").as_py():
+            if matches(text[row], r"\d{4,5}([.,]\d+)?").as_py():
                 raise InputError(
                     f"column {quoted(name)} holds dates, but {quoted(text[row].as_py())} "
                     f"{batch.where(row)} is a number, perhaps a spreadsheet's serial date. Format "
@@ -139,7 +139,7 @@ class Category:
     def _places_as_numbers(self, values: pa.Array) -> pa.Array:
         """A model with no spelling learnt a CSV column of numbers plainly, with "" for NA."""
         levels, values = self._level_array, cells.without_missing(values).fill_null("")
-        if not pc.all(cells.matches(levels, cells.NUMBER + "|")).as_py():
+        if not pc.all(matches(levels, cells.NUMBER + "|")).as_py():
             return pa.nulls(len(values), pa.int32())
         return pc.coalesce(*(pc.index_in(Notation(mark).plain(values), levels) for mark in ".,"))
 

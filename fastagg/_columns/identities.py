@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch
+from fastagg._columns.numerals import matches
 from fastagg._kernels.siphash import digest_texts
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.types import IndexArray, WordArray
@@ -93,7 +94,7 @@ def former_identities(table: pa.Table, name: str, now: pa.Array) -> list[pa.Arra
     found = [_in_first_spelling(cells.texts(table, name)) if is_readable else now]
 
     def also(pattern: str, respell: Callable[[pa.Array], pa.Array]) -> None:
-        if (applies := cells.matches(now, pattern)).true_count:
+        if (applies := matches(now, pattern)).true_count:
             found.append(pc.if_else(applies, _respelt(now, applies, respell), None))
 
     also(_UUID, pc.ascii_upper)
@@ -102,11 +103,11 @@ def former_identities(table: pa.Table, name: str, now: pa.Array) -> list[pa.Arra
     for scale in range(7, 39) if pc.equal(now, "0").true_count else ():
         also("0", partial(pc.binary_replace_slice, start=1, stop=1, replacement=f"E-{scale}"))
     date = r"\d{4}-\d\d-\d\d"
-    if cells.matches(now, rf"{date}( [\d:.]+)?").true_count:
+    if matches(now, rf"{date}( [\d:.]+)?").true_count:
         full = pc.replace_substring_regex(now, f"^({date})$", r"\1 00:00:00")
         full = pc.replace_substring_regex(full, rf"^({date} [\d:]+)\.?(\d*)$", r"\1.\2000000000")
         for digits in 0, 3, 6, 9:
-            fits = cells.matches(full, rf"{date} [\d:]{{8}}\.\d{{{digits}}}0*")
+            fits = matches(full, rf"{date} [\d:]{{8}}\.\d{{{digits}}}0*")
             naive = pc.if_else(
                 fits, pc.utf8_slice_codeunits(full, 0, 19 + digits + bool(digits)), None
             )
@@ -124,7 +125,7 @@ def _in_one_spelling(texts: pa.Array) -> pa.Array:
     def respell(some: pa.Array) -> pa.Array:
         some = _in_first_spelling(some)
         for pattern, step in (_POWER, _plain), (_INSTANT, _in_utc), (_ANY_UUID, _lower_uuids):
-            some = _respelt(some, cells.matches(some, pattern), step)
+            some = _respelt(some, matches(some, pattern), step)
         return some
 
     doubtful = f"{_RESPELLABLE}|^(?:{_POWER}|{_INSTANT}|{_ANY_UUID})$"
@@ -138,7 +139,7 @@ def _in_first_spelling(texts: pa.Array) -> pa.Array:
         plain = cells.keys(pa.table({"": some}), "")
         whole_or_trimmed = r"^(-?(?:0|[1-9]\d*))(?:\.0*|(\.\d*[1-9])0+)$"
         plain = pc.replace_substring_regex(plain, whole_or_trimmed, r"\1\2")
-        powers = cells.matches(plain, r"-?\d(\.\d+)?[eE]\+[01]?\d")
+        powers = matches(plain, r"-?\d(\.\d+)?[eE]\+[01]?\d")
         return _respelt(plain, powers, _plain)
 
     return _respelt(texts, pc.match_substring_regex(texts, _RESPELLABLE), respell)

@@ -6,7 +6,7 @@ from typing import Self
 import pyarrow as pa
 
 from fastagg._columns import cells
-from fastagg._columns.numerals import Notation, are_whole, first_code, undecorated
+from fastagg._columns.numerals import Notation, are_whole, first_code, matches, undecorated
 from fastagg._utils.errors import listed, quoted
 from fastagg._utils.types import IndexArray
 
@@ -41,11 +41,11 @@ class Numerals:
             bare, units = undecorated(some)
             point, comma = (cells.flags(each.fits(bare)) for each in (_POINT, _COMMA))
             alike = point | comma
-            if cells.flags(cells.matches(some, _MAYBE_WITH_UNIT)).any():
-                alike |= cells.flags(cells.matches(some, _WITH_UNIT))
+            if cells.flags(matches(some, _MAYBE_WITH_UNIT)).any():
+                alike |= cells.flags(matches(some, _WITH_UNIT))
             if not alike.any():
                 return cls(stray=values[0].as_py())
-        doubtful = point & comma & cells.flags(cells.matches(bare, ".*,.*"))
+        doubtful = point & comma & cells.flags(matches(bare, ".*,.*"))
         stray, grouped = (
             values[is_one.argmax()].as_py() if is_one.any() else None
             for is_one in (~point, doubtful)

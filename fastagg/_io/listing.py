@@ -13,8 +13,8 @@ import msgspec
 import pyarrow as pa
 
 from fastagg._utils.errors import InputError, counted, warn
-from fastagg._utils.storage import PathLike, shown
-from fastagg._utils.stores import Place, Remote, place, resolved
+from fastagg._utils.storage import shown
+from fastagg._utils.stores import PathLike, Place, Remote, place, resolved
 
 UNFINISHED = "0-unfinished.parquet"
 """Lies in a folder on an object store while its parts are put in place. No reader can parse it."""

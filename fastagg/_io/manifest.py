@@ -31,7 +31,6 @@ from fastagg._utils.choices import MODES
 from fastagg._utils.errors import InputError, MismatchError, counted
 from fastagg._utils.records import Record
 from fastagg._utils.storage import (
-    PathLike,
     drafting,
     exclusively,
     is_vacant,
@@ -41,7 +40,7 @@ from fastagg._utils.storage import (
     shown,
     would_be_lost,
 )
-from fastagg._utils.stores import Place, Remote, place
+from fastagg._utils.stores import PathLike, Place, Remote, place
 
 Manifest: TypeAlias = dict[str, Any]
 MANIFEST_KEY = b"fastagg.manifest"

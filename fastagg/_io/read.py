@@ -33,8 +33,8 @@ from fastagg._io.parts import Part, conformed, typed_keys, unified
 from fastagg._io.reading import ReadOptions
 from fastagg._io.table import Source
 from fastagg._utils.errors import InputError, counted, warn
-from fastagg._utils.storage import PathLike, shown, unreadable
-from fastagg._utils.stores import Place, Remote, place, resolved
+from fastagg._utils.storage import shown, unreadable
+from fastagg._utils.stores import PathLike, Place, Remote, place, resolved
 
 
 @contextmanager

@@ -21,7 +21,6 @@ from fastagg._io.listing import could_list
 from fastagg._io.parquet import encodings
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.storage import (
-    PathLike,
     changes_input,
     is_vacant,
     replacing,
@@ -30,7 +29,7 @@ from fastagg._utils.storage import (
     sync,
     would_be_lost,
 )
-from fastagg._utils.stores import Remote, place, resolved
+from fastagg._utils.stores import PathLike, Remote, place, resolved
 from fastagg._utils.threads import in_background
 
 _SYNC_BYTES = 2**26

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from fastagg._kernels.boosting import add_means, row_derivatives, settle_bags, single_derivatives
 from fastagg._labels.release import Release, as_release, bag_means
 from fastagg._models.class_loss import ClassTerms, class_shifts, require_shares
-from fastagg._models.exposure import GAUSSIAN_UNLESS_IMPLIED, as_exposure, implied_family, of_rows
+from fastagg._models.exposure import as_exposure, implied_family, of_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.problem import Provenance, Settings, require_plausible
 from fastagg._utils.docstrings import documented
@@ -43,14 +43,14 @@ class BagLoss(Displayed):
     def __init__(
         self,
         release: Release,
-        family: str = GAUSSIAN_UNLESS_IMPLIED,
+        family: str | None = None,
         loss: str = "auto",
         *,
         exposure: ArrayLike | None = None,
     ) -> None:
         self._release, source = as_release(release), Provenance.of(release)
         self._exposure = as_exposure(exposure, len(release.bags.ids))
-        family = implied_family(family, exposure is not None)
+        family = implied_family(family, exposure is not None) or "gaussian"
         settings = source.settled(Settings(loss, family))
         self.family, self.loss = settings.family, settings.loss
         self._mean_label: Any = np.average(release.labels, 0, release.bags._weights(True))

@@ -1,29 +1,22 @@
 """Exposure: how long, or how widely, each row was at risk. A mean count is e · exp(score)."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from fastagg._utils.errors import InputError
-from fastagg._utils.options import Default
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import as_vector, require_rows
 
-_Family = TypeVar("_Family", bound=str | None)
 
-GAUSSIAN_UNLESS_IMPLIED: str = Default("gaussian")
-
-
-def implied_family(asked: _Family, has_exposure: bool) -> _Family | str:
+def implied_family(asked: str | None, has_exposure: bool) -> str | None:
     """Poisson with an exposure, and otherwise what was asked for."""
-    if not has_exposure:
-        return str(asked) if isinstance(asked, Default) else asked
-    if asked not in (None, "poisson") and not isinstance(asked, Default):
+    if has_exposure and asked not in (None, "poisson"):
         raise InputError(
             f"an exposure is for counts, so it cannot go with the {asked} family. "
             "Use `family=poisson`, or leave `family` out."
         )
-    return "poisson"
+    return "poisson" if has_exposure else asked
 
 
 def as_exposure(values: Any, n_rows: int) -> FloatArray | None:

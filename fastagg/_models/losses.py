@@ -10,7 +10,6 @@ Rows or bags run along the first axis. A further axis, such as classes, is carri
 
 import numpy as np
 
-from fastagg._bags import Bags
 from fastagg._models.families import Family
 from fastagg._utils.types import FloatArray
 
@@ -37,37 +36,3 @@ class MeanLoss:
     def excess(self) -> FloatArray:
         """The exact second derivative is `fisher * (1 + excess)`."""
         return self.residuals * self._family.variance_slope(self._means) / self._variances
-
-
-class ScoreLoss:
-    """The loss and its derivatives in the rows' raw scores.
-
-    With v = g′(f) / k on a bag b of k rows, its block of Fisher's matrix is `fisher[b]` v vᵀ,
-    and of the Hessian `exact[b]` v vᵀ + diag(`exact_diagonal`). `bound` holds the row sums of
-    Fisher's matrix: a diagonal that bounds it, as trees need.
-    """
-
-    def __init__(
-        self,
-        family: Family,
-        bags: Bags,
-        labels: FloatArray,
-        weights: FloatArray,
-        scores: FloatArray,
-        offset: FloatArray | float = 0.0,
-    ) -> None:
-        scores, ids = scores + offset, bags.ids
-        sizes = bags.sizes.reshape(-1, *[1] * (scores.ndim - 1))
-
-        def by_bag(values: FloatArray) -> FloatArray:
-            sums = np.zeros(labels.shape)
-            np.add.at(sums, ids, values)
-            return sums
-
-        means, complements = (by_bag(f(scores)) / sizes for f in (family.mean, family.complement))
-        outer = MeanLoss(family, labels, weights.reshape(sizes.shape), means, complements)
-        self.slopes = family.mean_slope(scores) / sizes[ids]
-        self.value, self.gradient = outer.value, outer.gradient[ids] * self.slopes
-        self.fisher, self.exact = outer.fisher, outer.fisher * (1 + outer.excess)
-        self.exact_diagonal = (outer.gradient / sizes)[ids] * family.mean_curvature(scores)
-        self.bound = (outer.fisher * by_bag(self.slopes))[ids] * self.slopes

@@ -42,8 +42,8 @@ delta : float, optional
 loss : {"auto", "instance", "bag", "aggregate"}
     What a bag's label is compared with: each of its rows' predictions, the mean of those, or the
     prediction at its centroid. "auto" is "instance" for bags sorted on labels, and else "bag".
-family : {"gaussian", "binomial", "poisson"}
-    The labels' distribution, with its canonical link.
+family : {"gaussian", "binomial", "poisson"}, optional
+    The labels' distribution, with its canonical link. By default "gaussian".
 exposure : array_like of shape (n_rows,), optional
     For counts, each row's time at risk or the like, above 0. It implies the Poisson family.
 alpha : float or "auto"

@@ -17,10 +17,6 @@ _Options = TypeVar("_Options", bound="Options")
 _Result = TypeVar("_Result")
 
 
-class Default(str):
-    """A default that can be told from the same word when a caller passes it."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Options:
     threads: int | None = None

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Self
 import msgspec
 
 from fastagg._utils.errors import InputError, printable
-from fastagg._utils.storage import PathLike, shown
+from fastagg._utils.storage import shown
+from fastagg._utils.stores import PathLike
 
 
 class _Versioned(msgspec.Struct, kw_only=True):
@@ -67,5 +68,5 @@ class Record(_Versioned, tag_field="format", omit_defaults=True):
 
 
 def _builtin(value: Any) -> Any:
-    """A subclass of `str`, or a NumPy array or scalar, as Python's own type."""
+    """A `Message`, or a NumPy array or scalar, as Python's own type."""
     return str(value) if isinstance(value, str) else value.tolist()

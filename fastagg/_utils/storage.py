@@ -10,8 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from fastagg._utils.errors import InputError, printable
-from fastagg._utils.stores import PathLike as PathLike
-from fastagg._utils.stores import Place, Remote, place, resolved
+from fastagg._utils.stores import PathLike, Place, Remote, place, resolved
 
 _LARGEST_S3_COPY = 5 * 2**30
 

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, find_column
-from fastagg._columns.numerals import undecorated
+from fastagg._columns.numerals import matches, undecorated
 from fastagg._labels.classes import MOST_CLASSES, is_auto
 from fastagg._labels.label import Label
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
@@ -264,9 +264,7 @@ class LabelReader(Label):
         is_equal = pc.equal(values, wanted[0])
         if self.is_private and not re.fullmatch(r"0\d+", positive):
             # Among numbers 1.0 is 1, and among codes 01 is not. Here each cell decides.
-            is_same = pc.and_not(
-                pc.equal(_numbers_in(values), number), cells.matches(values, r"0\d+")
-            )
+            is_same = pc.and_not(pc.equal(_numbers_in(values), number), matches(values, r"0\d+"))
             is_equal = pc.or_(is_equal, is_same.fill_null(False))
         return is_equal.take(encoded.indices)
 
@@ -280,7 +278,7 @@ def _numbers_in(text: pa.Array) -> pa.Array:
     """The cells as float64, with true as 1 and false as 0, and null for other text."""
     for word, digit in ("^true$", "1"), ("^false$", "0"):
         text = pc.replace_substring_regex(text, word, digit)
-    return pc.if_else(cells.matches(text, _NUMBER), text, None).cast(pa.float64())
+    return pc.if_else(matches(text, _NUMBER), text, None).cast(pa.float64())
 
 
 def _all_numbers(text: pa.Array) -> pa.Array | None:
@@ -289,7 +287,7 @@ def _all_numbers(text: pa.Array) -> pa.Array | None:
     if filled.null_count > cells.without_missing(text, ("", "na", "nan", "n/a", "null")).null_count:
         return None
     bare, units = undecorated(filled)
-    is_number = pc.and_not(cells.matches(bare, cells.NUMBER), cells.matches(bare, r"0\d+|\d+E\d+"))
+    is_number = pc.and_not(matches(bare, cells.NUMBER), matches(bare, r"0\d+|\d+E\d+"))
     return (
         bare.cast(pa.float64())
         if pc.all(is_number).as_py() and len(units.keys() - {""}) < 2

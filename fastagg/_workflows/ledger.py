@@ -1,7 +1,7 @@
 """Making a ledger."""
 
 from fastagg._io.ledger.store import Ledger
-from fastagg._utils.storage import PathLike
+from fastagg._utils.stores import PathLike
 from fastagg._workflows.release.recurring import as_budget
 
 

@@ -29,12 +29,12 @@ from fastagg._utils.html import elements, html_table
 from fastagg._utils.pairing import select_columns, shared_index
 from fastagg._utils.records import Record
 from fastagg._utils.storage import (
-    PathLike,
     read_bytes,
     replacing,
     require_no_input,
     require_own_kind,
 )
+from fastagg._utils.stores import PathLike
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import read_only, require_rows
 

@@ -15,7 +15,7 @@ _MARKERS = "osD^vP*X"
 
 
 def draw(rows: Sequence[Row], score_name: str) -> dict[str, Figure]:
-    if len({row.get("learner") for row in rows}) > 1:  # A series for each, on a shared measure.
+    if len({row["learner"] for row in rows}) > 1:  # A series for each, on a shared measure.
         renamed = ({"strategy": f"{row['strategy']}, {row['learner']}"} for row in rows)
         rows = [
             row | new | {"parameter_error": None} for row, new in zip(rows, renamed, strict=True)

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fastagg._utils.html import elements, html_table
-from fastagg._utils.storage import PathLike, require_own_kind
+from fastagg._utils.storage import require_own_kind
+from fastagg._utils.stores import PathLike
 
 _CAPTIONS = {
     "k": "Error against bag size",

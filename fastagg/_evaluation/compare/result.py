@@ -14,7 +14,8 @@ from fastagg._evaluation.compare.trials import Cell
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import counted, printable
 from fastagg._utils.html import Displayed, elements, html_table
-from fastagg._utils.storage import PathLike, replacing, require_no_input
+from fastagg._utils.storage import replacing, require_no_input
+from fastagg._utils.stores import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,7 +64,7 @@ class Recommendation(Displayed):
     epsilon: float | None
     reason: str
     warning: str | None
-    learner: str = "linear"
+    learner: str
 
     def __str__(self) -> str:
         noise = "no noise" if self.epsilon is None else f"epsilon = {self.epsilon:g}"

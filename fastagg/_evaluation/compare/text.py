@@ -28,7 +28,7 @@ def _reasons(rows: Rows) -> list[str]:
 
 def grid(rows: Rows, score_name: str) -> list[list[str]]:
     """The table's text, under a row of headings. Columns that say nothing are left out."""
-    reasons, has_trees = _reasons(rows), any(row.get("learner") == "trees" for row in rows)
+    reasons, has_trees = _reasons(rows), any(row["learner"] == "trees" for row in rows)
 
     def scored(row: dict[str, Any]) -> str:
         if row["failure"]:
@@ -62,7 +62,7 @@ def grid(rows: Rows, score_name: str) -> list[list[str]]:
 
 def notes(rows: Rows, score_name: str) -> list[str]:
     lines = [f"[{number}] {reason}" for number, reason in enumerate(_reasons(rows), 1)]
-    by_learner = {row.get("learner"): row for row in rows if not row["failure"]}
+    by_learner = {row["learner"]: row for row in rows if not row["failure"]}
     for learner, done in by_learner.items():
         known = done["full_parameter_error"] is not None
         error = f", parameter error {done['full_parameter_error']:.2g}" if known else ""

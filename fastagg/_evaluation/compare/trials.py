@@ -35,7 +35,7 @@ from fastagg._workflows.fit.arrays import tree_inputs
 from fastagg._workflows.model import Model
 
 Strategy: TypeAlias = str | Callable[..., Any]
-ARGUMENTS = ("X", "y", "min_size", "k", "rng")
+ARGUMENTS = ("X", "y", "min_size", "rng")
 """A user's strategy is handed those of these that it names."""
 _MOST_DENSE_CELLS = 2**25
 
@@ -55,7 +55,7 @@ class Cell(NamedTuple):
     loss: str
     min_size: int
     epsilon: float | None
-    learner: str = "linear"
+    learner: str
 
 
 @dataclass(frozen=True)
@@ -213,7 +213,7 @@ class Trial:
             return make_bags(
                 X, y, min_size=min_size, strategy=strategy, effort=self.grid.effort, rng=self.rng
             )
-        offered = dict(zip(ARGUMENTS, (self.plain_X, y, min_size, min_size, self.rng), strict=True))
+        offered = dict(zip(ARGUMENTS, (self.plain_X, y, min_size, self.rng), strict=True))
         wanted = parameters(strategy)
         try:
             result = strategy(**{name: offered[name] for name in wanted})

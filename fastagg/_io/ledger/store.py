@@ -37,8 +37,8 @@ from fastagg._io.manifest import (
 )
 from fastagg._io.write import require_separate, with_metadata
 from fastagg._utils.errors import InputError, listed, printable
-from fastagg._utils.storage import PathLike, read_bytes, reason, shown, sync
-from fastagg._utils.stores import resolved
+from fastagg._utils.storage import read_bytes, reason, shown, sync
+from fastagg._utils.stores import PathLike, resolved
 from fastagg._utils.threads import available_cores, chunks, parallel_map
 from fastagg._utils.types import IndexArray, WordArray
 

@@ -20,7 +20,8 @@ from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted
 from fastagg._utils.html import Displayed
 from fastagg._utils.records import Record
-from fastagg._utils.storage import PathLike, is_vacant, shown, would_be_lost
+from fastagg._utils.storage import is_vacant, shown, would_be_lost
+from fastagg._utils.stores import PathLike
 
 ASKED, ROW_ID = "bag_asked", "row_id"
 _KEY = b"fastagg.plan"

@@ -12,7 +12,7 @@ from fastagg._design.dense import sample_rows
 from fastagg._design.novelty import SAMPLED_ROWS
 from fastagg._labels.release import Release, as_release
 from fastagg._models.block_passes import new_part
-from fastagg._models.exposure import GAUSSIAN_UNLESS_IMPLIED, as_exposure, implied_family
+from fastagg._models.exposure import as_exposure, implied_family
 from fastagg._models.linear import fit_parts
 from fastagg._models.problem import Provenance, Settings
 from fastagg._models.trees.ensemble import tree_categories
@@ -32,7 +32,7 @@ def fit(
     release: Release,
     *,
     loss: str = "auto",
-    family: str = GAUSSIAN_UNLESS_IMPLIED,
+    family: str | None = None,
     exposure: ArrayLike | None = None,
     alpha: float | str = 0.0,
     intercept: bool = True,
@@ -73,7 +73,7 @@ def fit(
     >>> model.predict([10]).round(6).tolist()
     [21.0]
     """
-    family = implied_family(family, exposure is not None)
+    family = implied_family(family, exposure is not None) or "gaussian"
     settings = Settings(loss, family, alpha, intercept, weights, learner, params)
     release, threads, features = as_release(release), as_threads(threads), as_features(X)
     require_rows("X", len(features), "the release", len(release.bags.ids))

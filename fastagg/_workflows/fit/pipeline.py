@@ -31,7 +31,7 @@ from fastagg._models.shared_budget import SharedProvenance
 from fastagg._models.trees.learner import TreeInputs, fit_trees
 from fastagg._utils.choices import MODES, traits
 from fastagg._utils.errors import InputError, listed, quoted, warn
-from fastagg._utils.options import Default, SeededOptions
+from fastagg._utils.options import SeededOptions
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray, Progress
 from fastagg._utils.validation import as_choice
@@ -80,7 +80,7 @@ class FitOptions(TotalsOptions, ColumnOptions, SeededOptions):
     exposure: str | None = None
     alpha: float | str = 0.0
     intercept: bool = True
-    weights: str = Default("equal")
+    weights: str | None = None
     bag: str | None = None
     label: str | None = None
     mode: str | None = None
@@ -95,7 +95,13 @@ class FitOptions(TotalsOptions, ColumnOptions, SeededOptions):
 
     def settings(self, family: str) -> Settings:
         return Settings(
-            self.loss, family, self.alpha, self.intercept, self.weights, self.learner, self.params
+            self.loss,
+            family,
+            self.alpha,
+            self.intercept,
+            self.weights or "equal",
+            self.learner,
+            self.params,
         )
 
 

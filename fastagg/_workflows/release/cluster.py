@@ -27,8 +27,8 @@ from fastagg._io.manifest import (
 )
 from fastagg._io.write import save_tables, with_metadata
 from fastagg._utils.errors import InputError
-from fastagg._utils.storage import PathLike, drafting, shown
-from fastagg._utils.stores import Place, Remote, place, resolved
+from fastagg._utils.storage import drafting, shown
+from fastagg._utils.stores import PathLike, Place, Remote, place, resolved
 from fastagg._utils.validation import as_count
 from fastagg._workflows.release.findings import Findings
 from fastagg._workflows.release.job import Job

@@ -21,8 +21,8 @@ from fastagg._io.manifest import Manifest
 from fastagg._io.write import write_tables
 from fastagg._utils.choices import NEW_LABEL
 from fastagg._utils.errors import BudgetError, InputError, collecting_notices, counted, quoted, warn
-from fastagg._utils.storage import PathLike, shown
-from fastagg._utils.stores import resolved
+from fastagg._utils.storage import shown
+from fastagg._utils.stores import PathLike, resolved
 from fastagg._utils.types import BoolArray, FloatArray, IndexArray, Progress, WordArray
 from fastagg._workflows.census import Census
 from fastagg._workflows.executors.local import LocalExecutor

@@ -15,7 +15,7 @@ from fastagg._columns.published import published
 from fastagg._io.ledger.store import Ledger
 from fastagg._io.manifest import Manifest, new_manifest
 from fastagg._labels.label import BAG
-from fastagg._utils.storage import PathLike
+from fastagg._utils.stores import PathLike
 from fastagg._utils.types import Progress
 from fastagg._workflows.executors.local import LocalExecutor
 from fastagg._workflows.release.night import Night

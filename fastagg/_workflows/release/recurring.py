@@ -7,7 +7,7 @@ from fastagg._labels.calibration import noise_scale
 from fastagg._labels.privacy import Privacy, for_each_row
 from fastagg._utils.errors import InputError
 from fastagg._utils.options import Options
-from fastagg._utils.storage import PathLike
+from fastagg._utils.stores import PathLike
 from fastagg._utils.validation import as_count, as_real
 from fastagg._workflows.specs import Names, as_names
 

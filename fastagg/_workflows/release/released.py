@@ -15,7 +15,7 @@ from fastagg._evaluation.disclosure import Audit
 from fastagg._io.manifest import MANIFEST_KEY, Manifest, encoded, save_release
 from fastagg._io.write import with_metadata
 from fastagg._labels.label import BAG
-from fastagg._utils.storage import PathLike
+from fastagg._utils.stores import PathLike
 from fastagg._utils.threads import side_by_side
 from fastagg._utils.types import FloatArray, Progress
 from fastagg._workflows.executors.local import LocalExecutor, Routing, regrouped

@@ -37,7 +37,8 @@ from fastagg._io.write import require_separate, typed, with_metadata
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted, printable
 from fastagg._utils.html import Displayed
-from fastagg._utils.storage import PathLike, shown, unreadable
+from fastagg._utils.storage import shown, unreadable
+from fastagg._utils.stores import PathLike
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -20,7 +20,6 @@ from fastagg._utils.errors import (
     reissue,
     warn,
 )
-from fastagg._utils.options import Default
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.bag_columns import exposure_column
 from fastagg._workflows.census import Census, Roles
@@ -107,7 +106,7 @@ class _Fitter:
         self.options, self.exposure = options, exposure
         self.source = Provenance("llp", classes=tuple(groups.classes) or None)
         family = "gaussian" if self.totals.family == MULTINOMIAL else self.totals.family
-        weights = "size" if isinstance(options.weights, Default) else options.weights
+        weights = options.weights or "size"
         self.settings: Settings = replace(options.settings(family), weights=weights)
         self.cautions: list[str] = []
 
