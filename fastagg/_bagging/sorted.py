@@ -17,10 +17,9 @@ from fastagg._design.whitening import Space
 from fastagg._kernels import runs
 from fastagg._utils.errors import InputError
 from fastagg._utils.threads import chunks, parallel_map, row_chunks
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._utils.validation import as_vector
-
-_STEP_ROWS = 2**18
 
 
 def best_runs(
@@ -33,7 +32,7 @@ def best_runs(
     scale = math.ldexp(1.0, min(470 - math.frexp(largest)[1], 1000))
 
     sizes = np.diff(bounds)
-    long = np.flatnonzero(sizes >= max(_STEP_ROWS, 8 * min_size))
+    long = np.flatnonzero(sizes >= max(thresholds().run_step_rows, 8 * min_size))
     for group in long:
         rows = slice(bounds[group], bounds[group + 1])
         _split_from_both_ends(values[rows], scale, min_size, begins[rows], threads)
@@ -44,7 +43,7 @@ def best_runs(
         edges = bounds[batch.start : batch.stop + 1]
         runs.split_groups(values, scale, edges, min_size, work, last_sizes, begins)
 
-    steps = np.searchsorted(bounds, np.arange(0, len(values), _STEP_ROWS))
+    steps = np.searchsorted(bounds, np.arange(0, len(values), thresholds().run_step_rows))
     cuts = np.unique(np.concatenate([steps, long, long + 1, [len(sizes)]]))
     batches = [slice(start, stop) for start, stop in pairwise(cuts) if start not in long]
     parallel_map(split_batch, batches, threads)
@@ -70,7 +69,7 @@ def _split_from_both_ends(
         work = _work_space(k)
         last_sizes = np.empty(ends.max() + k + runs.PADDING, np.uint32)
         first_block = ends.min() // k
-        for blocks in chunks(first_block, max(1, _STEP_ROWS // k)):
+        for blocks in chunks(first_block, max(1, thresholds().run_step_rows // k)):
             first, stop = (blocks.start + 1) * k, (blocks.stop + 1) * k
             runs.solve_blocks(ordered, scale, first, stop, k, work, last_sizes)
         # The ends lie in three blocks, but `work` holds two, so follow its changing baseline.

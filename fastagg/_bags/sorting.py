@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from fastagg._bags.orders import inverse
 from fastagg._kernels import sorting
 from fastagg._utils.threads import chunks, parallel_map
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
 
-_BUCKET_ROWS = 20_000
 _MOST_BUCKETS = 2**10
 _CHUNK_ROWS = 2**19
 
@@ -100,7 +100,7 @@ def _is_sorted(values: FloatArray) -> bool:
 
 def _splitters(values: FloatArray) -> FloatArray:
     """Quantiles of a sample, and then infinity. They affect the speed alone."""
-    n_buckets = min(len(values) // _BUCKET_ROWS, _MOST_BUCKETS)
+    n_buckets = min(len(values) // thresholds().sort_bucket_rows, _MOST_BUCKETS)
     sample = np.sort(values[np.random.default_rng(0).integers(len(values), size=32 * n_buckets)])
     splitters = sample[32::32]
     # A value that fills several quantiles gets a bucket to itself, which needs no sorting.

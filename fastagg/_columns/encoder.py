@@ -20,11 +20,11 @@ from fastagg._design.novelty import is_far, report_novelty
 from fastagg._kernels.columns import scatter
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.threads import available_cores, chunks, map_columns, parallel_map, row_chunks
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import CodeArray, FloatArray, IndexArray
 
 _MOST_SPARE_FLAGS = 8
 _BAND_COLUMNS = 24
-_TASK_CELLS = 2**19
 _MOST_THREADS = 4  # Each holds a task's cells, and they all share Python's lock.
 
 Unseen = dict[str, set[str]]
@@ -309,7 +309,14 @@ class Encoder:
         tasks = []
         for columns in chunks(len(names), _BAND_COLUMNS):
             # Rows of a round length would all fall on the same few sets of the cache.
-            step = max(1024, _TASK_CELLS // (1 + edges[columns.stop] - edges[columns.start])) | 8
+            step = (
+                max(
+                    1024,
+                    thresholds().encoder_task_cells
+                    // (1 + edges[columns.stop] - edges[columns.start]),
+                )
+                | 8
+            )
             tasks += [(columns, rows) for rows in chunks(len(batch.table), step)]
         parallel_map(lambda task: encode(*task), tasks, min(available_cores(), _MOST_THREADS))
 

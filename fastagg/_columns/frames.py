@@ -13,10 +13,9 @@ import pyarrow.compute as pc
 
 from fastagg._utils.errors import InputError, choose_from, listed, printable, quoted, warn
 from fastagg._utils.threads import chunks, map_columns
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import IndexArray
 
-_CHUNK_BYTES = 2**29  # Well inside the 32-bit offsets of text.
-_PIECE_BYTES = 2**25
 _WITH_OFFSETS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 _VIEWS = {kind.id for kind in _WITH_OFFSETS}
 _KEPT = _VIEWS if int(pa.__version__.split(".")[0]) >= 22 else set()
@@ -125,7 +124,10 @@ def take(table: pa.Table, rows: IndexArray) -> pa.Table:
     places = _places(rows, len(table))
 
     def taken(column: pa.ChunkedArray) -> pa.ChunkedArray:
-        whole, step = _in_one_piece(column), 1 + len(column) * _CHUNK_BYTES // (1 + column.nbytes)
+        whole, step = (
+            _in_one_piece(column),
+            1 + len(column) * thresholds().chunk_bytes // (1 + column.nbytes),
+        )
         pieces = [_taken(places[some], whole).cast(column.type) for some in chunks(len(rows), step)]
         return pa.chunked_array(pieces, column.type)
 
@@ -135,7 +137,7 @@ def take(table: pa.Table, rows: IndexArray) -> pa.Table:
 def take_in_pieces(table: pa.Table, rows: IndexArray) -> Iterator[tuple[pa.Table, slice]]:
     """`take` in small tables, each with its slice of `rows`. It lets go of `table` at once."""
     schema, places = table.schema, _places(rows, len(table))
-    step = 1 + len(table) * _PIECE_BYTES // (1 + sum(map(value_bytes, table.columns)))
+    step = 1 + len(table) * thresholds().piece_bytes // (1 + sum(map(value_bytes, table.columns)))
     columns = map_columns(_in_one_piece, table.columns, len(table))
     del table
     for some in chunks(len(rows), max(step, 1024)):
@@ -185,7 +187,7 @@ def value_bytes(column: pa.ChunkedArray) -> int:
 
 def _in_one_piece(column: pa.ChunkedArray) -> pa.Array:
     wide = dict(_WITH_OFFSETS)
-    if column.nbytes > _CHUNK_BYTES:
+    if column.nbytes > thresholds().chunk_bytes:
         wide |= {pa.string(): pa.large_string(), pa.binary(): pa.large_binary()}
     column = column.cast(wide.get(column.type, column.type))
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

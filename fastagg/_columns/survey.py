@@ -19,16 +19,15 @@ from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import cell_words, combined, text_hashes
 from fastagg._columns.numerals import Spelling
 from fastagg._columns.textual import Numerals
-from fastagg._design.blocks import MOST_DENSE_FEATURES, MOST_FEATURES
+from fastagg._design.blocks import MOST_FEATURES
 from fastagg._design.dense import float_rows
 from fastagg._design.rounding import is_constant
 from fastagg._kernels.columns import powers
 from fastagg._kernels.vectors import NARROW
 from fastagg._utils.errors import InputError, collecting_notices, listed, quoted, warn
 from fastagg._utils.threads import map_columns
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray, WordArray
-
-MOST_LEVELS = 1_000_000
 
 _ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|key|index|row)|^__index_level_\d+__)$|[a-z]I[dD]$"
@@ -127,7 +126,7 @@ class LevelCounts:
         if self._tables:
             grouped = pa.concat_tables(self._tables).group_by("level", use_threads=False)
             total = grouped.aggregate([("rows", "sum")]).select(["level", "rows_sum"])
-            fits = len(total) <= MOST_LEVELS
+            fits = len(total) <= thresholds().most_levels
             self._tables = [total.rename_columns(["level", "rows"])] if fits else []
 
 
@@ -335,7 +334,7 @@ class Tally:
         if not kinds or (is_code and not self.is_id_like(name)):
             if self.ranked is None:
                 raise InputError(
-                    f"column {quoted(name)} has more than {MOST_LEVELS:,} categories, the limit. "
+                    f"column {quoted(name)} has more than {thresholds().most_levels:,} categories, the limit. "
                     "Carry it unused with `ignore=`, or merge its rare values."
                 )
             levels, counts = self.ranked["level"].to_pylist(), self.ranked["rows"].to_numpy()
@@ -393,7 +392,9 @@ class Survey:
             list(kinds),
             len(batch.table),
         )
-        if len(tallies) > MOST_DENSE_FEATURES:  # The other batches need not be read to know that.
+        if (
+            len(tallies) > thresholds().most_dense_features
+        ):  # The other batches need not be read to know that.
             require_few(sum(tally.is_measurement for tally in tallies))
         return cls(dict(zip(kinds, tallies, strict=True)))
 
@@ -470,8 +471,8 @@ class Survey:
         return encoder
 
 
-def require_few(count: int, most: int = MOST_DENSE_FEATURES, what: str = "values a row") -> None:
-    if count > most:
+def require_few(count: int, most: int = 0, what: str = "values a row") -> None:
+    if count > (most := most or thresholds().most_dense_features):
         raise InputError(
             f"the columns encode to at least {count:,} {what}, and the limit is {most:,}. "
             "Choose fewer with `features=` or `ignore=`."

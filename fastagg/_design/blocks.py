@@ -7,12 +7,11 @@ import numpy as np
 
 from fastagg._kernels.blocks import Rows, add_rows, product
 from fastagg._utils.errors import InputError
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import CodeArray, FloatArray, IndexArray, Matrix
 from fastagg._utils.validation import as_matrix, require_finite
 
 MOST_FEATURES = 5_000_000
-MOST_DENSE_FEATURES = 4000
-"""The widest X for which a d × d matrix is made."""
 
 
 def _no_places() -> IndexArray:
@@ -153,8 +152,8 @@ def require_finite_features(X: Features) -> None:
 
 def require_narrow(X: Features, job: str, remedy: str) -> None:
     """Refuse at once a job that needs a d × d matrix, if X has too many columns for one."""
-    if isinstance(X, Blocks) and X.width > MOST_DENSE_FEATURES:
+    if isinstance(X, Blocks) and X.width > thresholds().most_dense_features:
         raise InputError(
             f"{job} needs a matrix of all pairs of features, and there are {X.width:,}, above its "
-            f"limit of {MOST_DENSE_FEATURES:,}. {remedy}"
+            f"limit of {thresholds().most_dense_features:,}. {remedy}"
         )

@@ -14,10 +14,8 @@ from scipy import sparse
 from scipy.linalg import cho_solve, lapack
 from scipy.sparse.csgraph import connected_components, maximum_flow
 
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
-
-MOST_BAGS = 5000
-"""In a component that is solved as a linear system, which takes a matrix of their pairs."""
 
 _MOST_SEARCHED, _MOST_CANDIDATES = 40, 2**13  # Cells in a component, and its partial solutions.
 _MOST_ROUNDS, _MOST_SWEEPS = 20_000, 300
@@ -179,8 +177,8 @@ class _System:
                 return self._narrow(cells, found.min(axis=0), found.max(axis=0))
             self.is_consistent &= found is None
         exact = np.flatnonzero(least == most)
-        self.hit_limit |= len(exact) > MOST_BAGS
-        if not 0 < len(exact) <= MOST_BAGS:
+        self.hit_limit |= len(exact) > thresholds().most_solved_bags
+        if not 0 < len(exact) <= thresholds().most_solved_bags:
             return cells[:0]
         values, is_determined = _determined(matrix[exact], least[exact])
         if np.abs(matrix[exact] @ values - least[exact]).max() > 100 * _SAME:

@@ -17,10 +17,9 @@ from fastagg._utils.docstrings import documented
 from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import shared_index
 from fastagg._utils.threads import available_cores, row_chunks
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FeaturesLike, FloatArray, IndexArray
 from fastagg._utils.validation import as_vector, require_rows
-
-_MOST_EIGENVALUES = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +94,7 @@ def describe_bags(
 def _with_features(bags: Bags, X: FeaturesLike) -> BagReport:
     features, threads = as_features(X), available_cores()
     require_rows("X", len(features), "bags", len(bags.ids))
-    if isinstance(features, Blocks) and features.width > _MOST_EIGENVALUES:
+    if isinstance(features, Blocks) and features.width > thresholds().most_eigenvalues:
         return _without_spectrum(bags, features)
     space = Space.of(features, threads)
     centroids = Dense(features, threads).bag_sums(space.origin, 1 / bags.sizes, bags)

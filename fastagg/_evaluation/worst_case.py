@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fastagg._labels.release import Release
 from fastagg._utils.errors import counted, printable, quoted, warn
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
 
 _MOST_VALUES, _MOST_SHOWN = 100, 10
@@ -130,7 +131,7 @@ def fixed_classes(seen: Sequence[Seen]) -> NDArray[np.bool_]:
 
 
 def _fixed(seen: Sequence[Seen], known: Range) -> NDArray[np.bool_]:
-    from fastagg._evaluation.deduction import MOST_BAGS, Sums, deduce  # SciPy is slow to import.
+    from fastagg._evaluation.deduction import Sums, deduce  # SciPy is slow to import.
 
     n_rows = max(int(each.rows.max()) for each in seen) + 1
     if not (seen := [each for each in seen if each.release.privacy is None]):
@@ -153,7 +154,7 @@ def _fixed(seen: Sequence[Seen], known: Range) -> NDArray[np.bool_]:
     if deduced.hit_limit:
         warn(
             "audit-limit",
-            f"the releases tie more bags together than are solved at once ({MOST_BAGS:,}), so more "
+            f"the releases tie more bags together than are solved at once ({thresholds().most_solved_bags:,}), so more "
             "labels may be fixed than were found. Audit with fewer previous releases, too.",
         )
     if not deduced.is_consistent:

@@ -14,10 +14,9 @@ import pyarrow.parquet as pq
 from fastagg._io.spill import spilling
 from fastagg._utils.stores import Place, Remote
 from fastagg._utils.threads import chunks
+from fastagg._utils.thresholds import thresholds
 
-_BATCH_BYTES = 2**24
 _COLUMN_BYTES = 3e6  # Arrow's reader holds a packed page, a plain one and a dictionary for each.
-_READER_BYTES = 100e6  # It may always take this much.
 _CAN_BUFFER = int(pa.__version__.split(".")[0]) >= 22
 """An older buffered reader can fail on sound files. Unbuffered, it holds whole column chunks."""
 _SAMPLE_ROWS = 20_000
@@ -33,10 +32,10 @@ def parquet_file(
         )
         yield schema.empty_table()
         groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
-        rows = max(16, int(_BATCH_BYTES / _row_bytes(file, groups)))
+        rows = max(16, int(thresholds().parquet_batch_bytes / _row_bytes(file, groups)))
         largest = max((group.total_byte_size for group in groups), default=0)
         held = min(_COLUMN_BYTES * file.metadata.num_columns, 2 * largest)
-        n_bands = math.ceil(held / max(2 * room, _READER_BYTES))
+        n_bands = math.ceil(held / max(2 * room, thresholds().parquet_reader_bytes))
         chosen = range(len(groups)) if chosen is None else chosen
         if n_bands > 1:
             for group in chosen:

@@ -31,8 +31,8 @@ from fastagg._utils.storage import (
 )
 from fastagg._utils.stores import PathLike, Remote, place, resolved
 from fastagg._utils.threads import in_background
+from fastagg._utils.thresholds import thresholds
 
-_SYNC_BYTES = 2**26
 _COMPRESSION_LEVELS = {".gz": 4, ".bz2": 9, ".xz": 1, ".zst": 1}
 _KINDS = {
     ".csv": ",",
@@ -157,7 +157,7 @@ def _drain(tables: Iterable[pa.Table], write: Callable[[pa.Table], object], draf
     with in_background(sync) as start_sync, in_background(write) as start_write:
         for table in tables:
             start_write(table)
-            if unsynced > _SYNC_BYTES:
+            if unsynced > thresholds().sync_bytes:
                 start_sync(draft)
                 unsynced = 0
             unsynced += table.nbytes

@@ -17,10 +17,10 @@ from fastagg._models.families import FAMILY
 from fastagg._models.losses import MeanLoss
 from fastagg._models.passes import Objective, Part
 from fastagg._utils.threads import parallel_map
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
 
 _TILE_ROWS = 2**15
-_DENSE_CELLS = 2**23  # Up to here a fit that needs QR can afford dense tiles.
 _NO_RANK = 1e-12  # Of the largest eigenvalue, where only the Gram matrix is there to judge by.
 _TINY = 1e-280
 
@@ -161,7 +161,7 @@ class BlockPart(Part):
 
     def _is_small(self, objective: Objective) -> bool:
         n_terms = len(self.bags.ids) if objective.loss == "instance" else self.bags.n_bags
-        return n_terms * objective.n_parameters <= _DENSE_CELLS
+        return n_terms * objective.n_parameters <= thresholds().dense_tile_cells
 
     def _square(
         self,

@@ -11,9 +11,8 @@ from fastagg._models.families import FAMILY
 from fastagg._models.passes import Objective, Part, row_tiles
 from fastagg._models.solver import Solution, Solver
 from fastagg._utils.threads import parallel_sum
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray
-
-_SAMPLED_BAGS = 2**14
 
 
 @np.errstate(all="ignore")
@@ -45,7 +44,7 @@ def _gradient_gram(
         tiles = row_tiles(*sums.shape)
     elif is_by_row:
         # These errors describe a biased fit, and are not worth a second full pass over X.
-        shift = max(0, (bags.n_bags // _SAMPLED_BAGS).bit_length() - 1)
+        shift = max(0, (bags.n_bags // thresholds().covariance_bags).bit_length() - 1)
         sums = fused_bag_sums(
             part.design, objective.origin, part.labels, bags, part.threads, theta, code, shift
         )

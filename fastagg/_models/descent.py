@@ -10,10 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray
 
-_MOST_STEPS = 200
-_SCORING_STEPS = 8  # Fisher scoring's passes are cheap, and mostly it needs no more than these.
 _STEPS_WHILE_FLAT = 30
 
 
@@ -41,11 +40,11 @@ def descend(
     point, radius, flat_steps = np.zeros(len(whitener)), 32.0 if convex else 4.0, 0
     # Newton's last step squares the error, but Fisher scoring's only divides it.
     tolerance = scale * (1e-13 if convex else 1e-18)
-    for count in range(_MOST_STEPS):
+    for count in range(thresholds().most_newton_steps):
         step, gain, length = _step_within(here, whitener, radius)
         if gain <= tolerance:
             return point + step, here.fisher, radius > 1e-6
-        there = evaluate(point + step, not convex and count >= _SCORING_STEPS)
+        there = evaluate(point + step, not convex and count >= thresholds().scoring_steps)
         achieved = here.value - there.value
         if gain < 1e-11 * (abs(here.value) + scale) and np.isfinite(achieved):
             # Values this close differ only by rounding, but their slopes still tell.

@@ -18,11 +18,9 @@ from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.passes import Objective, Parts
 from fastagg._utils.choices import FAMILIES, LEARNERS, LOSSES, WEIGHTS, sorts_labels
 from fastagg._utils.errors import InputError
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._utils.validation import as_choice, as_real
-
-_MOST_DIRECT = {True: 1000, False: 500}
-"""Sparse columns, for a linear model and for a GLM, which factorises at every step."""
 
 
 @dataclass(frozen=True)
@@ -200,7 +198,8 @@ class Problem:
     @property
     def is_wide(self) -> bool:
         """Whether it has too many parameters for the direct solver."""
-        return self.n_sparse > _MOST_DIRECT[self.objective.family == "gaussian"]
+        is_linear, most = self.objective.family == "gaussian", thresholds()
+        return self.n_sparse > (most.most_direct_linear if is_linear else most.most_direct_glm)
 
     @property
     def is_underdetermined(self) -> bool:

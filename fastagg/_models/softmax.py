@@ -20,9 +20,10 @@ from fastagg._models.passes import Part, Parts, fingerprint
 from fastagg._models.problem import Problem, Provenance, Settings
 from fastagg._models.solver import Solution, Solver
 from fastagg._utils.errors import InputError
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray
 
-_MOST_DIRECT, _MOST_PARAMETERS = 600, 20_000_000
+_MOST_PARAMETERS = 20_000_000
 _MOST_BAGS_FOR_ALL_FOLDS = 1000
 _ABSENT = -40.0  # The raw score of a class that no bag has.
 _FLAT = 1e-6
@@ -70,7 +71,7 @@ class SoftmaxSolver:
             )
         self.start = np.zeros((problem.objective.n_parameters, len(shares)))
         self.start[len(problem.objective.origin) :] = np.log(self.shares)
-        self.is_direct = self.start.size - len(self.start) <= _MOST_DIRECT
+        self.is_direct = self.start.size - len(self.start) <= thresholds().most_direct_softmax
 
     @property
     def is_underdetermined(self) -> bool:

@@ -72,7 +72,8 @@ def parallel_map(
             failures[position if isinstance(failure, Exception) else -1] = failure
 
     helpers = [
-        threading.Thread(target=work, daemon=True) for _ in range(min(threads, len(items)) - 1)
+        threading.Thread(target=copy_context().run, args=[work], name="fastagg (work)", daemon=True)
+        for _ in range(min(threads, len(items)) - 1)
     ]
     for helper in helpers:
         helper.start()

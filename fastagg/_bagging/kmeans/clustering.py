@@ -19,10 +19,10 @@ from fastagg._kernels.kmeans.block import MOST_BAGS, Block, Partition, measure_b
 from fastagg._kernels.kmeans.distances import TILE, Product
 from fastagg._kernels.vectors import WIDE
 from fastagg._utils.threads import parallel_map
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray, SingleArray
 
 _TASK_WORK = 2**20  # Rows times columns in a task: some tens of milliseconds.
-_FEWEST_TO_FAN = 50_000  # Fewer rows get so many rounds that their start hardly matters.
 
 Snapshot = tuple[IndexArray, IndexArray]
 """Rows in order of their bags, and the bags' edges in that order."""
@@ -40,7 +40,7 @@ class Clustering:
         order, bounds = groups.arrange(np.arange(len(points))), groups.even_bounds(k)
         firsts = np.searchsorted(bounds, groups.bounds)
         self.lead = 0.0
-        if len(points) >= _FEWEST_TO_FAN:
+        if len(points) >= thresholds().fewest_rows_to_fan:
             firsts, lead = fan_out(points, order, bounds, firsts, request.rng, request.threads)
             self.lead = lead / len(points) * min(k / 10, 1) ** 1.5  # Small bags need their rounds.
         sort_into_leaves(points, order, bounds, firsts, request.rng, request.threads)
@@ -171,7 +171,7 @@ class Clustering:
         cuts = np.flatnonzero(is_cut)
         groups = np.searchsorted(cuts, firsts)
         tree = self.bags.centroids, slots, cuts
-        if len(self.points) >= _FEWEST_TO_FAN:
+        if len(self.points) >= thresholds().fewest_rows_to_fan:
             groups = fan_out(*tree, groups, request.rng, request.threads).edges
         sort_into_leaves(*tree, groups, request.rng, request.threads)
         return slots, cuts

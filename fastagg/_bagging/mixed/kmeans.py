@@ -12,10 +12,10 @@ from fastagg._bags.orders import ids_of_runs
 from fastagg._design.blocks import MOST_DENSE_FEATURES, Blocks
 from fastagg._design.whitening import extent
 from fastagg._utils.threads import row_chunks
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import IndexArray
 
 _SKETCH = 32
-_SMALL_VALUES = 2**24
 
 
 def sparse_kmeans_bags(request: Request) -> IndexArray:
@@ -23,7 +23,10 @@ def sparse_kmeans_bags(request: Request) -> IndexArray:
 
     X = request.X
     assert isinstance(X, Blocks)
-    if X.width <= min(MOST_DENSE_FEATURES, max(_SMALL_VALUES // len(X), len(X.places) + _SKETCH)):
+    if X.width <= min(
+        MOST_DENSE_FEATURES,
+        max(thresholds().dense_kmeans_values // len(X), len(X.places) + _SKETCH),
+    ):
         return kmeans_bags(request)
     rows, categories = np.nonzero(X.codes > 0)
     flags = X.firsts[categories] + X.codes[rows, categories] - 1

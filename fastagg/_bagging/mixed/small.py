@@ -13,9 +13,10 @@ from fastagg._bagging.kmeans.strategies import cluster
 from fastagg._bagging.mixed.columns import Columns
 from fastagg._bagging.request import Request
 from fastagg._design.whitening import Space
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import IndexArray, SingleArray
 
-_MOST_VALUES, _MOST_FEATURES = 2**21, 200
+_MOST_FEATURES = 200
 
 
 def is_small(columns: Columns, request: Request) -> bool:
@@ -23,7 +24,10 @@ def is_small(columns: Columns, request: Request) -> bool:
     if columns.others is not None or request.effort == "fast":
         return False
     can_span = 2 * width * request.min_size <= request.n_rows
-    fits = width <= _MOST_FEATURES and width * request.n_rows * request.scale <= _MOST_VALUES
+    fits = (
+        width <= _MOST_FEATURES
+        and width * request.n_rows * request.scale <= thresholds().second_search_values
+    )
     return can_span and fits
 
 

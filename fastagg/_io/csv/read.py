@@ -15,7 +15,6 @@ import pyarrow.csv
 from fastagg._columns import cells
 from fastagg._columns.frames import columns_among
 from fastagg._columns.survey import require_few
-from fastagg._design.blocks import MOST_DENSE_FEATURES
 from fastagg._io.csv.dialect import LONGEST_LINE, Dialect
 from fastagg._io.csv.notation import NumberReader
 from fastagg._io.csv.write import unescaped
@@ -23,6 +22,7 @@ from fastagg._io.reading import ReadOptions
 from fastagg._io.table import Replay, Source
 from fastagg._utils.errors import InputError, printable, warn
 from fastagg._utils.threads import map_columns
+from fastagg._utils.thresholds import thresholds
 
 _TOTAL = re.compile(rb'[\s",;|]*(grand )?(totals?|sum)[\s":]*[,;|\t]', re.IGNORECASE)
 
@@ -36,7 +36,11 @@ def text_source(
         n_rows, has_breaks = 0, False
         for table in raw:
             reader.see(table, n_rows)
-            if not n_rows and options.no_features and table.num_columns > MOST_DENSE_FEATURES:
+            if (
+                not n_rows
+                and options.no_features
+                and table.num_columns > thresholds().most_dense_features
+            ):
                 _require_few_numbers(table, reader, options.no_features)
             n_rows += len(table)
             has_breaks = has_breaks or any(map(_has_line_break, table.columns))

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from fastagg._kernels.sieve import match_sorted
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import IndexArray, WordArray
 
-_GROUP_ROWS = 2**18
 _NONE = np.empty(0, np.int64)
 
 
@@ -17,7 +17,7 @@ def write_segment(digests: WordArray, path: Path) -> None:
     """Digests (2, n) are random, so neither a dictionary nor compression would pay."""
     table = pa.table({"high": digests[0], "low": digests[1]})
     plain = {"use_dictionary": False, "compression": "none", "write_statistics": False}
-    pq.write_table(table, path, _GROUP_ROWS, write_page_checksum=True, **plain)
+    pq.write_table(table, path, thresholds().digest_group_rows, write_page_checksum=True, **plain)
 
 
 class Finder:

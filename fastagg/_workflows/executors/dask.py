@@ -16,6 +16,7 @@ from fastagg._io.read import checked_part, parquet_parts
 from fastagg._io.table import Source
 from fastagg._utils.errors import InputError, needs_extra
 from fastagg._utils.threads import using_threads
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import IndexArray
 from fastagg._workflows.executors.cluster import (
     ROW_BITS,
@@ -37,7 +38,6 @@ with needs_extra("dask", "fastagg.dask"):
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_PART_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -130,7 +130,7 @@ def _delayed_parts(source: Source, budget: Budget) -> list[Any]:
     runs = [
         dask.delayed(partial(read, replace(part, groups=groups)), pure=False)()
         for part in parquet_parts(source)
-        for groups in row_group_runs(part.file, min(budget.cache, _PART_BYTES))
+        for groups in row_group_runs(part.file, min(budget.cache, thresholds().dask_part_bytes))
     ]
     return runs or [dask.delayed(partial(pa.Schema.empty_table, source.schema), pure=False)()]
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from fastagg._utils.container import memory_limit
 from fastagg._utils.errors import InputError, quoted, warn
+from fastagg._utils.thresholds import thresholds
 
 _PROGRAM = 480e6  # Python, Numba's compiler, Arrow, and the batches on their way in and out.
 _SQUARE_MATRICES = 12
-_SNUG = 400e6  # With less room than this, more batches on their way could pass the limit.
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Budget:
     @property
     def spare(self) -> float:
         """What a pass that holds only batches may keep besides. If any, it takes two at once."""
-        return self.room / 3 * (self.room > _SNUG)
+        return self.room / 3 * (self.room > thresholds().least_room_for_pairs)
 
     def rows(self, row_bytes: float, n_features: int) -> int:
         """How many rows can be worked on at once: three copies, their features, and indices.

@@ -9,6 +9,7 @@ import pyarrow as pa
 from fastagg._columns.coding import coded
 from fastagg._columns.frames import Batch
 from fastagg._utils.errors import warn
+from fastagg._utils.thresholds import thresholds
 from fastagg._workflows.census import Census
 from fastagg._workflows.executors.local import Executor, Partitions, Routing
 from fastagg._workflows.release.job import Job
@@ -16,7 +17,6 @@ from fastagg._workflows.release.randomness import KeyCounts
 from fastagg._workflows.release.routing import Router, whitens_whole
 from fastagg._workflows.release.spec import ReleaseOptions
 
-_QUICKEST_ROWS, _FEWEST_BAGS = 2**20, 10_000
 _CACHED_ROWS, _MOST_PARTITIONS = 2**17, 64
 _NARROW = 20  # Features. With more, a row has too few near neighbours in a small partition.
 
@@ -36,14 +36,18 @@ def capacity_for(job: Job, executor: Executor) -> int:
 
 def quickest_capacity(job: Job, capacity: int) -> int:
     """Within `capacity`. Partitions take less memory, run side by side, and may fit a cache."""
-    rows = _QUICKEST_ROWS // 2 if job.encoder.uses_codes else _QUICKEST_ROWS
+    rows = (
+        thresholds().quickest_partition_rows // 2
+        if job.encoder.uses_codes
+        else thresholds().quickest_partition_rows
+    )
     if whitens_whole(job) and job.encoder.width <= _NARROW:
         rows = min(rows, max(_CACHED_ROWS, job.n_rows // _MOST_PARTITIONS + 1))
-    rows = max(rows, _FEWEST_BAGS * job.options.min_size)
+    rows = max(rows, thresholds().fewest_partition_bags * job.options.min_size)
     loses_little = job.traits.cut_by in ("X", "whitened") and not job.options.keep_order
     return (
         min(capacity, rows)
-        if loses_little and job.n_rows > 2 * max(rows, _QUICKEST_ROWS)
+        if loses_little and job.n_rows > 2 * max(rows, thresholds().quickest_partition_rows)
         else capacity
     )
 
