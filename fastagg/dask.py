@@ -22,7 +22,7 @@ from fastagg._io.manifest import (
 from fastagg._io.many import each_release
 from fastagg._io.read import opened, parquet_parts
 from fastagg._io.reading import ReadOptions
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._io.write import require_separate
 from fastagg._labels.label import BAG, is_bag_label
 from fastagg._utils.docstrings import documented
@@ -32,7 +32,7 @@ from fastagg._utils.options import takes
 from fastagg._utils.stores import PathLike
 from fastagg._workflows.executors.cluster import Outcome, delivered
 from fastagg._workflows.executors.dask import DaskExecutor, DaskPartitions, as_frame, in_pandas
-from fastagg._workflows.executors.memory import Budget
+from fastagg._workflows.executors.memory import Memory
 from fastagg._workflows.fit.api import fit_on
 from fastagg._workflows.fit.pipeline import FitOptions
 from fastagg._workflows.fit.releases import opened_releases
@@ -106,11 +106,11 @@ def release(frame: Any, options: ClusterOptions) -> DaskRelease:
 
 
 def _release(frame: Any, options: ClusterOptions) -> DaskRelease:
-    executor = DaskExecutor(frame, Budget.of(options.memory_limit), options.threads)
+    executor = DaskExecutor(frame, Memory.of(options.memory_limit), options.threads)
     job = surveyed(executor, options)
     added = {BAG: np.int64(0), **dict.fromkeys(job.reader.added, 0.0)}
     meta = executor.meta[job.roles.carried].assign(**added)
-    capacity = options.partition_rows or executor.budget.rows(job.row_bytes, job.encoder.row_width)
+    capacity = options.partition_rows or executor.memory.rows(job.row_bytes, job.encoder.row_width)
     with partitioned(job, executor, job.roles.carried, capacity) as (job, partitions):
         task = partial(_in_pandas, bagging(job, partitions.sizes), meta, options.threads)
         results = dask.persist(*cast(DaskPartitions, partitions).tasks(task))
@@ -135,7 +135,7 @@ def fit(released: Any, options: FitOptions) -> Model:
     Model
         The same as on one machine, to rounding.
     """
-    on_cluster = partial(DaskExecutor, budget=Budget.of("1GB"), threads=options.threads)
+    on_cluster = partial(DaskExecutor, memory=Memory.of("1GB"), threads=options.threads)
     if isinstance(released, DaskRelease):
         return fit_on(on_cluster(released.table, is_shuffled=True), released.manifest, options)
     paths = released if isinstance(released, list | tuple) else [released]
@@ -152,7 +152,7 @@ def fit(released: Any, options: FitOptions) -> Model:
     return replace(model, _inputs=(*inputs, *map(manifest_path, inputs)))
 
 
-def read_parquet(path: PathLike) -> Source:
+def read_parquet(path: PathLike) -> Table:
     """The parts and the schema that one machine would read, for `release`."""
     with opened(path, room=0) as source:
         parquet_parts(source)

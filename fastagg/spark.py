@@ -13,7 +13,7 @@ from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.html import Displayed
 from fastagg._utils.options import takes
 from fastagg._utils.stores import PathLike
-from fastagg._workflows.executors.memory import Budget
+from fastagg._workflows.executors.memory import Memory
 from fastagg._workflows.release.cluster import ClusterOptions, bagging, concluded, save_folder
 from fastagg._workflows.release.partitions import capacity_for, partitioned, surveyed
 from fastagg._workflows.release.result import summary
@@ -96,8 +96,8 @@ def release(frame: Any, options: _FrameOptions) -> SparkRelease:
     """
     from fastagg._workflows.executors.spark import SparkExecutor
 
-    budget, most_rows = Budget.of(options.memory_limit), options.partition_rows
-    with closing(SparkExecutor(frame, options.row_key, budget, options.threads, most_rows)) as on:
+    memory, most_rows = Memory.of(options.memory_limit), options.partition_rows
+    with closing(SparkExecutor(frame, options.row_key, memory, options.threads, most_rows)) as on:
         if on.row_key in find_columns(options.label, frame.columns, "`label`"):
             raise InputError(
                 f"`row_key` {quoted(on.row_key)} is the label. Give each row its own id."

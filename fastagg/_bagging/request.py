@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastagg._bags.orders import bounds_of, order_by
 from fastagg._design.blocks import Features
-from fastagg._design.whitening import Whole
+from fastagg._design.whitening import WholeTable
 from fastagg._utils.errors import InputError, counted, quoted
 from fastagg._utils.types import FloatArray, IndexArray, Progress
 from fastagg._utils.validation import as_codes, require_rows
@@ -67,7 +67,7 @@ class Request:
     rng: np.random.Generator
     threads: int
     progress: Progress
-    whole: Whole | None = None
+    whole_table: WholeTable | None = None
     is_shuffled: bool = False
     """Whether the rows are in random order, so that a tie may be broken by place."""
 
@@ -78,4 +78,4 @@ class Request:
     @property
     def scale(self) -> float:
         """How many times as many rows the table has that these are a partition of."""
-        return 1.0 if self.whole is None else self.whole.n_rows / len(self.X)
+        return 1.0 if self.whole_table is None else self.whole_table.n_rows / len(self.X)

@@ -33,12 +33,12 @@ def audit(
     from fastagg._utils.errors import MismatchError
     from fastagg._utils.storage import shown
     from fastagg._workflows.audit.api import AuditOptions, audit_file, original_options
-    from fastagg._workflows.executors.memory import Budget
+    from fastagg._workflows.executors.memory import Memory
     from fastagg._workflows.release.result import no_manifest, opened_release
 
     options = AuditOptions(by=by, previous=previous, key=key)
     try:
-        with opened_release(source, room=Budget.of(None).cache) as (released, manifest):
+        with opened_release(source, room=Memory.of(None).cache) as (released, manifest):
             if manifest is None:
                 raise no_manifest(source)
             if original is None:

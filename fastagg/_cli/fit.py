@@ -77,7 +77,7 @@ def fit(
     from fastagg._io.many import each_release
     from fastagg._io.write import require_separate
     from fastagg._workflows.executors.local import LocalExecutor
-    from fastagg._workflows.executors.memory import Budget
+    from fastagg._workflows.executors.memory import Memory
     from fastagg._workflows.fit.api import fit_on
     from fastagg._workflows.fit.pipeline import FitOptions
     from fastagg._workflows.fit.releases import opened_releases
@@ -95,13 +95,13 @@ def fit(
     if not overwrite:
         require_model(output)
     if scheduler is None:
-        budget, reading = Budget.of(memory_limit), reading.choosing(options)
+        memory, reading = Memory.of(memory_limit), reading.choosing(options)
         with (
-            opened_releases(source, reading, budget.cache, options) as (table, manifest),
+            opened_releases(source, reading, memory.cache, options) as (table, manifest),
             progress_bar("Fitting") as progress,
         ):
             options = replace(options, progress=progress)
-            model = fit_on(LocalExecutor(table, budget), manifest, options)
+            model = fit_on(LocalExecutor(table, memory), manifest, options)
     else:
         with connected(scheduler, str(each_release(sources)[0])):
             from fastagg import dask

@@ -32,7 +32,7 @@ def predict(
     from fastagg._io.read import opened
     from fastagg._io.write import kind_of, require_predictions, require_separate, save_tables
     from fastagg._utils.storage import shown, would_be_lost
-    from fastagg._workflows.executors.memory import Budget
+    from fastagg._workflows.executors.memory import Memory
     from fastagg._workflows.model import Model
     from fastagg._workflows.predict import reading_for, with_predictions
 
@@ -42,11 +42,11 @@ def predict(
         require_predictions(output, column)
         if output != "-" and stored_manifest(output):
             raise would_be_lost(output, "a release")
-    fitted, budget = Model.load(model), Budget.of(memory_limit)
-    with opened(source, reading_for(fitted, reading), budget.cache) as table:
+    fitted, memory = Model.load(model), Memory.of(memory_limit)
+    with opened(source, reading_for(fitted, reading), memory.cache) as table:
         is_named = exposure is None or exposure in table.schema.names
         given = exposure if is_named else typed_value(str(exposure))
-        tables = with_predictions(fitted, table, column, dates, budget, given)
+        tables = with_predictions(fitted, table, column, dates, memory, given)
         save_tables(tables, output, reading.escape)
     if output != "-":
         print(f"Wrote {shown(output)}.")

@@ -98,7 +98,7 @@ def release(
     from fastagg._io.write import kind_of, require_separate
     from fastagg._utils.storage import shown
     from fastagg._workflows.executors.local import LocalExecutor
-    from fastagg._workflows.executors.memory import Budget
+    from fastagg._workflows.executors.memory import Memory
     from fastagg._workflows.release.night import Night
     from fastagg._workflows.release.persons import file_release
     from fastagg._workflows.release.result import summary
@@ -108,7 +108,7 @@ def release(
     require_separate([output, manifest_path(output), *filter(None, [ledger])], [source])
     if scheduler is None:
         kind_of(output)
-        memory, reading = Budget.of(memory_limit), reading.choosing(options)
+        memory, reading = Memory.of(memory_limit), reading.choosing(options)
         with ExitStack() as stack:
             kept = None if ledger is None else stack.enter_context(Ledger.locked(ledger, dry_run))
             if not (overwrite or (kept and kept.has_written(output))):

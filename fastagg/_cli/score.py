@@ -30,13 +30,13 @@ def score(
 ) -> Result:
     """Measure how much of a release's bag labels a model explains."""
     from fastagg._utils.validation import as_real
-    from fastagg._workflows.executors.memory import Budget
+    from fastagg._workflows.executors.memory import Memory
     from fastagg._workflows.model import Model
     from fastagg._workflows.score import score_table
 
     least = None if fail_below is None else as_real(fail_below, "fail_below")
-    fitted, budget = Model.load(model), Budget.of(memory_limit)
-    found = score_table(fitted, sources, exposure, reading, budget, bag, label)
+    fitted, memory = Model.load(model), Memory.of(memory_limit)
+    found = score_table(fitted, sources, exposure, reading, memory, bag, label)
     print(f"Share of the bag labels' variance explained: {found}.")
     violations = [] if least is None or found >= least else [f"the score is not {least:g} or more"]
     for violation in violations:

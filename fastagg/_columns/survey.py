@@ -334,8 +334,8 @@ class Tally:
         if not kinds or (is_code and not self.is_id_like(name)):
             if self.ranked is None:
                 raise InputError(
-                    f"column {quoted(name)} has more than {thresholds().most_levels:,} categories, the limit. "
-                    "Carry it unused with `ignore=`, or merge its rare values."
+                    f"column {quoted(name)} has more than {thresholds().most_levels:,} categories, "
+                    "the limit. Carry it unused with `ignore=`, or merge its rare values."
                 )
             levels, counts = self.ranked["level"].to_pylist(), self.ranked["rows"].to_numpy()
             _report_twins(name, levels[:_COMPARED_LEVELS])

@@ -59,7 +59,7 @@ class Space:
         return cls(origin, (vectors / roots * (inverse * factors)[:, None]) @ axes, spreads)
 
 
-class Whole(NamedTuple):
+class WholeTable(NamedTuple):
     """What a partition knows of the table that it was cut from."""
 
     n_rows: int
@@ -67,7 +67,7 @@ class Whole(NamedTuple):
     """`root.T @ root` is the covariance of a sample of the table, if that is narrow and dense."""
 
     @classmethod
-    def of(cls, sample: FloatArray, n_rows: int) -> "Whole":
+    def of(cls, sample: FloatArray, n_rows: int) -> "WholeTable":
         return cls(n_rows, np.linalg.qr(sample - sample.mean(axis=0), "r") / len(sample) ** 0.5)
 
     def whitener(self, part: Space, n_rows: int) -> FloatArray:

@@ -154,8 +154,9 @@ def _fixed(seen: Sequence[Seen], known: Range) -> NDArray[np.bool_]:
     if deduced.hit_limit:
         warn(
             "audit-limit",
-            f"the releases tie more bags together than are solved at once ({thresholds().most_solved_bags:,}), so more "
-            "labels may be fixed than were found. Audit with fewer previous releases, too.",
+            "the releases tie more bags together than are solved at once "
+            f"({thresholds().most_solved_bags:,}), so more labels may be fixed than were found. "
+            "Audit with fewer previous releases, too.",
         )
     if not deduced.is_consistent:
         warn(

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from fastagg._columns.frames import told_apart, workable
 from fastagg._io.csv.decoding import head_of
 from fastagg._io.spill import spilling
-from fastagg._io.table import Replay, Source
+from fastagg._io.table import Replay, Table
 from fastagg._utils.errors import InputError, printable, quoted
 
 
-def columnar_source(name: str, room: float, read: Callable[[], Iterator[pa.Table]]) -> Source:
+def columnar_source(name: str, room: float, read: Callable[[], Iterator[pa.Table]]) -> Table:
     """`read` yields an empty table with the schema, and then the rows."""
 
     def checked() -> Iterator[pa.Table]:
@@ -33,7 +33,7 @@ def columnar_source(name: str, room: float, read: Callable[[], Iterator[pa.Table
     empty = next(checked())
     names = told_apart(empty.column_names)
     tables = Replay(lambda: (workable(table, names) for table in checked()), room)
-    return Source(workable(empty, names).schema, tables)
+    return Table(workable(empty, names).schema, tables)
 
 
 def arrow_file(path: Path) -> Iterator[pa.Table]:

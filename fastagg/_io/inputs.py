@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from fastagg._io.read import opened
 from fastagg._io.reading import ReadOptions
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._utils.errors import InputError, printable
 from fastagg._utils.options import InputOptions
 from fastagg._utils.stores import PathLike, place
@@ -53,7 +53,7 @@ def read_options(options: InputOptions, table: Any) -> ReadOptions:
 
 
 @contextmanager
-def opened_lazy(table: Any, reading: ReadOptions, room: float) -> Iterator[Source]:
+def opened_lazy(table: Any, reading: ReadOptions, room: float) -> Iterator[Table]:
     """A lazy table, for many passes. A query or a stream is read once, into a temporary file."""
     if is_path(table):
         with opened(table, reading, room) as source:

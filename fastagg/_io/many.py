@@ -11,7 +11,7 @@ from fastagg._io.inputs import is_path
 from fastagg._io.listing import is_delta, is_many, listed
 from fastagg._io.manifest import MANIFEST_KEY, Manifest, ManifestRecord, manifest_path
 from fastagg._io.reading import ReadOptions
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._utils.stores import Place, place
 from fastagg._workflows.release.result import TableRelease, is_unread, opened_lazily
 
@@ -58,7 +58,7 @@ def _if_release(file: Place) -> Place | None:
 @contextmanager
 def opened_any(
     released: Any, reading: ReadOptions, room: float
-) -> Iterator[tuple[Source, Manifest | None]]:
+) -> Iterator[tuple[Table, Manifest | None]]:
     """A release in any form, and its manifest if it has one."""
     if is_unread(released):
         with opened_lazily(released, reading, room) as found:
@@ -66,5 +66,5 @@ def opened_any(
         return
     is_bare = not isinstance(released, TableRelease)
     batch = as_batch(released if is_bare else released.table)
-    source = Source(batch.table.schema, [batch.table], batch.locate)
+    source = Table(batch.table.schema, [batch.table], batch.locate)
     yield source, None if is_bare else released.manifest

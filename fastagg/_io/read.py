@@ -31,7 +31,7 @@ from fastagg._io.listing import (
 from fastagg._io.parquet import parquet_file
 from fastagg._io.parts import Part, conformed, typed_keys, unified
 from fastagg._io.reading import ReadOptions
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._utils.errors import InputError, counted, warn
 from fastagg._utils.storage import shown, unreadable
 from fastagg._utils.stores import PathLike, Place, Remote, place, resolved
@@ -40,7 +40,7 @@ from fastagg._utils.stores import PathLike, Place, Remote, place, resolved
 @contextmanager
 def opened(
     path: PathLike, options: ReadOptions | None = None, room: float = float("inf")
-) -> Iterator[Source]:
+) -> Iterator[Table]:
     """A CSV, Parquet or Arrow file by its content, a folder or glob of them, Delta, or "-".
 
     Its rows are kept after the first pass if they take under `room` bytes.
@@ -67,7 +67,7 @@ def opened(
 
 def _open(
     path: Place, name: str, options: ReadOptions, room: float, scratch: Callable[[], Path]
-) -> Source:
+) -> Table:
     if is_many(path):
         if is_delta(path):
             return _parquet(name, room, *delta_parts(path, name, scratch()))
@@ -88,7 +88,7 @@ def _open(
 
 def _open_parts(
     path: Place, name: str, options: ReadOptions, room: float, scratch: Callable[[], Path]
-) -> Source:
+) -> Table:
     found = listed(path)
     require_plain(path, [each.file for each in found])
     visible = set(committed([each.file for each in found]))
@@ -138,7 +138,7 @@ def _open_parts(
     return columnar_source(name, room, tables)
 
 
-def _parquet(name: str, room: float, schema: pa.Schema, parts: list[Part]) -> Source:
+def _parquet(name: str, room: float, schema: pa.Schema, parts: list[Part]) -> Table:
     def tables() -> Iterator[pa.Table]:
         yield schema.empty_table()
         for part in parts:
@@ -148,7 +148,7 @@ def _parquet(name: str, room: float, schema: pa.Schema, parts: list[Part]) -> So
     return replace(columnar_source(name, room, tables), parts=absolute)
 
 
-def parquet_parts(source: Source) -> tuple[Part, ...]:
+def parquet_parts(source: Table) -> tuple[Part, ...]:
     """The files for a cluster to read."""
     if source.parts is None:
         raise InputError(

@@ -58,7 +58,7 @@ class Replay:
 
 
 @dataclass(frozen=True)
-class Source:
+class Table:
     schema: pa.Schema
     tables: Iterable[pa.Table]
     locate: Callable[[int], str] = _row

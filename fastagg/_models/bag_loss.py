@@ -48,17 +48,17 @@ class BagLoss(Displayed):
         *,
         exposure: ArrayLike | None = None,
     ) -> None:
-        self._release, source = as_release(release), Provenance.of(release)
+        self._release, provenance = as_release(release), Provenance.of(release)
         self._exposure = as_exposure(exposure, len(release.bags.ids))
         family = implied_family(family, exposure is not None) or "gaussian"
-        settings = source.settled(Settings(loss, family))
+        settings = provenance.settled(Settings(loss, family))
         self.family, self.loss = settings.family, settings.loss
         self._mean_label: Any = np.average(release.labels, 0, release.bags._weights(True))
         if release.classes is None:
             require_plausible(float(self._mean_label), family, release.privacy)
         else:
             require_shares(self._mean_label, release.privacy is not None)
-        self._allow_for(source.noise_of(release.bags))
+        self._allow_for(provenance.noise_of(release.bags))
         self._subsets: dict[bytes, BagLoss] = {}
 
     def _allow_for(self, noise: FloatArray) -> None:

@@ -10,10 +10,10 @@ from fastagg._utils.threads import parallel_map, serial_blas
 from fastagg._utils.types import FloatArray
 
 
-def needs_only_centroids(settings: Settings, source: Provenance) -> bool:
+def needs_only_centroids(settings: Settings, provenance: Provenance) -> bool:
     """Choosing alpha and weighing releases both go back to the rows."""
-    settings = source.settled(settings)
-    is_plain = not (source.pooled or isinstance(settings.alpha, str))
+    settings = provenance.settled(settings)
+    is_plain = not (provenance.pooled or isinstance(settings.alpha, str))
     return is_plain and settings.family == "gaussian" and settings.loss != "instance"
 
 

@@ -22,7 +22,7 @@ class ClassPasses:
     """Parameters θ have a row for each of `objective`'s, and a column for each of `present`."""
 
     objective: Objective
-    source: Provenance
+    provenance: Provenance
     present: IndexArray
     stray_noise: float = 0.0
     """The variance of noise that no guarantee declares."""
@@ -82,8 +82,8 @@ class ClassPasses:
     ) -> FloatArray:
         objective, bags = self.objective, part.bags
         bounds, order = bags._bounds, bags._order
-        noise = self.source.noise_of(bags) + self.stray_noise
-        shifts = class_shifts(noise, bags.sizes, self.source.mode)
+        noise = self.provenance.noise_of(bags) + self.stray_noise
+        shifts = class_shifts(noise, bags.sizes, self.provenance.mode)
         weights = bags._weights(objective.by_size)
         if self.fold is not None:
             weights = weights * ((bags._folds(N_FOLDS) == self.fold) == held_out)

@@ -27,19 +27,19 @@ _NOT_CONVERGED = Message(
 def fit_parts(
     parts: Parts,
     settings: Settings,
-    source: Provenance,
+    provenance: Provenance,
     names: Sequence[str] | None = None,
     units: FloatArray | None = None,
 ) -> Model:
     """A linear `fit`, with cautions recorded but not issued. The penalty is on `coef * units`."""
-    settings = source.settled(settings)
+    settings = provenance.settled(settings)
     with serial_blas():
-        estimator = _one_label if source.classes is None else _softmax
-        problem, estimate = estimator(parts, settings, source, names, units)
+        estimator = _one_label if provenance.classes is None else _softmax
+        problem, estimate = estimator(parts, settings, provenance, names, units)
 
     origin, is_aggregated = problem.objective.origin, problem.n_bags < problem.n_rows
     coef, zero = estimate.theta[: len(origin)], np.zeros_like(estimate.theta[0])
-    plain: Any = float if source.classes is None else np.array
+    plain: Any = float if provenance.classes is None else np.array
     return Model(
         coef=coef,
         intercept=plain(estimate.theta[-1] - origin @ coef if settings.intercept else zero),
@@ -47,20 +47,20 @@ def fit_parts(
         intercept_stderr=plain(estimate.stderr[-1] if settings.intercept else zero),
         family=settings.family,
         loss=settings.loss,
-        mode=source.mode,
+        mode=provenance.mode,
         alpha=float(estimate.alpha),
         n_rows=problem.n_rows,
         n_bags=problem.n_bags,
         converged=estimate.converged,
         feature_names=None if names is None else tuple(names),
         cautions=(
-            *(pairing_cautions(settings.loss, source.strategy) if is_aggregated else ()),
+            *(pairing_cautions(settings.loss, provenance.strategy) if is_aggregated else ()),
             *estimate.cautions,
         ),
-        epsilon=source.epsilon,
+        epsilon=provenance.epsilon,
         release_id=f"{problem.fingerprint:016x}",
-        classes=source.classes,
-        _doubt=_doubt(settings, source, estimate, is_aggregated),
+        classes=provenance.classes,
+        _doubt=_doubt(settings, provenance, estimate, is_aggregated),
     )
 
 
@@ -88,25 +88,25 @@ class _Estimate(NamedTuple):
 def _one_label(
     parts: Parts,
     settings: Settings,
-    source: Provenance,
+    provenance: Provenance,
     names: Sequence[str] | None,
     units: FloatArray | None,
 ) -> tuple[Problem, _Estimate]:
-    problem, alpha = Problem.of(parts, settings, source.privacy), settings.alpha
+    problem, alpha = Problem.of(parts, settings, provenance.privacy), settings.alpha
     if problem.is_wide or (problem.is_underdetermined and alpha in (0, "auto")):
         return problem, _iterated(problem, alpha, units)
-    alpha = best_alpha(problem, source, units) if isinstance(alpha, str) else alpha
+    alpha = best_alpha(problem, provenance, units) if isinstance(alpha, str) else alpha
     return problem, _factorised(problem, alpha, units, names)
 
 
 def _softmax(
     parts: Parts,
     settings: Settings,
-    source: Provenance,
+    provenance: Provenance,
     names: Sequence[str] | None,
     units: FloatArray | None,
 ) -> tuple[Problem, _Estimate]:
-    solver, start, cautions = SoftmaxSolver(parts, settings, source, units), None, []
+    solver, start, cautions = SoftmaxSolver(parts, settings, provenance, units), None, []
     problem, alpha = solver.problem, settings.alpha
     if isinstance(alpha, str):
         alpha, start = solver.search()
@@ -178,16 +178,16 @@ def pairing_cautions(loss: str, strategy: str) -> list[Message]:
     if sorts_labels(strategy) and loss != "instance":
         return [
             Message(
-                f'the {loss} loss is badly biased on bags sorted on labels (strategy "{strategy}"). '
-                'Use `loss=instance`, which is what "auto" picks.',
+                f"the {loss} loss is badly biased on bags sorted on labels (strategy "
+                f'"{strategy}"). Use `loss=instance`, which is what "auto" picks.',
                 "unsuited-loss",
             )
         ]
     if strategy in STRATEGIES and not sorts_labels(strategy) and loss == "instance":
         return [
             Message(
-                f"the instance loss shrinks the coefficients towards 0 on bags that are not sorted on "
-                f'labels (strategy "{strategy}"). Use `loss=bag`, which is what "auto" picks.',
+                f"the instance loss shrinks the coefficients towards 0 on bags that are not sorted "
+                f'on labels (strategy "{strategy}"). Use `loss=bag`, which is what "auto" picks.',
                 "unsuited-loss",
             )
         ]
@@ -202,8 +202,8 @@ def _size_cautions(solver: Solver, n_bags: int) -> list[Message]:
         return []  # In the last case the caution about rank says it.
     return [
         Message(
-            f"there are only {n_bags:,} bags for {freedom:.0f} effective parameters, so the fit may "
-            "predict worse than the mean does. Use more bags, drop columns, or raise `alpha`.",
+            f"there are only {n_bags:,} bags for {freedom:.0f} effective parameters, so the fit "
+            "may predict worse than the mean does. Use more bags, drop columns, or raise `alpha`.",
             "few-bags",
         )
     ]
@@ -248,13 +248,15 @@ def _solver_cautions(
     return cautions
 
 
-def _doubt(settings: Settings, source: Provenance, fit: _Estimate, aggregated: bool) -> str | None:
+def _doubt(
+    settings: Settings, provenance: Provenance, fit: _Estimate, aggregated: bool
+) -> str | None:
     """Why standard errors would be false precision, if they would."""
     loss = settings.loss
     reasons = {
         "the fit has not converged": not fit.converged,
         fit.no_stderr: fit.no_stderr is not None,
-        "the bags depend on the labels": source.from_labels and aggregated,
+        "the bags depend on the labels": provenance.from_labels and aggregated,
         "the instance loss is biased on bags of several rows": loss == "instance" and aggregated,
         "the aggregate loss is biased for a GLM; the bag loss is not": (
             loss == "aggregate" and settings.family != "gaussian" and aggregated

@@ -26,40 +26,44 @@ RELEASE_SHIFT = 40
 _MOST_FITS = 3
 
 
-def with_noise(bags: Bags, sources: Sequence[Provenance], unit: float) -> Bags:
+def with_noise(bags: Bags, provenances: Sequence[Provenance], unit: float) -> Bags:
     """Pooled bags that know their noise, for labels that have been divided by `unit`."""
-    starts = np.searchsorted(bags.keys >> RELEASE_SHIFT, np.arange(1, len(sources)))
-    pieces = zip(sources, np.split(bags.sizes, starts), strict=True)
-    noise = np.concatenate([source.noise(sizes) for source, sizes in pieces if len(sizes)])
+    starts = np.searchsorted(bags.keys >> RELEASE_SHIFT, np.arange(1, len(provenances)))
+    pieces = zip(provenances, np.split(bags.sizes, starts), strict=True)
+    noise = np.concatenate([provenance.noise(sizes) for provenance, sizes in pieces if len(sizes)])
     return replace(bags, _noise=noise / unit**2)
 
 
 def weighed(
-    parts: Parts, settings: Settings, source: Provenance, units: FloatArray | None
+    parts: Parts, settings: Settings, provenance: Provenance, units: FloatArray | None
 ) -> Parts:
     """Parts whose bags know their noise, with the weights that suit it."""
-    if not source.pooled or source.classes is not None:  # The loss for classes allows for noise.
+    if (
+        not provenance.pooled or provenance.classes is not None
+    ):  # The loss for classes allows for noise.
         return parts
-    if (least := min(parts(partial(_least_noise, source.mode)))) == np.inf:
+    if (least := min(parts(partial(_least_noise, provenance.mode)))) == np.inf:
         return parts
     spread = least
     for _ in range(_MOST_FITS):  # A fit with poor weights has noise of its own, which inflates σ².
         used = spread
-        model = fit_parts(partial(_run, parts, source.mode, used), settings, source, units=units)
+        model = fit_parts(
+            partial(_run, parts, provenance.mode, used), settings, provenance, units=units
+        )
         for _ in range(3):
             weight, total, squares = np.sum([*parts(partial(_moments, model, spread))], axis=0)
             # An estimate within its standard error of 0 would count the noisier bags for nothing.
             spread = max(total / weight, squares**0.5 / weight, 1e-6 * least)
         if spread > used / 3:
             break
-    return partial(_run, parts, source.mode, spread)
+    return partial(_run, parts, provenance.mode, spread)
 
 
 def weighed_bags(
-    part: Part, bags: Bags, settings: Settings, source: Provenance, units: FloatArray | None
+    part: Part, bags: Bags, settings: Settings, provenance: Provenance, units: FloatArray | None
 ) -> Bags:
     """For trees, by a first fit that is linear."""
-    parts = weighed(part.alone, Settings(settings.loss, settings.family), source, units)
+    parts = weighed(part.alone, Settings(settings.loss, settings.family), provenance, units)
     return next(iter(parts(lambda each: replace(bags, _trust=each.bags._trust))))
 
 

@@ -48,20 +48,22 @@ class _Coordinates(NamedTuple):
 
 class SoftmaxSolver:
     def __init__(
-        self, parts: Parts, settings: Settings, source: Provenance, units: FloatArray | None
+        self, parts: Parts, settings: Settings, provenance: Provenance, units: FloatArray | None
     ) -> None:
         self.parts, self.units = parts, units
         problem = Problem.of(partial(_unlabelled, parts), replace(settings, family="gaussian"))
         found = list(parts(partial(_tally, problem.objective.by_size)))
         sums, highest, strays, digests = zip(*found, strict=True)
         self.problem = replace(problem, fingerprint=sum(digests) % 2**64)
-        shares, is_private = np.sum(sums, axis=0) / problem.weight, source.privacy is not None
+        shares, is_private = np.sum(sums, axis=0) / problem.weight, provenance.privacy is not None
         require_shares(shares, is_private)
         self.n_classes, self.is_present = len(shares), np.max(highest, axis=0) > 0
         if is_private or not settings.intercept:
             self.is_present[:] = True
         stray = 0.0 if is_private else 2 * sum(strays) / problem.n_bags
-        self.passes = ClassPasses(problem.objective, source, np.flatnonzero(self.is_present), stray)
+        self.passes = ClassPasses(
+            problem.objective, provenance, np.flatnonzero(self.is_present), stray
+        )
         shares = np.where(shares > 0, shares, 1e-3 / self.n_classes)[self.is_present]
         self.shares = shares / shares.sum() if settings.intercept else shares * 0 + 1 / len(shares)
         if problem.objective.n_parameters * len(shares) > _MOST_PARAMETERS:
@@ -212,7 +214,7 @@ class SoftmaxSolver:
             return Quadratic(value, -(basis.T @ gradient @ contrasts).ravel(), hessian, fisher)
 
         is_averaged = problem.objective.loss == "bag" and problem.n_bags < problem.n_rows
-        is_noisy = self.passes.source.privacy is not None or self.passes.stray_noise > 0
+        is_noisy = self.passes.provenance.privacy is not None or self.passes.stray_noise > 0
         whitener = np.kron(solver._trust_whitener(), np.diag(roots))
         first = evaluate(np.zeros(len(ridge)), False)
         point, fisher, converged = descend(

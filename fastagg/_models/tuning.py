@@ -24,7 +24,7 @@ _Losses = Callable[[float], FloatArray]
 """From alpha to each bag's loss when it is held out."""
 
 
-def best_alpha(problem: Problem, source: Provenance, units: FloatArray | None) -> float:
+def best_alpha(problem: Problem, provenance: Provenance, units: FloatArray | None) -> float:
     if problem.n_bags < 2 * _N_FOLDS:
         raise InputError("`alpha=auto` needs at least 10 bags to hold some out. Give a number.")
     width = len(problem.objective.origin)
@@ -40,7 +40,7 @@ def best_alpha(problem: Problem, source: Provenance, units: FloatArray | None) -
         losses = _leaving_one_out(sample, problem, units)
         tried = {e: losses(10**e) for whole in exponents for e in whole - np.arange(4) / 4}
     else:
-        tried = _descending(_by_folds(sample, problem, source, units), exponents)
+        tried = _descending(_by_folds(sample, problem, provenance, units), exponents)
         share *= 1 - 1 / _N_FOLDS
     best = min(tried, key=lambda exponent: tried[exponent].sum())
     ties = [e for e in tried if e <= best + 0.5 and not _is_worse(tried[e], tried[best], _TIE)]
@@ -102,7 +102,7 @@ def _leaving_one_out(sample: list[Part], problem: Problem, units: FloatArray | N
 
 
 def _by_folds(
-    sample: list[Part], problem: Problem, source: Provenance, units: FloatArray | None
+    sample: list[Part], problem: Problem, provenance: Provenance, units: FloatArray | None
 ) -> _Losses:
     objective, folds = problem.objective, []
     settings = Settings(objective.loss, objective.family, intercept=objective.intercept)
@@ -112,8 +112,8 @@ def _by_folds(
         training = [some for part, mask in masks for some in _some(part, ~mask)]
         held = [some for part, mask in masks for some in _some(part, mask)]
         if training and held:
-            trained = Problem.of(partial(_each, training), settings, source.privacy)
-            folds.append((trained, [(part, _loss_of(part, settings, source)) for part in held]))
+            trained = Problem.of(partial(_each, training), settings, provenance.privacy)
+            folds.append((trained, [(part, _loss_of(part, settings, provenance)) for part in held]))
 
     def losses(alpha: float) -> FloatArray:
         found = []
@@ -130,6 +130,6 @@ def _each(parts: list[Part], task: Callable[[Part], Any]) -> list[Any]:
     return [task(part) for part in parts]
 
 
-def _loss_of(part: Part, settings: Settings, source: Provenance) -> BagLoss:
-    release = source.release(part.bags, part.labels)
+def _loss_of(part: Part, settings: Settings, provenance: Provenance) -> BagLoss:
+    release = provenance.release(part.bags, part.labels)
     return BagLoss(release, settings.family, settings.loss, exposure=part.exposure)

@@ -10,14 +10,14 @@ from fastagg._columns.dates import ORDERS
 from fastagg._columns.encoder import Encoder, Quantity
 from fastagg._columns.frames import Batch, columns_among, find_columns
 from fastagg._io.reading import ReadOptions
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._models.exposure import as_exposure
 from fastagg._utils.errors import InputError, quoted, warn
 from fastagg._utils.pairing import are_numbered
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import as_choice
 from fastagg._workflows.bag_columns import exposure_column, read_exposure
-from fastagg._workflows.executors.memory import Budget
+from fastagg._workflows.executors.memory import Memory
 from fastagg._workflows.model import Model
 
 
@@ -31,10 +31,10 @@ def reading_for(model: Model, reading: ReadOptions) -> ReadOptions:
 
 def with_predictions(
     model: Model,
-    source: Source,
+    source: Table,
     column: str,
     dates: str | None,
-    budget: Budget,
+    memory: Memory,
     exposure: str | float | None = None,
 ) -> Iterator[pa.Table]:
     """The input's columns, in its order, and then `column`."""
@@ -51,7 +51,7 @@ def with_predictions(
     find_columns(encoder.kinds, names, "the model")
     yield _with(source.schema.empty_table(), nothing)
     width = encoder.row_width + 2 * (len(nothing) - 1)
-    rows = min(budget.rows(16 * len(names), width), 2**22 // width, 2**18)
+    rows = min(memory.rows(16 * len(names), width), 2**22 // width, 2**18)
     for batch, predictions in predicted(model, encoder, source.batches(max(2, rows)), exposure):
         yield _with(batch.table, _new_columns(model, column, predictions))
 

@@ -22,8 +22,8 @@ from fastagg._utils.pairing import shared_index
 from fastagg._utils.storage import shown
 from fastagg._utils.types import FloatArray
 from fastagg._workflows.executors.local import Executor, LocalExecutor
-from fastagg._workflows.executors.memory import Budget
-from fastagg._workflows.fit.pipeline import FitOptions, ReleasedColumns, of_label, provenance
+from fastagg._workflows.executors.memory import Memory
+from fastagg._workflows.fit.pipeline import FitOptions, ReleasedColumns, of_label, provenance_of
 from fastagg._workflows.fit.releases import require_alike
 from fastagg._workflows.model import Model
 from fastagg._workflows.predict import encoder_for, exposure_for, predicted, reading_for
@@ -63,14 +63,14 @@ def score_table(
     given: Any,
     exposure: str | None = None,
     reading: ReadOptions | None = None,
-    budget: Budget | None = None,
+    memory: Memory | None = None,
     bag: str | None = None,
     label: str | None = None,
 ) -> Score:
     """On the bags of one release, or of many together."""
     if not (releases := each_release(given)):
         raise InputError("there is no release to score. Give at least one.")
-    reading, budget = reading_for(model, reading or ReadOptions()), budget or Budget.of(None)
+    reading, memory = reading_for(model, reading or ReadOptions()), memory or Memory.of(None)
     found, seen = [], dict[str, ManifestRecord]()
     for place, released in enumerate(releases, 1):
         if hasattr(released, "manifest") and not isinstance(released, TableRelease):
@@ -78,12 +78,12 @@ def score_table(
                 "a release on a cluster cannot be scored there. Save it, and pass its path."
             )
         name = shown(released) if is_path(released) else f"release {place}"
-        with opened_any(released, reading, budget.cache) as (source, stored):
+        with opened_any(released, reading, memory.cache) as (source, stored):
             manifest = None if stored is None else ManifestRecord.of(stored, name)
             if manifest is not None:
                 require_alike([*seen.items(), (name, manifest)], "Score")
                 seen[name] = manifest
-            executor = LocalExecutor(source, budget)
+            executor = LocalExecutor(source, memory)
             found.append(_scored_bags(model, executor, manifest, bag, label, exposure))
     return model._scored(found)
 
@@ -131,7 +131,7 @@ def _scored_bags(
     if len(differing):
         raise InputError(f"a bag has more than one value in {quoted(columns.label)}. Give it one.")
     sizes, sums = np.bincount(pieces.ids, sizes).astype(np.int64), _by_bag(sums, pieces)
-    source = of_label(provenance(manifest, FitOptions(loss="bag")), manifest, columns.described)
+    source = of_label(provenance_of(manifest, FitOptions(loss="bag")), manifest, columns.described)
     labels = model._in_class_order(labels, source.classes)
     return pieces.keys, sizes, labels, (sums.T / sizes).T, source.noise(sizes)
 

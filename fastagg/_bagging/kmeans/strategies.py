@@ -57,8 +57,8 @@ def whitened_bags(request: Request) -> IndexArray:
     space = Space.of(request.X, request.threads)
     if space.rank <= 1 or request.min_size == 1:
         return projection_bags(request)
-    if request.whole is not None:
-        space = replace(space, whitener=request.whole.whitener(space, request.n_rows))
+    if request.whole_table is not None:
+        space = replace(space, whitener=request.whole_table.whitener(space, request.n_rows))
     points = whitened_points(request.X, space, request.threads)
     return cluster(points, request, request.progress).ids()
 
@@ -84,7 +84,7 @@ def cluster(
 
 def _descend(clustering: Clustering, progress: Progress, dissolve: bool) -> None:
     """Lloyd rounds, less bold each time that one gains little, until a plain one gains little."""
-    schedule, whole = _SCHEDULES[clustering.request.effort], clustering.request.whole
+    schedule, whole = _SCHEDULES[clustering.request.effort], clustering.request.whole_table
     (n_rows, width), lead, floor = clustering.points.shape, clustering.lead, 2
     if whole is not None:
         n_rows, lead, floor = whole.n_rows, lead + _PARTITION_LEAD, 1 if width <= _NARROW else 2

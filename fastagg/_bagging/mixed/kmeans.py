@@ -9,7 +9,7 @@ from fastagg._bagging.mixed.levels import entries_of
 from fastagg._bagging.mixed.search import Search, schedule
 from fastagg._bagging.request import Request
 from fastagg._bags.orders import ids_of_runs
-from fastagg._design.blocks import MOST_DENSE_FEATURES, Blocks
+from fastagg._design.blocks import Blocks
 from fastagg._design.whitening import extent
 from fastagg._utils.threads import row_chunks
 from fastagg._utils.thresholds import thresholds
@@ -24,7 +24,7 @@ def sparse_kmeans_bags(request: Request) -> IndexArray:
     X = request.X
     assert isinstance(X, Blocks)
     if X.width <= min(
-        MOST_DENSE_FEATURES,
+        thresholds().most_dense_features,
         max(thresholds().dense_kmeans_values // len(X), len(X.places) + _SKETCH),
     ):
         return kmeans_bags(request)

@@ -115,7 +115,7 @@ class Trial:
             yield [
                 outcome
                 for mode, epsilon in product(modes, grid.epsilons)
-                for outcome in self._cells(Cell(name, mode, "", min_size, epsilon), made)
+                for outcome in self._cells(Cell(name, mode, "", min_size, epsilon, "linear"), made)
             ]
 
     def _cells(self, cell: Cell, made: dict[Any, Any]) -> Iterator[tuple[Cell, dict[str, Any]]]:
@@ -227,19 +227,19 @@ class Trial:
         return bags
 
     def _fit(self, released: Release, loss: str, learner: str) -> Model:
-        X, settings, source = self.split.X, self.grid.settings, Provenance.of(released)
+        X, settings, provenance = self.split.X, self.grid.settings, Provenance.of(released)
         if learner == "trees":
             settings = Settings(loss, settings.family, learner=learner)
             inputs = tree_inputs(X, None, self.split.exposure)
-            return fit_trees(inputs, released, settings, source, self.rng)
+            return fit_trees(inputs, released, settings, provenance, self.rng)
         part = new_part(X, released.bags, released.labels, available_cores(), self.split.exposure)
         is_few = released.bags.n_bags < 10
         alpha = 0.0 if settings.alpha == "auto" and is_few else settings.alpha
-        model = fit_parts(part.alone, replace(settings, loss=loss, alpha=alpha), source)
+        model = fit_parts(part.alone, replace(settings, loss=loss, alpha=alpha), provenance)
         if model.converged or alpha or is_few:
             return model
         # A receiver would heed the warning.
-        return fit_parts(part.alone, replace(settings, loss=loss, alpha="auto"), source)
+        return fit_parts(part.alone, replace(settings, loss=loss, alpha="auto"), provenance)
 
     def _figures(self, model: Model) -> dict[str, float | None]:
         truth = self.grid.coef if model.learner == "linear" and not model.classes else None

@@ -10,7 +10,7 @@ from typing import Any
 from fastagg._io.csv.dialect import Dialect, sniff
 from fastagg._io.csv.read import text_source
 from fastagg._io.reading import ReadOptions
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._utils.errors import InputError, listed
 
 
@@ -21,7 +21,7 @@ def text_parts(
     options: ReadOptions,
     room: float,
     scratch: Callable[[], Path],
-) -> Source:
+) -> Table:
     """`files` are UTF-8 text, by their names. They have the same columns, in any order."""
     # The largest part shows best how all are written.
     largest = max(files, key=lambda part: files[part].stat().st_size)

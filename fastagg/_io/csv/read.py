@@ -19,7 +19,7 @@ from fastagg._io.csv.dialect import LONGEST_LINE, Dialect
 from fastagg._io.csv.notation import NumberReader
 from fastagg._io.csv.write import unescaped
 from fastagg._io.reading import ReadOptions
-from fastagg._io.table import Replay, Source
+from fastagg._io.table import Replay, Table
 from fastagg._utils.errors import InputError, printable, warn
 from fastagg._utils.threads import map_columns
 from fastagg._utils.thresholds import thresholds
@@ -29,7 +29,7 @@ _TOTAL = re.compile(rb'[\s",;|]*(grand )?(totals?|sum)[\s":]*[,;|\t]', re.IGNORE
 
 def text_source(
     dialect: Dialect, options: ReadOptions, room: float, scratch: Callable[[], Path]
-) -> Source:
+) -> Table:
     def survey(parsed: Dialect) -> tuple[Replay, NumberReader, int, bool]:
         raw = Replay(lambda: _text_tables(parsed, options.escape), room)
         reader = NumberReader(dialect.columns, dialect.delimiter, options)
@@ -86,7 +86,7 @@ def text_source(
         raw.kept, raw.room = None, 0  # From now on it is these that are kept.
 
     empty = pa.schema([(name, pa.large_string()) for name in columns]).empty_table()
-    return Source(rewritten(empty).schema, Replay(tables, room), dialect.locate)
+    return Table(rewritten(empty).schema, Replay(tables, room), dialect.locate)
 
 
 def _require_few_numbers(head: pa.Table, reader: NumberReader, others: tuple[str, ...]) -> None:

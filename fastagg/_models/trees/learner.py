@@ -46,11 +46,11 @@ def fit_trees(
     inputs: TreeInputs,
     release: Release,
     settings: Settings,
-    source: Provenance,
+    provenance: Provenance,
     rng: Seed = None,
     progress: Progress | None = None,
 ) -> Model:
-    settings, bags, generator = source.settled(settings), release.bags, as_generator(rng)
+    settings, bags, generator = provenance.settled(settings), release.bags, as_generator(rng)
     if bags.n_bags < _FEWEST_BAGS:
         raise InputError(
             f"trees need at least {_FEWEST_BAGS} bags, to hold some out, and there are "
@@ -75,10 +75,10 @@ def fit_trees(
     texts, gains, trees = booster.fit(progress or (lambda _: None))
 
     judges = folds[: booster.n_judges]
-    linear = [_linear_scores(inputs, fold, settings, source) for fold in judges]
-    scores = [_score(judges, each, source) for each in (trees, linear)]
+    linear = [_linear_scores(inputs, fold, settings, provenance) for fold in judges]
+    scores = [_score(judges, each, provenance) for each in (trees, linear)]
     cautions = (
-        pairing_cautions(settings.loss, source.strategy) if bags.n_bags < len(bags.ids) else []
+        pairing_cautions(settings.loss, provenance.strategy) if bags.n_bags < len(bags.ids) else []
     )
     if held_out_loss(folds, trees) >= held_out_loss(folds, linear):
         cautions.append(
@@ -95,14 +95,14 @@ def fit_trees(
         intercept_stderr=np.nan,
         family=settings.family,
         loss=settings.loss,
-        mode=source.mode,
+        mode=provenance.mode,
         alpha=0.0,
         n_rows=len(bags.ids),
         n_bags=bags.n_bags,
         converged=True,
         feature_names=None if inputs.names is None else tuple(inputs.names),
         cautions=tuple(cautions),
-        epsilon=source.epsilon,
+        epsilon=provenance.epsilon,
         release_id=f"{fingerprint(bags.keys, bags.sizes, release.labels):016x}",
         classes=release.classes,
         _doubt=None,
@@ -139,18 +139,18 @@ def _own_params(given: Mapping[str, Any], names: Sequence[str] | None) -> dict[s
 
 
 def _linear_scores(
-    inputs: TreeInputs, fold: Fold, settings: Settings, source: Provenance
+    inputs: TreeInputs, fold: Fold, settings: Settings, provenance: Provenance
 ) -> FloatArray:
     training = fold.training_loss._release
     is_thin = 10 <= training.bags.n_bags < 20 * inputs.linear.shape[1]
     settings = Settings(settings.loss, settings.family, "auto" if is_thin else 1e-6, weights="size")
     X, exposure = inputs.linear[fold.training], fold.training_loss._exposure
     part = new_part(X, training.bags, training.labels, available_cores(), exposure)
-    model = fit_parts(part.alone, settings, source, units=inputs.units)
+    model = fit_parts(part.alone, settings, provenance, units=inputs.units)
     return times(inputs.linear[fold.held], model.coef) + model.intercept
 
 
-def _score(folds: list[Fold], scores: list[FloatArray], source: Provenance) -> float | None:
+def _score(folds: list[Fold], scores: list[FloatArray], provenance: Provenance) -> float | None:
     found = []
     for fold, each in zip(folds, scores, strict=False):
         held, family = fold.held_loss._release, FAMILY[fold.held_loss.family]
@@ -159,6 +159,6 @@ def _score(folds: list[Fold], scores: list[FloatArray], source: Provenance) -> f
             fold.held_loss._exposure,
         )
         means = bag_means(means if exposure is None else means * exposure, held.bags)
-        found.append(stacked_for_score(held.labels, means, source.noise_of(held.bags)))
+        found.append(stacked_for_score(held.labels, means, provenance.noise_of(held.bags)))
     score = explained(found)
     return None if np.isnan(score) else float(score)

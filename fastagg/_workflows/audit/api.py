@@ -24,7 +24,7 @@ from fastagg._io.inputs import in_memory, is_path
 from fastagg._io.manifest import Manifest, ManifestRecord
 from fastagg._io.many import each_release, opened_any
 from fastagg._io.reading import ReadOptions
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._labels.label import BAG
 from fastagg._labels.privacy import Privacy
 from fastagg._labels.release import Release, one_label_a_bag
@@ -148,7 +148,7 @@ def audit_table(released: Any, original: Any = None, options: Any = None) -> Tab
 
 
 @contextmanager
-def _opened(released: Any, name: str) -> Iterator[tuple[str, Source, Manifest]]:
+def _opened(released: Any, name: str) -> Iterator[tuple[str, Table, Manifest]]:
     """What to call a release, its rows and its manifest."""
     if not (isinstance(released, TableRelease) or is_path(released)):
         raise InputError("an audit needs the manifest. Pass a TableRelease, or a release's path.")
@@ -159,7 +159,7 @@ def _opened(released: Any, name: str) -> Iterator[tuple[str, Source, Manifest]]:
         yield shown(released) if is_path(released) else name, source, stored
 
 
-def original_options(released: Source, stored: Manifest, reading: ReadOptions) -> ReadOptions:
+def original_options(released: Table, stored: Manifest, reading: ReadOptions) -> ReadOptions:
     """For reading the input of a release as it was read then."""
     manifest = ManifestRecord.of(stored)
     labels, kinds = manifest.described, manifest.feature_kinds
@@ -182,7 +182,7 @@ def original_options(released: Source, stored: Manifest, reading: ReadOptions) -
 
 
 def audit_file(
-    released: Source, stored: Manifest, original: Batch | None, options: AuditOptions, name: str
+    released: Table, stored: Manifest, original: Batch | None, options: AuditOptions, name: str
 ) -> TableAudit:
     """Without an `original`, only the columns of bags, labels and groups are gathered."""
     manifest = ManifestRecord.of(stored)

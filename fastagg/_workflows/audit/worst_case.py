@@ -20,7 +20,7 @@ from fastagg._evaluation.worst_case import (
     worst_case,
 )
 from fastagg._io.manifest import ManifestRecord
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._labels.label import BAG, Label
 from fastagg._labels.release import Release
 from fastagg._utils.errors import InputError, counted, quoted, warn
@@ -30,7 +30,7 @@ from fastagg._workflows.bag_columns import bag_labels, bags_of
 
 class Opened(NamedTuple):
     name: str
-    source: Source
+    source: Table
     manifest: ManifestRecord
 
 

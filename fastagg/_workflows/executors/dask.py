@@ -13,7 +13,7 @@ from fastagg._columns.frames import Batch, to_arrow
 from fastagg._io.parquet import row_group_runs
 from fastagg._io.parts import Part
 from fastagg._io.read import checked_part, parquet_parts
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._utils.errors import InputError, needs_extra
 from fastagg._utils.threads import using_threads
 from fastagg._utils.thresholds import thresholds
@@ -29,7 +29,7 @@ from fastagg._workflows.executors.cluster import (
     pieces_of,
 )
 from fastagg._workflows.executors.local import Routing, Runner
-from fastagg._workflows.executors.memory import Budget
+from fastagg._workflows.executors.memory import Memory
 
 with needs_extra("dask", "fastagg.dask"):
     import dask
@@ -71,10 +71,10 @@ class DaskExecutor:
     """Of a frame or of Parquet parts. If it `is_shuffled` already, partitions stay as they are."""
 
     def __init__(
-        self, frame: Any, budget: Budget, threads: int | None, is_shuffled: bool = False
+        self, frame: Any, memory: Memory, threads: int | None, is_shuffled: bool = False
     ) -> None:
-        if isinstance(frame, Source):
-            self._head, tables = frame.head(), _delayed_parts(frame, budget)
+        if isinstance(frame, Table):
+            self._head, tables = frame.head(), _delayed_parts(frame, memory)
             self.meta = in_pandas(frame.schema.empty_table())
         elif isinstance(frame, dd.DataFrame) and {*map(type, frame.columns)} <= {str}:
             name = frame.index.name
@@ -84,7 +84,7 @@ class DaskExecutor:
             raise InputError(
                 "pass a path or a Dask DataFrame with string column names, or use release_table."
             )
-        self.budget, self.is_shuffled = budget, is_shuffled
+        self.memory, self.is_shuffled = memory, is_shuffled
         self._input = DaskPartitions(tables, [], threads)
         self._digests: tuple[bytes, ...] = ()
 
@@ -124,13 +124,13 @@ def in_pandas(table: pa.Table) -> Any:
     return table.to_pandas(types_mapper=mapped, ignore_metadata=True)
 
 
-def _delayed_parts(source: Source, budget: Budget) -> list[Any]:
+def _delayed_parts(source: Table, memory: Memory) -> list[Any]:
     """The very rows and columns that one machine reads, in tables that fit a task."""
-    read = partial(_read, source.schema, budget.cache)
+    read = partial(_read, source.schema, memory.cache)
     runs = [
         dask.delayed(partial(read, replace(part, groups=groups)), pure=False)()
         for part in parquet_parts(source)
-        for groups in row_group_runs(part.file, min(budget.cache, thresholds().dask_part_bytes))
+        for groups in row_group_runs(part.file, min(memory.cache, thresholds().dask_part_bytes))
     ]
     return runs or [dask.delayed(partial(pa.Schema.empty_table, source.schema), pure=False)()]
 

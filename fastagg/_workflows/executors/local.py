@@ -15,14 +15,14 @@ import pyarrow as pa
 from fastagg._columns.cells import ordinals
 from fastagg._columns.frames import Batch, unchunked
 from fastagg._io.spill import Spill, spilling, split
-from fastagg._io.table import Source, last_pass
+from fastagg._io.table import Table, last_pass
 from fastagg._utils.threads import read_ahead, side_by_side
 from fastagg._utils.types import IndexArray
-from fastagg._workflows.executors.memory import Budget, batch_rows, reuse_freed_memory
+from fastagg._workflows.executors.memory import Memory, batch_rows, reuse_freed_memory
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_UNLIMITED = Budget(2.0**60)
+_UNLIMITED = Memory(2.0**60)
 _REUSED_BYTES = 2**26  # Arrow may keep the memory of a partition this small, for the next.
 
 Runner: TypeAlias = Callable[[Callable[[_Item], Any]], Iterable[Any]]
@@ -68,7 +68,7 @@ class Executor(Protocol):
     """A table, and the means to work on it. The driver reduces what tasks return."""
 
     @property
-    def budget(self) -> Budget: ...
+    def memory(self) -> Memory: ...
 
     def head(self) -> pa.Table:
         """The first rows, or none."""
@@ -83,28 +83,28 @@ class Executor(Protocol):
 class LocalExecutor:
     """Runs tasks as their results are asked for, or if memory allows just ahead of that."""
 
-    source: Source
-    budget: Budget
+    source: Table
+    memory: Memory
 
     @classmethod
     def of(cls, batch: Batch) -> "LocalExecutor":
         """For a table that is in memory already."""
-        return cls(Source(batch.table.schema, [batch.table], batch.locate), _UNLIMITED)
+        return cls(Table(batch.table.schema, [batch.table], batch.locate), _UNLIMITED)
 
     def head(self) -> pa.Table:
         return self.source.head()
 
     def map(self, task: Callable[[Batch], _Result], capacity: int = 0) -> Iterator[_Result]:
-        return (_in_pairs if self.budget.spare else map)(task, self._batches(capacity))
+        return (_in_pairs if self.memory.spare else map)(task, self._batches(capacity))
 
     def shuffle(self, routing: Routing) -> AbstractContextManager["LocalPartitions"]:
-        return regrouped(self._batches(routing.capacity), routing, self.budget.spare)
+        return regrouped(self._batches(routing.capacity), routing, self.memory.spare)
 
     def _batches(self, capacity: int) -> Iterator[Batch]:
-        if self.budget is _UNLIMITED:
+        if self.memory is _UNLIMITED:
             return self.source.batches()
         reuse_freed_memory()
-        return self.source.batches(batch_rows(capacity or self.budget.rows(100, 0)))
+        return self.source.batches(batch_rows(capacity or self.memory.rows(100, 0)))
 
 
 def _in_pairs(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:

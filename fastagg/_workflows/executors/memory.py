@@ -16,13 +16,13 @@ _SQUARE_MATRICES = 12
 
 
 @dataclass(frozen=True)
-class Budget:
+class Memory:
     """The bytes left for data."""
 
     room: float
 
     @classmethod
-    def of(cls, limit: str | None) -> "Budget":
+    def of(cls, limit: str | None) -> "Memory":
         """From text such as "2GB". By default the limit is half of what the machine allows."""
         total = _machine_memory() / 2 if limit is None else _parsed(limit)
         if limit is not None and total < 4 / 3 * _PROGRAM:

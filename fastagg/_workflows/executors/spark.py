@@ -33,7 +33,7 @@ from fastagg._workflows.executors.cluster import (
     pieces_of,
 )
 from fastagg._workflows.executors.local import Routing, Runner
-from fastagg._workflows.executors.memory import Budget
+from fastagg._workflows.executors.memory import Memory
 
 with needs_extra("spark", "fastagg.spark.release"):
     from pyspark import StorageLevel, TaskContext
@@ -126,14 +126,14 @@ class SparkExecutor:
     """Spark keeps the rows by batch until `close`, so that the input is computed only once."""
 
     def __init__(
-        self, frame: Any, row_key: str, budget: Budget, threads: int | None, most_rows: int | None
+        self, frame: Any, row_key: str, memory: Memory, threads: int | None, most_rows: int | None
     ) -> None:
-        self.schema, self.budget = _arrow_schema(frame), budget
+        self.schema, self.memory = _arrow_schema(frame), memory
         self.row_key = find_column(row_key, self.schema.names, "`row_key`")
         if pa.types.is_nested(self.schema.field(self.row_key).type):
             raise InputError(f"`row_key` {quoted(row_key)} is nested. Name a number or a text.")
         width = len(self.schema)
-        batch_rows = min(budget.rows(_CELL_BYTES * width, width), most_rows or 2**20)
+        batch_rows = min(memory.rows(_CELL_BYTES * width, width), most_rows or 2**20)
         plain = frame.toDF(*(f"c{place}" for place in range(width)))  # Spark parses other names.
         key = f"c{self.schema.names.index(self.row_key)}"
         batched = plain.repartition(max(1, -(-frame.count() // batch_rows)), key)

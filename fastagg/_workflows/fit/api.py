@@ -9,7 +9,7 @@ from fastagg._io.manifest import Manifest, manifest_path
 from fastagg._io.many import each_release
 from fastagg._utils.options import StreamOptions, takes
 from fastagg._workflows.executors.local import Executor, LocalExecutor
-from fastagg._workflows.executors.memory import Budget
+from fastagg._workflows.executors.memory import Memory
 from fastagg._workflows.fit.pipeline import FitOptions, fit_release
 from fastagg._workflows.fit.releases import opened_releases
 from fastagg._workflows.model import Model
@@ -55,12 +55,12 @@ def fit_table(released: Any, options: TableFitOptions) -> Model:
 def _fitted(released: Any, options: TableFitOptions) -> Model:
     is_for_totals = is_path(options.totals) and not is_path(released)
     reading = read_options(options, options.totals if is_for_totals else released)
-    budget = Budget.of(options.memory_limit)
+    memory = Memory.of(options.memory_limit)
     if is_path(options.totals):
         options = replace(options, totals=TotalsFile.of(options.totals, reading, is_for_totals))
     if is_unread(released) or isinstance(released, list | tuple):
-        with opened_releases(released, reading, budget.cache, options) as (source, stored):
-            return fit_on(LocalExecutor(source, budget), stored, options)
+        with opened_releases(released, reading, memory.cache, options) as (source, stored):
+            return fit_on(LocalExecutor(source, memory), stored, options)
     is_bare = not isinstance(released, TableRelease)
     table, manifest = (released, None) if is_bare else (released.table, released.manifest)
     return fit_on(LocalExecutor.of(as_batch(table)), manifest, options)

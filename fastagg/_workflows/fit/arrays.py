@@ -79,16 +79,21 @@ def fit(
     require_rows("X", len(features), "the release", len(release.bags.ids))
     shared_index(bags=release.bags, X=X, exposure=exposure)
     exposures = as_exposure(exposure, len(features))
-    names, source = column_names(X), Provenance.of(release)
+    names, provenance = column_names(X), Provenance.of(release)
     names = names if names and len(set(names)) == features.shape[1] else None
     if learner == "trees":
         with using_threads(threads):
             model = fit_trees(
-                tree_inputs(features, names, exposures), release, settings, source, rng, progress
+                tree_inputs(features, names, exposures),
+                release,
+                settings,
+                provenance,
+                rng,
+                progress,
             )
     else:
         part = new_part(features, release.bags, release.labels, threads, exposures)
-        model = fit_parts(part.alone, settings, source, names)
+        model = fit_parts(part.alone, settings, provenance, names)
     if not isinstance(features, Blocks):
         sample = sample_rows(features, SAMPLED_ROWS)
         ranges = np.nan_to_num([np.fmin.reduce(sample), np.fmax.reduce(sample)])

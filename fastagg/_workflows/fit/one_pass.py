@@ -54,7 +54,7 @@ def in_one_pass(
             routing = Routing(checked, np.zeros_like, 1, 0, sorted_by=bags.bag)
             try:
                 partitions = stack.enter_context(
-                    regrouped(executor.map(count), routing, executor.budget.spare)
+                    regrouped(executor.map(count), routing, executor.memory.spare)
                 )
                 parts = partitions.prepared(partial(_centroids, features, bags, half))
                 found = Condensed(totals[0], parts)

@@ -200,13 +200,16 @@ def _chosen(manifest: ManifestRecord, asked: str | None, columns: list[str]) -> 
 
 def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions) -> Model:
     manifest = None if stored is None else ManifestRecord.of(stored, "the manifest")
-    source, head = provenance(manifest, options), executor.head()
+    provenance, head = provenance_of(manifest, options), executor.head()
     columns = ReleasedColumns.of(head.column_names, options.bag, options.label, manifest)
-    source = of_label(source, manifest, columns.described)
+    provenance = of_label(provenance, manifest, columns.described)
     if isinstance(stored, Pooled):
-        each = [of_label(provenance(m, options), m, columns.described) for m in stored.each]
+        each = [of_label(provenance_of(m, options), m, columns.described) for m in stored.each]
         if len({(night.privacy, night.noises_rows) for night in each}) > 1:
-            source, columns = replace(source, pooled=(*each,)), replace(columns, pooled=(*each,))
+            provenance, columns = (
+                replace(provenance, pooled=(*each,)),
+                replace(columns, pooled=(*each,)),
+            )
     exposure = options.exposure
     if exposure is None and manifest is not None:
         is_count = (columns.described or Label("")).kind != "classes"
@@ -221,7 +224,7 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
         options.roles(head, unused=[*columns.names, *others], shuffled=False), manifest, columns.bag
     )
     census_of, features = partial(_census, roles, columns), list(roles.candidates)
-    is_simple = _is_least_squares(columns, asked, source, options)
+    is_simple = _is_least_squares(columns, asked, provenance, options)
     is_simple = is_simple and set(roles.candidates.values()) == {"number"}
     with (
         in_one_pass(executor, census_of, features, columns) if is_simple else nullcontext() as read
@@ -244,9 +247,9 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
             )
         columns, settings = replace(columns, limits=limits), options.settings(family)
         if read and encoder.names == features:
-            model = fit_parts(read.parts, settings, source, encoder.names, encoder.units)
+            model = fit_parts(read.parts, settings, provenance, encoder.names, encoder.units)
         else:
-            model = fit_rows(executor, census, encoder, columns, settings, source, options)
+            model = fit_rows(executor, census, encoder, columns, settings, provenance, options)
     if manifest is not None:  # Rows to be predicted will be written as the release's input was.
         encoder = encoder.spelt_as(manifest.spellings or {})
     chosen = None if manifest is None or columns.label not in label.columns else label.name
@@ -254,12 +257,12 @@ def fit_release(executor: Executor, stored: Manifest | None, options: FitOptions
 
 
 def _is_least_squares(
-    columns: ReleasedColumns, asked: str | None, source: Provenance, options: FitOptions
+    columns: ReleasedColumns, asked: str | None, provenance: Provenance, options: FitOptions
 ) -> bool:
     """Whether the manifest shows, before any row is read, that centroids are all that it takes."""
     if columns.described is None or columns.exposure is not None or options.learner != "linear":
         return False
-    return needs_only_centroids(options.settings(columns.described.family(asked)[0]), source)
+    return needs_only_centroids(options.settings(columns.described.family(asked)[0]), provenance)
 
 
 def fit_rows(
@@ -268,11 +271,11 @@ def fit_rows(
     encoder: Encoder,
     columns: BagSource,
     settings: Settings,
-    source: Provenance,
+    provenance: Provenance,
     options: FitOptions,
 ) -> Model:
     """The shuffle and the passes, once a census has settled the features."""
-    capacity = executor.budget.rows(census.row_bytes(census.column_bytes), encoder.row_width)
+    capacity = executor.memory.rows(census.row_bytes(census.column_bytes), encoder.row_width)
     n_parts, used = (
         -(-census.n_rows // capacity),
         partial(_select, [*encoder.kinds, *columns.names]),
@@ -290,19 +293,19 @@ def fit_rows(
             columns.exposures(Batch(table)),
         )
         bags, labels = columns.read(table)
-        if source.pooled:
+        if provenance.pooled:
             part = _part(encoder, columns, table)
-            bags = weighed_bags(part, bags, source.settled(settings), source, encoder.units)
-        release = source.release(bags, labels)
+            bags = weighed_bags(part, bags, provenance.settled(settings), provenance, encoder.units)
+        release = provenance.release(bags, labels)
         del table
-        model = fit_trees(inputs, release, settings, source, options.rng, options.progress)
+        model = fit_trees(inputs, release, settings, provenance, options.rng, options.progress)
     else:
         routing = routing._replace(fits=n_parts == 1, sorted_by=census.bag_range and columns.bag)
-        prepare = _centroids if needs_only_centroids(settings, source) else _part
+        prepare = _centroids if needs_only_centroids(settings, provenance) else _part
         with executor.shuffle(routing) as partitions:
             parts = partitions.prepared(partial(prepare, encoder, columns))
-            parts = weighed(parts, settings, source, encoder.units)
-            model = fit_parts(parts, settings, source, encoder.names, encoder.units)
+            parts = weighed(parts, settings, provenance, encoder.units)
+            model = fit_parts(parts, settings, provenance, encoder.names, encoder.units)
     return replace(model, uses_exposure=columns.exposure is not None, exposure=columns.exposure)
 
 
@@ -323,7 +326,7 @@ def _first_part(routing: Routing, batch: Batch) -> pa.Table:
     return table if routing.n_parts == 1 else take(table, np.flatnonzero(routing.parts(table) == 0))
 
 
-def provenance(manifest: ManifestRecord | None, options: FitOptions) -> Provenance:
+def provenance_of(manifest: ManifestRecord | None, options: FitOptions) -> Provenance:
     if manifest is None:
         if options.loss == "auto" and not (options.bag or options.label):
             raise InputError(
@@ -341,13 +344,15 @@ def provenance(manifest: ManifestRecord | None, options: FitOptions) -> Provenan
 
 
 def of_label(
-    source: Provenance, manifest: ManifestRecord | None, label: Label | None
+    provenance: Provenance, manifest: ManifestRecord | None, label: Label | None
 ) -> Provenance:
     """With what depends on which of the manifest's labels is meant."""
     if manifest is None or label is None:
-        return source
-    source = replace(source, privacy=manifest.guarantee_for(label), classes=label.classes or None)
-    return SharedProvenance(**vars(source), n_labels=len(manifest.described))
+        return provenance
+    provenance = replace(
+        provenance, privacy=manifest.guarantee_for(label), classes=label.classes or None
+    )
+    return SharedProvenance(**vars(provenance), n_labels=len(manifest.described))
 
 
 def _roles(roles: Roles, manifest: ManifestRecord | None, bag: str) -> Roles:

@@ -18,7 +18,7 @@ from fastagg._io.manifest import Manifest, ManifestRecord
 from fastagg._io.many import each_release, opened_any
 from fastagg._io.parts import Part
 from fastagg._io.reading import ReadOptions
-from fastagg._io.table import Replay, Source
+from fastagg._io.table import Replay, Table
 from fastagg._labels.label import BAG
 from fastagg._models.pooling import RELEASE_SHIFT
 from fastagg._utils.choices import sorts_labels
@@ -32,7 +32,7 @@ _TYPES = {"number": pa.float64(), "category": pa.large_string(), DATE: pa.timest
 
 class _Night(NamedTuple):
     name: str
-    source: Source
+    source: Table
     stored: Manifest
     manifest: ManifestRecord
 
@@ -40,7 +40,7 @@ class _Night(NamedTuple):
 @contextmanager
 def opened_releases(
     given: Any, reading: ReadOptions, room: float, options: FitOptions
-) -> Iterator[tuple[Source, Manifest | None]]:
+) -> Iterator[tuple[Table, Manifest | None]]:
     """One release or many, as one table with one manifest."""
     is_one = options.totals is not None and not isinstance(given, list | tuple)
     if not (releases := [given] if is_one else each_release(given)):
@@ -220,7 +220,7 @@ class _ConvertedPart(Part):
         return (self.convert(Batch(table)) for table in super().tables(self.own, room))
 
 
-def _joined(nights: Sequence[_Night], features: dict[str, str], exposure: str | None) -> Source:
+def _joined(nights: Sequence[_Night], features: dict[str, str], exposure: str | None) -> Table:
     named = exposure or nights[0].manifest.exposure
     for night in nights:
         numbers = find_columns(
@@ -234,7 +234,7 @@ def _joined(nights: Sequence[_Night], features: dict[str, str], exposure: str | 
         (night.source, _Conversion(night.name, number, night.manifest, kinds))
         for number, night in enumerate(nights)
     ]
-    source = Source(schema, Replay(partial(_converted, pairs), 0))
+    source = Table(schema, Replay(partial(_converted, pairs), 0))
     if any(night.source.parts is None for night in nights):
         return source
     parts = (
@@ -245,5 +245,5 @@ def _joined(nights: Sequence[_Night], features: dict[str, str], exposure: str | 
     return replace(source, parts=tuple(parts))
 
 
-def _converted(pairs: list[tuple[Source, _Conversion]]) -> Iterator[pa.Table]:
+def _converted(pairs: list[tuple[Table, _Conversion]]) -> Iterator[pa.Table]:
     return (convert(batch) for source, convert in pairs for batch in source.batches())

@@ -20,7 +20,7 @@ from fastagg._io.write import require_separate
 from fastagg._utils.options import StreamOptions, takes
 from fastagg._utils.types import Progress
 from fastagg._workflows.executors.local import LocalExecutor
-from fastagg._workflows.executors.memory import Budget
+from fastagg._workflows.executors.memory import Memory
 from fastagg._workflows.labels import with_text_labels
 from fastagg._workflows.release.findings import Findings
 from fastagg._workflows.release.nightly_frame import like, released_night, spooled
@@ -60,9 +60,9 @@ def release_table(table: Any, options: FrameOptions) -> TableRelease:
     >>> released.table["bag_label"].to_pylist()
     [2.0, 8.0, 2.0, 8.0]
     """
-    reading, budget = read_options(options, table), Budget.of(options.memory_limit)
+    reading, memory = read_options(options, table), Memory.of(options.memory_limit)
     if is_lazy(table):
-        return _streamed(table, options, reading, budget)._from(table)
+        return _streamed(table, options, reading, memory)._from(table)
     table, levels = index_as_columns(table, not options.keep_order)
     names = [*map(str, levels)]
     readable = table if options.privacy is None else with_text_labels(table, options.labels)
@@ -102,10 +102,10 @@ def _in_one_partition(table: Any, executor: LocalExecutor, options: FrameOptions
 
 
 def _streamed(
-    table: Any, options: FrameOptions, reading: ReadOptions, budget: Budget
+    table: Any, options: FrameOptions, reading: ReadOptions, memory: Memory
 ) -> TableRelease:
-    with opened_lazy(table, reading, budget.cache) as source:
-        executor, progress = LocalExecutor(source, budget), options.progress or _silent
+    with opened_lazy(table, reading, memory.cache) as source:
+        executor, progress = LocalExecutor(source, memory), options.progress or _silent
         as_polars = nw.dependencies.is_polars_lazyframe(table)
         if options.ledger is not None:
             require_separate([options.ledger], [table] if is_path(table) else [])

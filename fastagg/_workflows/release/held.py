@@ -10,7 +10,7 @@ import pyarrow as pa
 from fastagg._columns import cells
 from fastagg._columns.frames import columns_among
 from fastagg._io.parts import conformed, unified
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._io.write import typed
 from fastagg._utils.errors import InputError, counted, listed, steered_by_labels
 
@@ -18,7 +18,7 @@ _MARKS = [cells.INTEGERS, cells.NUMBERS, cells.MOSTLY_NUMBERS, None]
 """Each allows what those before it do."""
 
 
-def with_held(source: Source, held: pa.Table, carried: list[str], is_listed: bool) -> Source:
+def with_held(source: Table, held: pa.Table, carried: list[str], is_listed: bool) -> Table:
     """The source's columns, in types that fit both. One that the held rows lack is empty there.
 
     `carried` are those that go out, and `is_listed` says whether the owner named them.
@@ -38,7 +38,7 @@ def with_held(source: Source, held: pa.Table, carried: list[str], is_listed: boo
     )
     if not len(source.head()):  # Its types say nothing.
         fields = (held.field(each.name) if each.name in theirs else each for each in source.schema)
-        source = Source(pa.schema(fields), [])
+        source = Table(pa.schema(fields), [])
     retyped = {
         each.name: _type_for_both(source, held, each.name) if each.name in carried else None
         for each in held.schema
@@ -55,10 +55,10 @@ def with_held(source: Source, held: pa.Table, carried: list[str], is_listed: boo
             schema = schema.set(place, schema.field(place).with_metadata(noted))
     schema = schema.with_metadata(schema.metadata or {})
     tables = _Joined(source, held, schema, retyped)
-    return Source(schema, tables, tables.locate)
+    return Table(schema, tables, tables.locate)
 
 
-def _type_for_both(source: Source, held: pa.Table, name: str) -> pa.DataType | None:
+def _type_for_both(source: Table, held: pa.Table, name: str) -> pa.DataType | None:
     """The type that one side has, if the other is a text file's column whose cells all fit it."""
     for ours, tables in (source.schema.field(name), [held]), (held.field(name), source.tables):
         kind = cells.value_type(ours)
@@ -80,7 +80,7 @@ def _typed(table: pa.Table, kinds: dict[str, pa.DataType | None]) -> pa.Table:
 
 @dataclass(frozen=True)
 class _Joined:
-    source: Source
+    source: Table
     held: pa.Table
     schema: pa.Schema
     retyped: dict[str, pa.DataType | None]

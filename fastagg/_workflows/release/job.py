@@ -21,7 +21,7 @@ from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, appended, take
 from fastagg._columns.published import published
 from fastagg._design.blocks import Features
-from fastagg._design.whitening import Whole
+from fastagg._design.whitening import WholeTable
 from fastagg._evaluation.readable import Readable
 from fastagg._io.manifest import Manifest, new_manifest
 from fastagg._labels.label import BAG
@@ -92,7 +92,7 @@ class Job:
     """How many different values each label has, up to a few hundred. It is never published."""
     randomness: Randomness
     release_id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    whole: Whole | None = None
+    whole_table: WholeTable | None = None
     """Known once the table has been sampled, to cut it into partitions."""
 
     @classmethod
@@ -238,7 +238,7 @@ class Job:
                 rng,
                 available_cores(),
                 progress or (lambda _: None),
-                self.whole,
+                self.whole_table,
                 is_shuffled=True,
             )
             extra = {} if options.label_weight is None else {"label_weight": options.label_weight}

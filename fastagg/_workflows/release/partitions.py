@@ -31,7 +31,7 @@ def surveyed(executor: Executor, options: ReleaseOptions, ids: Sequence[str] = (
 
 def capacity_for(job: Job, executor: Executor) -> int:
     """How many rows a partition may have."""
-    return executor.budget.rows(job.row_bytes, job.encoder.row_width * ("X" in job.traits.reads))
+    return executor.memory.rows(job.row_bytes, job.encoder.row_width * ("X" in job.traits.reads))
 
 
 def quickest_capacity(job: Job, capacity: int) -> int:
@@ -52,9 +52,9 @@ def quickest_capacity(job: Job, capacity: int) -> int:
     )
 
 
-def keeps_half(job: Job, executor: Executor, capacity: int, rows: int) -> bool:
+def leaves_room_to_wait(job: Job, executor: Executor, capacity: int, rows: int) -> bool:
     """Whether partitions of `rows` need only half the memory, so that rows can wait in the rest."""
-    return executor.budget.spare > 0 and 0 < 6 * rows <= capacity < job.n_rows
+    return executor.memory.spare > 0 and 0 < 6 * rows <= capacity < job.n_rows
 
 
 @contextmanager
@@ -84,8 +84,8 @@ def partitioned(
         router.learn(executor.map(partial(_sample, router), capacity))
     marked = partial(_marked, job, columns, codes)
     routing = Routing(marked, router.parts, router.n_parts, capacity, router.merged, fits)
-    if keeps_half(job, executor, capacity, rows):
-        routing = routing._replace(kept_bytes=executor.budget.room / 2)
+    if leaves_room_to_wait(job, executor, capacity, rows):
+        routing = routing._replace(kept_bytes=executor.memory.room / 2)
     with executor.shuffle(routing) as partitions:
         yield router.job, partitions
 

@@ -103,7 +103,7 @@ class KeyCounts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Lottery:
+class RowDraws:
     """Gives each marked row a uniform number for each step, the same in whatever batch it comes.
 
     That follows from its key, so that a seed repeats it. But twins must be able to part, so in the
@@ -114,11 +114,11 @@ class Lottery:
     is_crowded: np.typing.NDArray[np.bool_] | None = None
 
     @classmethod
-    def by_place(cls, secret: Entropy) -> "Lottery":
+    def by_place(cls, secret: Entropy) -> "RowDraws":
         return cls((secret.word(), secret.word()))
 
     @classmethod
-    def by_key(cls, randomness: Randomness, tallies: Iterable[KeyCounts]) -> "Lottery":
+    def by_key(cls, randomness: Randomness, tallies: Iterable[KeyCounts]) -> "RowDraws":
         counts, digest = np.zeros(_N_BUCKETS, np.int64), 0
         for tally in tallies:
             counts, digest = counts + tally.counts, (digest + tally.digest) % 2**64

@@ -23,12 +23,12 @@ from fastagg._workflows.release.findings import Findings
 from fastagg._workflows.release.job import Bagged
 from fastagg._workflows.release.partitions import (
     capacity_for,
-    keeps_half,
+    leaves_room_to_wait,
     partitioned,
     quickest_capacity,
     surveyed,
 )
-from fastagg._workflows.release.randomness import GROUP, KEY, OUTPUT, ROUTE, ROW, Lottery
+from fastagg._workflows.release.randomness import GROUP, KEY, OUTPUT, ROUTE, ROW, RowDraws
 from fastagg._workflows.release.spec import ReleaseOptions
 
 Pieces = Iterable[tuple[pa.Table, slice]]
@@ -74,7 +74,7 @@ class FileRelease:
         job = self.job
         if job.n_rows <= self.capacity:
             return self._by_partition()
-        if job.traits.is_exact and job.n_rows * _WHOLE_COLUMN_BYTES <= self.executor.budget.room:
+        if job.traits.is_exact and job.n_rows * _WHOLE_COLUMN_BYTES <= self.executor.memory.room:
             return self._by_whole_column()
         tables = self._by_partition()
         return self._reordered(tables, None) if job.options.keep_order else tables
@@ -93,7 +93,7 @@ class FileRelease:
 
         codes = worth_coding(self.job.encoder, self.executor.source.schema)
         cutting = self.capacity, quickest_capacity(self.job, self.capacity), codes
-        free = self.capacity // (1 + keeps_half(self.job, self.executor, *cutting[:2]))
+        free = self.capacity // (1 + leaves_room_to_wait(self.job, self.executor, *cutting[:2]))
         with partitioned(self.job, self.executor, self.job.roles.carried, *cutting) as (job, parts):
             self.n_partitions, at_once = len(parts.sizes), self._at_once(parts.sizes, free)
             tasks = parts.map(lambda table, index: partial(bag, table, index))
@@ -132,7 +132,7 @@ class FileRelease:
         y, within = found.pop(job.seen_label), found.pop(GROUP, None)
         order = job.randomness.shuffle(0, job.n_rows, found.pop(KEY, None), y)
         y, within = y[order], None if within is None else within[order]
-        lottery = Lottery.by_place(job.randomness.secret(ROUTE, 0, y))
+        draws = RowDraws.by_place(job.randomness.secret(ROUTE, 0, y))
         released = job.release(None, y, within, 0, None)
         ids, labels = released.bags.ids[inverse(order)], released.labels
         del y, within, order, released
@@ -143,15 +143,15 @@ class FileRelease:
                 self.progress(rows.stop / job.n_rows)
                 yield appended(table, {BAG: ids[rows], **job.by_row(labels, ids[rows])})
 
-        yield from self._reordered(attached(), None if job.options.keep_order else lottery)
+        yield from self._reordered(attached(), None if job.options.keep_order else draws)
 
-    def _reordered(self, tables: Iterable[pa.Table], lottery: Lottery | None) -> Iterator[pa.Table]:
-        """The same rows in the order that `lottery` draws, or else in the input's."""
+    def _reordered(self, tables: Iterable[pa.Table], draws: RowDraws | None) -> Iterator[pa.Table]:
+        """The same rows in the order that `draws` draws, or else in the input's."""
         n_rows = self.job.n_input_rows
         n_parts = -(-n_rows // self.capacity)
 
         def places(table: pa.Table) -> FloatArray:
-            return lottery.draw(table, OUTPUT) if lottery else table[ROW].to_numpy() / n_rows
+            return draws.draw(table, OUTPUT) if draws else table[ROW].to_numpy() / n_rows
 
         routing = Routing(pa.table, lambda rows: (places(rows) * n_parts).astype(int), n_parts, 0)
         with regrouped(tables, routing) as parts:

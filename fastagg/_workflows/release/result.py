@@ -32,7 +32,7 @@ from fastagg._io.manifest import (
 )
 from fastagg._io.read import opened
 from fastagg._io.reading import ReadOptions
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._io.write import require_separate, typed, with_metadata
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted, printable
@@ -154,7 +154,7 @@ def _remove(folder: Path, owner: int) -> None:
 @contextmanager
 def opened_lazily(
     released: Any, options: ReadOptions, room: float
-) -> Iterator[tuple[Source, Manifest | None]]:
+) -> Iterator[tuple[Table, Manifest | None]]:
     """A release that `is_unread`, and its manifest if it has one."""
     if is_path(released):
         with opened_release(released, options, room) as found:
@@ -177,7 +177,7 @@ def is_unread(released: Any) -> bool:
 @contextmanager
 def opened_release(
     path: PathLike, options: ReadOptions | None = None, room: float = float("inf")
-) -> Iterator[tuple[Source, Manifest | None]]:
+) -> Iterator[tuple[Table, Manifest | None]]:
     """A release and its manifest. Text that fastagg wrote is read with no guessing."""
     try:
         stamp, beside = Stamp(path), manifest_beside(path)

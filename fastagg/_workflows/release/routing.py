@@ -21,7 +21,7 @@ from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import take
 from fastagg._design.blocks import Blocks, Features, require_narrow
 from fastagg._design.dense import float_rows
-from fastagg._design.whitening import Space, Whole
+from fastagg._design.whitening import Space, WholeTable
 from fastagg._kernels import routes
 from fastagg._utils.threads import available_cores, parallel_map, row_chunks
 from fastagg._utils.types import FloatArray, IndexArray
@@ -31,7 +31,7 @@ from fastagg._workflows.release.randomness import (
     ROUTE,
     SAMPLE,
     KeyCounts,
-    Lottery,
+    RowDraws,
 )
 
 _FAR = 8.1  # Standard deviations. No Gaussian column gets there, and no flag just to there.
@@ -104,10 +104,10 @@ class Router:
         self.encoder = _cutting_columns(job, self.n_parts)
         self.sampled = job.encoder if whitens_whole(job) else self.encoder
         self.cuts: routes.Cuts | None = None
-        self.lottery = Lottery.by_place(job.randomness.secret(ROUTE, 0))
+        self.draws = RowDraws.by_place(job.randomness.secret(ROUTE, 0))
 
     def learn_keys(self, tallies: Iterable[KeyCounts]) -> None:
-        self.lottery = Lottery.by_key(self.job.randomness, tallies)
+        self.draws = RowDraws.by_key(self.job.randomness, tallies)
 
     def sample(self, table: pa.Table) -> pa.Table:
         encoder = self.sampled
@@ -115,16 +115,16 @@ class Router:
             1 + (encoder.width if self.job.traits.cut_by == "least axis" else encoder.row_width)
         )
         share = min(max(_SAMPLE_A_PARTITION * self.n_parts, 50_000), cells) / self.job.n_rows
-        return take(table, np.flatnonzero(self.lottery.draw(table, SAMPLE) < share))
+        return take(table, np.flatnonzero(self.draws.draw(table, SAMPLE) < share))
 
     def learn(self, samples: Iterable[pa.Table]) -> None:
         job, sample = self.job, pa.concat_tables(samples, promote_options="permissive")
-        sample = take(sample, np.argsort(self.lottery.draw(sample, SAMPLE)))
+        sample = take(sample, np.argsort(self.draws.draw(sample, SAMPLE)))
         if whitens_whole(job) and len(sample) > job.encoder.width:
             X = float_rows(job.encoder.standardised(sample), slice(None))
-            self.job = replace(job, whole=Whole.of(X, job.n_rows))
+            self.job = replace(job, whole_table=WholeTable.of(X, job.n_rows))
         elif job.traits.cut_by == "whitened":
-            self.job = replace(job, whole=Whole(job.n_rows))
+            self.job = replace(job, whole_table=WholeTable(job.n_rows))
         features, groups = self._points(sample), self._groups(sample)
         require_narrow(features, 'strategy "projection"', "Use `strategy=whitened`.")
         points = float_rows(features, slice(None))
@@ -135,7 +135,7 @@ class Router:
             metric = metric[:, -1:] if job.traits.cut_by == "least axis" else metric
         n_nodes = sum(map(len, self.spans.values()))
         self.cuts = routes.Cuts(np.zeros((n_nodes, len(metric))), *np.zeros((2, n_nodes)))
-        distances = self.tails and self.tails.distances(sample, self.lottery.draw(sample, ROUTE))
+        distances = self.tails and self.tails.distances(sample, self.draws.draw(sample, ROUTE))
         for group, span in self.spans.items():
             rows = np.flatnonzero(groups == group)
             if distances is not None and len(rows):
@@ -145,7 +145,7 @@ class Router:
             _grow(self.cuts, span if distances is None else span[:-1], points[rows], metric, rng)
 
     def parts(self, table: pa.Table) -> IndexArray:
-        groups, uniform = self._groups(table), self.lottery.draw(table, ROUTE)
+        groups, uniform = self._groups(table), self.draws.draw(table, ROUTE)
         cuts, parts, counts = self.cuts, self.firsts[groups], self.counts[groups]
         if cuts is None:
             return parts + (uniform * counts).astype(np.int64)

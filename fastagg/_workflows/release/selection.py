@@ -26,7 +26,7 @@ from fastagg._columns.identities import (
 )
 from fastagg._columns.survey import Survey
 from fastagg._io.ledger.store import plain_name
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 from fastagg._utils.errors import InputError, counted
 from fastagg._utils.types import BoolArray, FloatArray, IndexArray, WordArray
 from fastagg._workflows.executors.local import LocalExecutor
@@ -106,7 +106,7 @@ class Selection:
         for batch in self.executor.source.batches():
             n_rows, former = batch.first + len(batch.table), chain(*self.former.values())
             _require_room(
-                n_rows + sum(len(each.rows) for each in former), self.executor.budget.room
+                n_rows + sum(len(each.rows) for each in former), self.executor.memory.room
             )
             for role, pieces in found.items():
                 if role == "group":
@@ -188,7 +188,7 @@ class Selection:
         return np.concatenate([keys(each.table, self.roles.carried, {}) for each in batches])
 
 
-def only(source: Source, kept: BoolArray) -> Source:
+def only(source: Table, kept: BoolArray) -> Table:
     """Some rows of a source. Messages still give their places in the whole."""
     if kept.all():
         return source
@@ -196,12 +196,12 @@ def only(source: Source, kept: BoolArray) -> Source:
     def locate(row: int) -> str:
         return source.locate(int(np.flatnonzero(kept)[row]))
 
-    return Source(source.schema, _Filtered(source, kept), locate)
+    return Table(source.schema, _Filtered(source, kept), locate)
 
 
 @dataclass(frozen=True)
 class _Filtered:
-    source: Source
+    source: Table
     kept: BoolArray
 
     def __iter__(self) -> Iterator[pa.Table]:

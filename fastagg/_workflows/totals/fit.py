@@ -104,7 +104,7 @@ class _Fitter:
         self.joined, self.census, self.encoder = joined, census, encoder
         self.totals: Intervals = groups.totals
         self.options, self.exposure = options, exposure
-        self.source = Provenance("llp", classes=tuple(groups.classes) or None)
+        self.provenance = Provenance("llp", classes=tuple(groups.classes) or None)
         family = "gaussian" if self.totals.family == MULTINOMIAL else self.totals.family
         weights = options.weights or "size"
         self.settings: Settings = replace(options.settings(family), weights=weights)
@@ -124,7 +124,8 @@ class _Fitter:
             self.cautions.append(
                 Message(
                     f"{counted(n_groups, 'group')} cannot pin down {n_parameters:,} parameters, so "
-                    f"the fit has a penalty: alpha = {self.model.alpha:.3g}. `alpha=` overrides this.",
+                    f"the fit has a penalty: alpha = {self.model.alpha:.3g}. "
+                    "`alpha=` overrides this.",
                     "penalty-chosen",
                 )
             )
@@ -143,8 +144,8 @@ class _Fitter:
         if not is_settled and learner == "linear":
             self.cautions.append(
                 Message(
-                    "the totals that are intervals did not settle, so they may say too little. Raise "
-                    "`alpha`, or use larger groups.",
+                    "the totals that are intervals did not settle, so they may say too little. "
+                    "Raise `alpha`, or use larger groups.",
                     "not-converged",
                 )
             )
@@ -154,7 +155,7 @@ class _Fitter:
             self.model = replace(self.model, _doubt=doubt)
 
     def _fit(self, labels: FloatArray) -> None:
-        bags = GroupLabels(labels if self.source.classes else labels[:, 0], self.exposure)
+        bags = GroupLabels(labels if self.provenance.classes else labels[:, 0], self.exposure)
         with collecting_notices() as self.notices:
             self.model = fit_rows(
                 self.joined,
@@ -162,7 +163,7 @@ class _Fitter:
                 self.encoder,
                 bags,
                 self.settings,
-                self.source,
+                self.provenance,
                 self.options,
             )
 

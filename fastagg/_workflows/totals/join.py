@@ -15,7 +15,6 @@ from fastagg._columns.frames import Batch, appended, take
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.bag_columns import read_exposure
 from fastagg._workflows.executors.local import Executor, Partitions, Routing
-from fastagg._workflows.executors.memory import Budget
 from fastagg._workflows.groups import group_keys
 
 _Result = TypeVar("_Result")
@@ -48,8 +47,8 @@ class JoinedExecutor:
     join: Join
 
     @property
-    def budget(self) -> Budget:
-        return self.rows.budget
+    def memory(self) -> Memory:
+        return self.rows.memory
 
     def head(self) -> pa.Table:
         return self.join(lambda batch: batch.table, Batch(self.rows.head()))
