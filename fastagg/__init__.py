@@ -19,7 +19,3 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> object:
     return __getattr__("__all__")
-
-
-# `Model` lies below the table layer, and is handed the module that opens tables for it.
-_TABLE_METHODS = "fastagg._workflows.score"

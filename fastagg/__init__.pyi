@@ -29,15 +29,20 @@ from ._utils.errors import InputError as InputError
 from ._workflows.annotate.api import join as join
 from ._workflows.annotate.api import pick as pick
 from ._workflows.annotate.plan import Plan as Plan
+from ._workflows.apply import predict_table as predict_table
+from ._workflows.apply import score_table as score_table
 from ._workflows.audit.api import TableAudit as TableAudit
 from ._workflows.audit.api import audit_table as audit_table
 from ._workflows.compare import compare_table as compare_table
 from ._workflows.fit.api import fit_table as fit_table
 from ._workflows.fit.arrays import fit as fit
+from ._workflows.ledger import Ledger as Ledger
 from ._workflows.ledger import create_ledger as create_ledger
 from ._workflows.model import Model as Model
 from ._workflows.release.api import release_table as release_table
+from ._workflows.release.night import NightReport as NightReport
 from ._workflows.release.result import TableRelease as TableRelease
+from ._workflows.sample import sample_table as sample_table
+from ._workflows.warm_up import compile_kernels as compile_kernels
 
 __version__: str
-_TABLE_METHODS: str

@@ -23,7 +23,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from fastagg._bags import Bags
 from fastagg._design.blocks import as_features
-from fastagg._labels.release import Release, bag_means, one_label_a_bag
+from fastagg._labels.aggregation import bag_means, one_label_a_bag
+from fastagg._labels.release import Release
 from fastagg._models.bag_loss import BagLoss
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, needs_extra

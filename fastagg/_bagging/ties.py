@@ -21,7 +21,7 @@ _SAMPLED_ROWS, _COMPARED_COLUMNS = 1000, 2
 
 def may_tie(X: Features) -> bool:
     """False only if some column is continuous and no two rows are equal, which spares a copy."""
-    if isinstance(X, Blocks):
+    if isinstance(X, Blocks) and X.width > _SAMPLED_ROWS:
         return True
     sample = np.sort(sample_rows(X, _SAMPLED_ROWS), axis=0)
     n_repeats = (sample[1:] == sample[:-1]).sum(axis=0)
@@ -29,7 +29,8 @@ def may_tie(X: Features) -> bool:
         return True
     hashes = np.zeros(len(X), np.uint64)
     for column in np.argsort(n_repeats)[:_COMPARED_COLUMNS]:
-        absorb((X[:, column].astype(np.float64) + 0.0).view(np.uint64), hashes)  # -0.0 is 0.0.
+        values = X @ np.eye(1, X.width, column)[0] if isinstance(X, Blocks) else X[:, column]
+        absorb((values.astype(np.float64) + 0.0).view(np.uint64), hashes)  # -0.0 is 0.0.
     hashes.sort()
     return bool((hashes[1:] == hashes[:-1]).any())
 

@@ -8,13 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastagg._bags.orders import bounds_of, order_by
+from fastagg._utils.choices import GIVEN
 from fastagg._utils.errors import InputError
 from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import remember_index, shared_index
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._utils.validation import as_codes, read_only
-
-GIVEN = "given"
 
 
 @dataclass(frozen=True, eq=False, repr=False)

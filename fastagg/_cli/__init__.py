@@ -1,50 +1,20 @@
-"""The command line. Commands import what they need when they run, so `--help` is quick."""
+"""The command line. It parses, calls what Python users call, and prints."""
 
 import gc
 import sys
-from typing import Annotated
 
-import typer
+import click
 
 from fastagg import __version__
-from fastagg._cli.annotate import join, pick
-from fastagg._cli.audit import audit
-from fastagg._cli.compare import compare
-from fastagg._cli.compile import compile
-from fastagg._cli.demo import demo
-from fastagg._cli.fit import fit
-from fastagg._cli.ledger import ledger
-from fastagg._cli.predict import predict
-from fastagg._cli.release import release
-from fastagg._cli.scheduled import Command, reporting
-from fastagg._cli.score import score
+from fastagg._cli import owner, receiver, trying
 
-# Markup is off, because users' names and cells turn up in messages.
-app = typer.Typer(
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
+app = click.Group(
+    "fastagg",
+    [*owner.COMMANDS, *receiver.COMMANDS, *trying.COMMANDS],
+    help="Learning from aggregate labels: release one label a bag, and fit models of single rows.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in demo, release, fit, predict, score, audit, ledger, compare, pick, join, compile:
-    app.command(cls=Command)(reporting(command))
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        print(f"fastagg {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _top(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
-    ] = False,
-) -> None:
-    """Learning from aggregate labels: release one label a bag, and fit models of single rows."""
+click.version_option(__version__, message="fastagg %(version)s")(app)
 
 
 class _WithoutPandas:

@@ -1,42 +1,25 @@
 """What a command tells its user: results on standard output, the rest on standard error."""
 
 import logging
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from fastagg._utils.errors import FastaggWarning, Message, printable
+from fastagg._cli.flags import with_flags
+from fastagg._utils.errors import FastaggWarning
 
 Result: TypeAlias = dict[str, Any]
 """What a command returns, for `--json`."""
-
-_FLAGS = {"rng": "seed", "privacy": "epsilon", "params": "param"}
-"""Where a flag is not its keyword."""
 
 
 def say(text: str) -> None:
     print(text, file=sys.stderr)
 
 
-def with_flags(message: object) -> str:
-    """An error, a warning or a text, with its options spelt as flags."""
-    text = message.args[0] if isinstance(message, Exception) and message.args else message
-    return printable(text.spelt(_flag) if isinstance(text, Message) else str(message))
-
-
-def _flag(name: str, value: str | None) -> str:
-    flag = _FLAGS.get(name, name.replace("_", "-"))
-    if value in ("True", "False"):
-        return f"--{flag}" if value == "True" else f"--no-{flag}"
-    shown = f'"{value}"' if value in (".", ",", ";") else re.sub(r"[()]|,(?= )", "", value or "")
-    return f"--{flag} {shown}".strip()
-
-
 @contextmanager
-def hearing(notice: Callable[[object], None]) -> Iterator[None]:
+def hearing(notice: Callable[[FastaggWarning], None]) -> Iterator[None]:
     """Hand fastagg's warnings to `notice`. Other warnings, and its log, are only shown, once."""
     seen: set[str] = set()
 

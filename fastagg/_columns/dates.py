@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from fastagg._columns.cells import flags
 from fastagg._columns.numerals import matches
+from fastagg._utils.choices import DATE_ORDERS
 from fastagg._utils.types import FloatArray
 
-ORDERS = ("dmy", "mdy")
 DATE = "date"
 """The kind of a date column whose order is not known. It reads only cells that settle their own."""
-DATE_KINDS = (DATE, *ORDERS)
+DATE_KINDS = (DATE, *DATE_ORDERS)
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _PART = r"\d{1,4}|[a-z]{3,9}"
 _PATTERN = (

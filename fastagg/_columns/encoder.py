@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
-from fastagg._columns.frames import Batch, as_batch, find_column
+from fastagg._columns.frames import Batch
 from fastagg._columns.numerals import Notation, Spelling, matches
 from fastagg._design.blocks import Blocks, Features
 from fastagg._design.novelty import is_far, report_novelty
 from fastagg._kernels.columns import scatter
 from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.names import find_column
 from fastagg._utils.threads import available_cores, chunks, map_columns, parallel_map, row_chunks
 from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import CodeArray, FloatArray, IndexArray
@@ -320,9 +321,8 @@ class Encoder:
             tasks += [(columns, rows) for rows in chunks(len(batch.table), step)]
         parallel_map(lambda task: encode(*task), tasks, min(available_cores(), _MOST_THREADS))
 
-    def batches(self, table: Any) -> Iterator[Batch]:
-        """A user's table, in batches whose features take little memory."""
-        whole = as_batch(table)
+    def batches(self, whole: Batch) -> Iterator[Batch]:
+        """The same rows, in batches whose features take little memory."""
         for rows in chunks(len(whole.table), max(1, 2**22 // self.row_width)):
             yield Batch(whole.table[rows], whole.first + rows.start, whole.locate)
 

@@ -1,9 +1,7 @@
 """pandas, Polars and Arrow tables in, and the same kind out."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import count
 from typing import Any, NamedTuple, SupportsInt
 
 import narwhals as nw
@@ -11,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastagg._utils.errors import InputError, choose_from, listed, printable, quoted, warn
+from fastagg._utils.errors import InputError, printable
+from fastagg._utils.names import told_apart
 from fastagg._utils.threads import chunks, map_columns
 from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import IndexArray
@@ -35,11 +34,6 @@ class Batch(NamedTuple):
 
     def where(self, row: SupportsInt) -> str:
         return self.locate(self.first + int(row))
-
-
-def as_batch(table: Any) -> Batch:
-    """A user's table as a batch. The command line passes one, which knows its file's lines."""
-    return table if isinstance(table, Batch) else Batch(to_arrow(table))
 
 
 def to_arrow(table: Any, named_index: bool = False) -> pa.Table:
@@ -197,65 +191,3 @@ def appended(table: pa.Table, added: dict[str, Any]) -> pa.Table:
     for name, values in added.items():
         table = table.append_column(name, pa.array(np.asarray(values)))
     return table
-
-
-def require_distinct(names: Iterable[str]) -> None:
-    for name, times in Counter(names).items():
-        if times > 1:
-            raise InputError(f"two columns are called {quoted(name)}. Rename one of them.")
-
-
-def told_apart(names: list[str]) -> list[str]:
-    """With each of a repeated name numbered, so that the name alone stands for neither."""
-    if not (repeated := [name for name, times in Counter(names).items() if times > 1]):
-        return names
-    taken, numbered = set(names), []
-    for name in names:
-        if name in repeated:
-            name = next(each for n in count(1) if (each := f"{name} ({n})") not in taken)
-            taken.add(name)
-        numbered.append(name)
-    renamed = [new for old, new in zip(names, numbered, strict=True) if new != old]
-    warn("repeated-names", f"repeated column names are told apart as {listed(renamed)}.")
-    return numbered
-
-
-def _columns_like(name: object, columns: Sequence[str]) -> list[str]:
-    if str(name) in columns:
-        return [str(name)]
-    return [each for each in columns if each.strip().casefold() == str(name).strip().casefold()]
-
-
-def columns_among(names: Iterable[str], columns: Sequence[str]) -> set[str]:
-    """Like `find_columns`, but it passes over a name that is not there."""
-    found: set[str] = set()
-    for name in names:
-        whole = _columns_like(name, columns)
-        found.update(
-            whole, *(_columns_like(each, columns) for each in name.split(",") if not whole)
-        )
-    return found
-
-
-def find_column(name: object, columns: Sequence[str], role: str) -> str:
-    """The column called `name`, or else the one that differs only in case or outer spaces."""
-    alike = _columns_like(name, columns)
-    if not alike and len(twins := columns_among([f"{name} (1)", f"{name} (2)"], columns)) > 1:
-        raise InputError(
-            f"two columns are called {quoted(name)}, so it is not clear which is meant for {role}. "
-            f"Rename one of them, or choose from {listed(sorted(twins))}."
-        )
-    if len(alike) != 1:
-        raise InputError(
-            f"there is no column {quoted(name)} for {role}. {choose_from(name, columns)}"
-        )
-    return alike[0]
-
-
-def find_columns(names: str | Iterable[str] | None, columns: Sequence[str], role: str) -> list[str]:
-    """Like `find_column` for one name, several, or several in one string with commas between."""
-    found = []
-    for name in [names] if isinstance(names, str) else () if names is None else names:
-        for each in [name] if str(name) in columns else str(name).split(","):
-            found.append(find_column(each, columns, role))
-    return list(dict.fromkeys(found))

@@ -20,7 +20,8 @@ _PERSON = (
 )
 _ID = "id|no|nr|nbr|num|number|key|uuid|guid|code|hash|ref"
 _NAME = re.compile(
-    rf"({_PERSON})( ?name)?|(.* )?({_PERSON}|subject) ?({_ID})|id ?({_PERSON})|uid|e ?mail"
+    rf"({_PERSON})( ?name)?|(.* )?({_PERSON}|subject) ?({_ID})s?( hash)?"
+    rf"|id ?({_PERSON})|uid|e ?mail"
 )
 _FEWEST_PERSONS = 50
 _MOST_KEPT = 2**20

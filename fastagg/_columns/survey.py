@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.dates import DATE, ORDERS, spelt_days, typed_days
+from fastagg._columns.dates import DATE, spelt_days, typed_days
 from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import cell_words, combined, text_hashes
@@ -24,6 +24,7 @@ from fastagg._design.dense import float_rows
 from fastagg._design.rounding import is_constant
 from fastagg._kernels.columns import powers
 from fastagg._kernels.vectors import NARROW
+from fastagg._utils.choices import DATE_ORDERS
 from fastagg._utils.errors import InputError, collecting_notices, listed, quoted, warn
 from fastagg._utils.threads import map_columns
 from fastagg._utils.thresholds import thresholds
@@ -146,6 +147,7 @@ class Tally:
     """For each order, the first cell that is no date in it, and where that is."""
     spelling: Spelling = field(default_factory=Spelling)
     is_index: bool = False
+    is_bytes: bool = False
     numerals: Numerals | None = None
     """For text whose kind is not settled."""
     as_numbers: "Tally | None" = None
@@ -158,7 +160,7 @@ class Tally:
         is_index = is_index or bool(_INDEX_NAME.fullmatch(name))
         tally = cls(len(table), spelling=Spelling.of(column), is_index=is_index)
         if not cells.is_readable(column):
-            return tally
+            return replace(tally, is_bytes=_is_bytes(column))
         if kind != "category" and pa.types.is_temporal(column.type):
             tally.moments[DATE] = Moments.of(typed_days(table[name]))
         elif kind == "number" or (kind is None and cells.is_numeric(column)):
@@ -187,7 +189,7 @@ class Tally:
                 )
         elif cells.is_readable(column) and not pa.types.is_temporal(column.type):
             tally._count_text(batch, name, None)
-        tally.levels = None
+        tally.levels, tally.is_bytes = None, _is_bytes(column)
         return tally
 
     def _count_numbers(self, batch: Batch, name: str, kind: str | None, values: FloatArray) -> None:
@@ -226,11 +228,11 @@ class Tally:
             row = among[codes].argmax()
             return f"{quoted(values[codes[row]].as_py())} {batch.where(row)}"
 
-        for order in ORDERS if kind is None else [kind]:
+        for order in DATE_ORDERS if kind is None else [kind]:
             self.moments[order] = Moments.of(days[order][codes])
             if (stray := filled & np.isnan(days[order])).any() and self.moments[order].count:
                 self.strays[order] = first(stray)
-        if (differing := np.abs(days[ORDERS[0]] - days[ORDERS[1]]) > 0).any():
+        if (differing := np.abs(days[DATE_ORDERS[0]] - days[DATE_ORDERS[1]]) > 0).any():
             self.ambiguity = first(differing)
 
     def add(self, other: Self) -> None:
@@ -315,7 +317,7 @@ class Tally:
     def is_id(self, name: str, is_group: bool) -> bool:
         """Id-like, or with too many values for the category that its name or its use suggests."""
         is_key = is_group or _ID_NAME.search(name) is not None
-        return self.is_id_like(name) or (is_key and self.ranked is None)
+        return self.is_id_like(name) or (is_key and (self.is_bytes or self.ranked is None))
 
     @cached_property
     def ranked(self) -> pa.Table | None:
@@ -358,6 +360,11 @@ class Tally:
         if not moments.count or is_constant(moments.low, moments.high, deviation):
             return Quantity(name, kind, mean, 0.0, missing)
         return Quantity(name, kind, mean, deviation, missing, moments.low, moments.high)
+
+
+def _is_bytes(column: pa.Field) -> bool:
+    """As a UUID is to a reader that does not know the type."""
+    return column.type in (pa.binary(16), pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 def _has_fractions(values: FloatArray) -> bool:
@@ -407,9 +414,10 @@ class Survey:
         )
         return cls(dict(zip(names, tallies, strict=True)))
 
-    def add(self, other: Self) -> None:
+    def add(self, other: Self) -> Self:
         for name, tally in other.tallies.items():
             self.tallies[name].add(tally)
+        return self
 
     def ids(self, groups: Sequence[str] = ()) -> list[str]:
         """The saved indexes and the id-like columns."""

@@ -12,7 +12,7 @@ from fastagg._design.blocks import Blocks, as_features
 from fastagg._design.dense import float_rows
 from fastagg._design.matrix import Dense
 from fastagg._design.whitening import Space
-from fastagg._labels.release import bag_means
+from fastagg._labels.aggregation import bag_means
 from fastagg._utils.docstrings import documented
 from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import shared_index

@@ -21,9 +21,10 @@ from fastagg._evaluation.worst_case import (
     fixed_rows,
     worst_case,
 )
+from fastagg._labels.aggregation import bag_means, one_label_a_bag
 from fastagg._labels.classes import class_codes, one_hot
 from fastagg._labels.privacy import Privacy
-from fastagg._labels.release import Release, as_release, bag_means, one_label_a_bag
+from fastagg._labels.release import Release, as_release
 from fastagg._models.block_passes import new_part
 from fastagg._models.linear import fit_parts
 from fastagg._models.problem import Provenance, Settings

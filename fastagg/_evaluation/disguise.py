@@ -10,6 +10,7 @@ from itertools import compress
 
 import numpy as np
 
+from fastagg._kernels.hashing import absorb
 from fastagg._utils.errors import listed
 from fastagg._utils.types import FloatArray, IndexArray
 
@@ -18,7 +19,7 @@ _MOST_FAR = 0.1  # Of the share of far neighbours that chance gives. R² = 0.999
 _FEWEST_FAR = 15  # Chance must give this many, or their absence shows nothing.
 _FINE = 0.7  # Two rows differ this often in a column of four even values.
 _MOST_UNEXPLAINED = 1e-4  # 1 − R².
-_FEWEST_ROWS, _FEWEST_UNUSUAL = 20, 8
+_FEWEST_ALONE, _FEWEST_TOGETHER, _FEWEST_UNUSUAL = 50, 20, 8  # Rows.
 _MOST_TERMS, _MOST_CELLS = 1000, 2**21
 
 
@@ -29,11 +30,18 @@ def sample_step(n_rows: int, n_columns: int) -> int:
 
 def revealing_columns(columns: Iterable[tuple[str, FloatArray]], y: FloatArray) -> tuple[str, ...]:
     """Those from which `y` can be read, or which cut it into four or more ranges."""
-    if len(y) < 50:
+    if len(y) < _FEWEST_ALONE:
         return ()
-    shuffle = np.random.default_rng(0).permutation(len(y))  # Ties must not keep the input's order.
-    label = _Ranked(y[shuffle])
-    ranked = ((name, _Ranked(values[shuffle])) for name, values in columns)
+    columns = list(columns)
+    # A row's own copies would be its neighbours, whatever the column. Ties must not keep the
+    # input's order either.
+    hashes = np.zeros(len(y), np.uint64)
+    for values in y, *(values for _, values in columns):
+        absorb(np.ascontiguousarray(values, np.float64).view(np.uint64), hashes)
+    rows = np.sort(np.unique(hashes, return_index=True)[1])
+    rows = np.random.default_rng(0).permutation(rows if len(rows) >= _FEWEST_ALONE else len(y))
+    label = _Ranked(y[rows])
+    ranked = ((name, _Ranked(values[rows])) for name, values in columns)
     return tuple(
         name
         for name, column in ranked
@@ -55,7 +63,7 @@ def revealing_together(
     room, owners = min(len(rows) // 2, _MOST_TERMS), list(numbers)
     for name in sorted(codes, key=lambda name: codes[name].max()):
         owners += [name] * int(codes[name].max()) * int(len(owners) + codes[name].max() <= room)
-    if len(rows) < _FEWEST_ROWS or not owners:
+    if len(rows) < _FEWEST_TOGETHER or not owners:
         return ()
     rows = rows[:: max(1, len(rows) // max(_MOST_CELLS // len(owners), 3 * _MOST_TERMS))]
     flags = (

@@ -8,8 +8,8 @@ from dataclasses import astuple, dataclass
 import numpy as np
 
 from fastagg._bags import Bags
+from fastagg._labels.aggregation import one_label_a_bag
 from fastagg._labels.label import Label
-from fastagg._labels.release import one_label_a_bag
 from fastagg._utils.errors import counted, quoted
 from fastagg._utils.types import FloatArray
 

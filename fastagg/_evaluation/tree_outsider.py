@@ -7,7 +7,8 @@ import numpy as np
 from fastagg._bags import Bags
 from fastagg._design.blocks import Features
 from fastagg._evaluation.disclosure import linear_guess
-from fastagg._labels.release import Release, bag_means
+from fastagg._labels.aggregation import bag_means
+from fastagg._labels.release import Release
 from fastagg._models.trees.ensemble import import_lightgbm, tree_categories, tree_matrix
 from fastagg._utils.threads import available_cores, parallel_map
 from fastagg._utils.types import FloatArray

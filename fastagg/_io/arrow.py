@@ -7,11 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastagg._columns.frames import told_apart, workable
+from fastagg._columns.frames import workable
 from fastagg._io.csv.decoding import head_of
 from fastagg._io.spill import spilling
 from fastagg._io.table import Replay, Table
 from fastagg._utils.errors import InputError, printable, quoted
+from fastagg._utils.names import told_apart
 
 
 def columnar_source(name: str, room: float, read: Callable[[], Iterator[pa.Table]]) -> Table:

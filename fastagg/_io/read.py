@@ -30,7 +30,7 @@ from fastagg._io.listing import (
 )
 from fastagg._io.parquet import parquet_file
 from fastagg._io.parts import Part, conformed, typed_keys, unified
-from fastagg._io.reading import ReadOptions
+from fastagg._io.reading import ReadPlan
 from fastagg._io.table import Table
 from fastagg._utils.errors import InputError, counted, warn
 from fastagg._utils.storage import shown, unreadable
@@ -38,8 +38,8 @@ from fastagg._utils.stores import PathLike, Place, Remote, place, resolved
 
 
 @contextmanager
-def opened(
-    path: PathLike, options: ReadOptions | None = None, room: float = float("inf")
+def opened_path(
+    path: PathLike, options: ReadPlan | None = None, room: float = float("inf")
 ) -> Iterator[Table]:
     """A CSV, Parquet or Arrow file by its content, a folder or glob of them, Delta, or "-".
 
@@ -56,17 +56,17 @@ def opened(
         stamp = Stamp(path)
         try:
             try:
-                source = _open(place(path), name, options or ReadOptions(), room, scratch)
+                source = _open(place(path), name, options or ReadPlan(), room, scratch)
             except OSError as error:
                 raise unreadable(name, error) from error
-            yield replace(source, tables=Watched(source.tables, stamp))
+            yield replace(source, tables=Watched(source.tables, stamp), name=name)
         except Exception:
             stamp.check()  # If the input changed, that is the cause.
             raise
 
 
 def _open(
-    path: Place, name: str, options: ReadOptions, room: float, scratch: Callable[[], Path]
+    path: Place, name: str, options: ReadPlan, room: float, scratch: Callable[[], Path]
 ) -> Table:
     if is_many(path):
         if is_delta(path):
@@ -87,7 +87,7 @@ def _open(
 
 
 def _open_parts(
-    path: Place, name: str, options: ReadOptions, room: float, scratch: Callable[[], Path]
+    path: Place, name: str, options: ReadPlan, room: float, scratch: Callable[[], Path]
 ) -> Table:
     found = listed(path)
     require_plain(path, [each.file for each in found])

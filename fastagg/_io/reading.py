@@ -1,24 +1,78 @@
-"""What a user can say about a text file, where fastagg would otherwise guess."""
+"""How to read a table: what a user says of a text file, and what a job knows of its columns."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Self
 
-if TYPE_CHECKING:
-    from fastagg._columns.numerals import Spelling
+from fastagg._utils.errors import InputError
+from fastagg._utils.options import SWITCH, Kind, as_names, option
+from fastagg._utils.validation import as_count
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    delimiter: str | None = None
-    decimal: str | None = None
-    thousands: str | None = None
-    encoding: str | None = None
-    header: bool | None = None
-    names: tuple[str, ...] | None = None
-    skip_lines: int | None = None
-    missing: tuple[str, ...] = ()
-    escape: bool = True
+def _as_text(value: object, name: str) -> str:
+    if not isinstance(value, str):
+        raise InputError(f"`{name}` must be text. Put it in quotes.")
+    return value
+
+
+def _as_header(names: Any, _: str) -> tuple[str, ...]:
+    return tuple(map(str, names.split(",") if isinstance(names, str) else names))
+
+
+def _as_words(words: Any, _: str) -> tuple[str, ...]:
+    return tuple(map(str, as_names(words)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """What fastagg would otherwise guess."""
+
+    delimiter: str | None = option(
+        Kind("str", "CHAR", check=_as_text), 'In a CSV file, the character between cells, or "tab".'
+    )
+    decimal: str | None = option(
+        Kind('{".", ","}', ".|,", check=_as_text), "In a CSV file, the decimal mark."
+    )
+    thousands: str | None = option(
+        Kind("str", "CHAR", check=_as_text), "In a CSV file, the thousands mark."
+    )
+    encoding: str | None = option(
+        Kind("str", "NAME", check=_as_text), "That of a CSV file, such as utf-8 or cp1250."
+    )
+    header: bool | None = option(
+        SWITCH, "Whether a CSV file's first row names its columns. If not, they are column1 and on."
+    )
+    names: tuple[str, ...] | None = option(
+        Kind("str or list of str", "A,B", check=_as_header), "For a CSV file with no header."
+    )
+    skip_lines: int | None = option(
+        Kind("int", "N", int, lambda count, name: count and as_count(count, name)),
+        "In a CSV file, the lines above the header.",
+    )
+    missing: tuple[str, ...] = option(
+        Kind("str or list of str", "TEXT", check=_as_words, repeats="list"),
+        "In a CSV file, another spelling of a gap.",
+        default=(),
+    )
+    escape: bool = option(
+        SWITCH, "In CSV files, guard text that a spreadsheet would run.", default=True
+    )
+
+    def require_none(self) -> None:
+        """For a table that is no file."""
+        for each in fields(Reading):
+            if each.name != "escape" and getattr(self, each.name) != each.default:
+                raise InputError(
+                    f"`{each.name}=` is for reading a CSV file, but the table is no path. "
+                    "Leave it out."
+                )
+
+
+READING = tuple(each.name for each in fields(Reading))
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadPlan(Reading):
     text: tuple[str, ...] = ()
     """Columns that are known not to be numbers."""
     private_labels: tuple[str, ...] = ()
@@ -32,34 +86,18 @@ class ReadOptions:
     """Columns whose currencies and the like stay as written. None is all but `numbers`."""
     no_features: tuple[str, ...] | None = None
     """If every other column is meant as a feature, those that are not."""
-    numbers: "Mapping[str, Spelling | None]" = field(default_factory=dict)
+    numbers: Mapping[str, Any] = field(default_factory=dict)
     """Once kinds are settled, the columns of numbers and their spellings, if those were stored."""
+    known_missing: tuple[str, ...] = ()
+    """Words for a gap that a manifest records."""
+    index: str = "ignored"
+    """A pandas index is "ignored", or its named levels are columns and others "kept" or "cut"."""
 
-    def choosing(self, options: Any) -> Self:
-        """For the first read of a table, by a workflow with these `ColumnOptions`."""
-        codes = filter(None, (getattr(options, name, None) for name in ("id", "bag")))
-        keys = getattr(options, "key_columns", ())
-        owners = *keys, *filter(None, [getattr(options, "person", None)])
-        classes = getattr(options, "class_labels", ())
-        unused = *options.ignore, *options.drop, *owners
-        bags_all = hasattr(options, "labels") and hasattr(options, "min_size")
-        bags_all = bags_all and not (options.features or getattr(options, "publish", None))
-        others = (*unused, *options.labels, getattr(options, "exposure", "")) if bags_all else None
-        labels, publish = getattr(options, "labels", ()), getattr(options, "publish", None)
-        is_private = getattr(options, "privacy", None) is not None
-        named = *options.features, *options.ignore, *(publish or ())
-        return replace(
-            self,
-            private_labels=labels if is_private else (),
-            two_valued=tuple(getattr(options, "two_valued_labels", ())),
-            withheld=tuple(map(str, (*options.drop, *(set(keys) - set(named))))),
-            published=None if publish is None else tuple(map(str, (*publish, *labels))),
-            no_features=others and tuple(map(str, others)),
-            text=tuple(map(str, (*options.categorical, *codes, *classes))),
-            unused=tuple(map(str, unused)),
-        )
+    @classmethod
+    def of(cls, reading: Reading, **known: Any) -> Self:
+        return cls(**{name: getattr(reading, name) for name in READING}, **known)
 
-    def obeying(self, kinds: Mapping[str, str], spellings: "Mapping[str, Spelling | None]") -> Self:
+    def obeying(self, kinds: Mapping[str, str], spellings: Mapping[str, Any]) -> Self:
         """For a later read, of columns whose kinds a release or a fit has settled."""
         numbers = {name: spellings.get(name) for name in kinds if kinds[name] == "number"}
         text = (*self.text, *(name for name in kinds if name not in numbers))

@@ -1,19 +1,20 @@
-"""A table on disk or on standard input, which can be read in batches again and again."""
+"""Any input, as batches that can be read again and again."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
+import narwhals as nw
 import pyarrow as pa
 
 from fastagg._columns.frames import Batch
+from fastagg._io.manifest import Manifest
+from fastagg._io.parts import Part
 from fastagg._utils.threads import chunks, read_ahead
-
-if TYPE_CHECKING:
-    from fastagg._io.parts import Part
 
 _BATCH_BYTES = 2**25
 _is_last_pass = ContextVar("fastagg last pass", default=False)
@@ -58,12 +59,37 @@ class Replay:
 
 
 @dataclass(frozen=True)
+class FrameKind:
+    """The kind of table that a caller gets back. By default it is Arrow's."""
+
+    backend: str | None = None
+    index: tuple[Any, ...] = ()
+    """The columns that were the levels of a pandas index."""
+
+    def of(self, table: pa.Table) -> Any:
+        if self.backend is None:
+            return table
+        return nw.from_arrow(table, backend=self.backend).to_native()  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
 class Table:
     schema: pa.Schema
     tables: Iterable[pa.Table]
     locate: Callable[[int], str] = _row
-    parts: "tuple[Part, ...] | None" = None
+    parts: tuple[Part, ...] | None = None
     """The files, if it is Parquet that other processes can read too."""
+    name: str = "the table"
+    """What messages call it."""
+    stored: dict[str, Any] | None = None
+    """The manifest of a release, as it was stored."""
+    frame: Any = None
+    """The caller's own table, if all its rows are in memory."""
+    kind: FrameKind = field(default_factory=FrameKind)
+
+    @cached_property
+    def manifest(self) -> Manifest | None:
+        return None if self.stored is None else Manifest.of(self.stored, self.name)
 
     @property
     def columns(self) -> list[str]:

@@ -24,12 +24,13 @@ from fastagg._utils.storage import (
     changes_input,
     is_vacant,
     replacing,
+    require_folder,
     require_no_input,
     shown,
     sync,
     would_be_lost,
 )
-from fastagg._utils.stores import PathLike, Remote, place, resolved
+from fastagg._utils.stores import PathLike, place
 from fastagg._utils.threads import in_background
 from fastagg._utils.thresholds import thresholds
 
@@ -68,12 +69,8 @@ def require_separate(outputs: Iterable[PathLike], inputs: Iterable[PathLike] = (
         require_no_input(output, taken)
         if any(could_list(source, output) for source in sources):
             raise changes_input(output)
-        target = resolved(output)
-        # A store has no folders to create, but for its buckets.
-        homes = target.parents[-1:] if isinstance(target, Remote) else target.parents[:1]
-        if not all(home.is_dir() for home in homes):
-            raise InputError(f"the folder of {shown(output)} does not exist. Create it first.")
-        taken.append(target)
+        require_folder(output)
+        taken.append(output)
 
 
 def require_predictions(path: PathLike, column: str) -> None:

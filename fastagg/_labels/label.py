@@ -1,6 +1,10 @@
-"""What a table's label is: the one description that releases, manifests, fits and audits share."""
+"""What a label is: the one description that releases, manifests, fits and audits share."""
 
 from dataclasses import dataclass
+
+from fastagg._labels.classes import Classes
+from fastagg._labels.noise import Noise
+from fastagg._labels.privacy import Privacy
 
 BAG, BAG_LABEL = "bag", "bag_label"
 """The columns that a release adds."""
@@ -20,10 +24,15 @@ class Label:
     """For a row with no label: "error", "drop", or the number to give it."""
     values: tuple[float, ...] = ()
     """Its two values as released, if it is known to have just two."""
-    classes: tuple[str, ...] = ()
+    classes: Classes = ()
     """If it has any, a row's label is its place among them, and a bag's is its share of each."""
     stem: str = BAG_LABEL
     """What the names of its released columns begin with."""
+    noise: Noise | None = None
+
+    @property
+    def privacy(self) -> Privacy | None:
+        return None if self.noise is None else self.noise.privacy
 
     @property
     def folded_positive(self) -> list[str]:

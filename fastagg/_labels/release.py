@@ -5,30 +5,27 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from fastagg._bags import Bags, as_bags
-from fastagg._design.dense import float_rows
-from fastagg._kernels.means import add_labels
-from fastagg._labels.class_mechanisms import noisy_shares
+from fastagg._labels.aggregation import aggregated
 from fastagg._labels.classes import (
     Classes,
     as_classes,
     class_codes,
-    class_counts,
     looks_like_classes,
-    one_hot,
 )
 from fastagg._labels.entropy import Entropy
-from fastagg._labels.mechanisms import PrivateLabels, noise_id, noisy_bag_labels, secret_draw
+from fastagg._labels.label import Label
+from fastagg._labels.mechanisms import PrivateLabels, noise_id
+from fastagg._labels.noise import Noise
 from fastagg._labels.privacy import Privacy, as_privacy, for_type_of
 from fastagg._utils.choices import MODES
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, listed
 from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import shared_index
-from fastagg._utils.threads import chunks
-from fastagg._utils.types import FloatArray, IndexArray, Seed
+from fastagg._utils.types import FloatArray, Seed
 from fastagg._utils.validation import (
     as_choice,
     as_generator,
@@ -92,6 +89,11 @@ class Release(Displayed):
             privacy=None if privacy is None else as_privacy(privacy),
             classes=classes,
         )
+
+    @classmethod
+    def _of(cls, label: Label, bags: Bags, labels: FloatArray, mode: str) -> "Release":
+        released = cls(bags, labels, mode, label.privacy, label.classes or None)
+        return released._noised(label.noise is not None and label.noise.is_on_rows)
 
     def _noised(self, by_row: bool) -> "Release":
         """Note whether its noise was added row by row."""
@@ -182,94 +184,43 @@ def release(
     [2.0, 15.0]
     """
     shared_index(bags=bags, y=y)
+    as_choice(mode, "mode", MODES)
     if classes is None and not looks_like_classes(y):
-        return release_with(y, bags, mode, privacy, as_generator(rng), Entropy())
-    if getattr(y, "privacy", None) is not None:
-        raise InputError("privatize is for numbers. Pass the true classes, and `privacy=` here.")
-    classes, codes = class_codes(y, "auto" if classes is None else classes, privacy is not None)
-    return release_classes(codes, classes, bags, mode, privacy, as_generator(rng), Entropy())
-
-
-def release_classes(
-    codes: IndexArray,
-    classes: Classes,
-    bags: Bags,
-    mode: str,
-    privacy: Privacy | None,
-    rng: np.random.Generator,
-    entropy: Entropy,
-) -> Release:
-    """`release_with`, for each row's place among `classes`."""
-    as_choice(mode, "mode", MODES)
-    require_rows("y", len(codes), "bags", len(as_bags(bags).ids))
-    if privacy is not None:
-        if bags._depend_on_labels:
-            raise InputError(
-                "these bags were made from labels, so noise on their shares of the classes would "
-                "not keep the guarantee. Use a strategy that reads only X."
-            )
-        privacy = Privacy(as_privacy(privacy).epsilon, (0, 1), privacy.delta)
-        entropy = entropy.bound_to(codes, bags.ids)
-        shares = noisy_shares(codes, len(classes), bags, mode, privacy, entropy)
-    elif mode == "llp":
-        shares = class_counts(codes, len(classes), bags) / bags.sizes[:, None]
+        label, values = _numbers(y, privacy), as_vector(y, "y")
     else:
-        drawn = release_with(codes, bags, mode, None, rng, entropy).labels
-        shares = one_hot(drawn.astype(np.int64), len(classes))
-    return Release(bags, shares, mode, privacy, classes)
+        label, values = _classes(y, "auto" if classes is None else classes, privacy)
+    require_rows("y", len(values), "bags", len(as_bags(bags).ids))
+    if label.noise is not None:
+        _require_blind(bags, label, noise_id(y))
+    (labels,) = aggregated([label], [values], bags, mode, as_generator(rng), Entropy())
+    return Release._of(label, bags, labels, mode)
 
 
-def release_with(
-    y: ArrayLike,
-    bags: Bags,
-    mode: str,
-    privacy: Privacy | None,
-    rng: np.random.Generator,
-    entropy: Entropy,
-) -> Release:
-    as_choice(mode, "mode", MODES)
-    labels = as_vector(y, "y")
-    require_rows("y", len(labels), "bags", len(as_bags(bags).ids))
+def _numbers(y: ArrayLike, privacy: Privacy | None) -> Label:
     carried = y.privacy if isinstance(y, PrivateLabels) else None
     privacy = None if privacy is None else for_type_of(y, privacy)
     if privacy is not None and carried not in (None, privacy, replace(privacy, binary=True)):
         raise InputError(f"y was privatized with {carried}. Leave privacy out: y carries it.")
-    if privacy is not None or carried is not None:
-        _require_blind(bags, noise_id(y))
-
-    if privacy is not None and carried is None:
-        noisy = noisy_bag_labels(labels, bags, mode, privacy, entropy.bound_to(labels, bags.ids))
-        return Release(bags, noisy, mode, privacy)
-    if mode == "llp":
-        return Release(bags, bag_means(labels, bags), mode, carried)._noised(carried is not None)
-    if carried is None:  # A seed can be guessed, but replaying this draw takes every label too.
-        entropy = Entropy.keyed(rng.bytes(32), b"")
-    drawn = secret_draw(bags, entropy.bound_to(labels, bags.ids))
-    return Release(bags, labels[drawn], mode, carried)._noised(carried is not None)
+    privacy = carried or privacy
+    return Label("y", noise=Noise(privacy, is_on_rows=carried is not None) if privacy else None)
 
 
-def bag_means(values: FloatArray, bags: Bags) -> FloatArray:
-    """Each bag's mean: its sum over its size, and exactly the value where all values are equal."""
-    if values.ndim == 2:
-        return np.column_stack([bag_means(column, bags) for column in values.T])
-    tallies = np.full((bags.n_bags, 2), (0.0, np.inf))
-    for rows in chunks(len(values), 2**20):
-        add_labels(float_rows(values, rows), bags.ids[rows], tallies)
-    sums, alike = tallies.T
-    if not np.isfinite(sums).all() and np.isfinite(values).all():
-        return bag_means(values * 2.0**-64, bags) * 2.0**64
-    return np.where(np.isnan(alike) | np.isinf(sums), sums / bags.sizes, alike)
+def _classes(y: ArrayLike, classes: Any, privacy: Privacy | None) -> tuple[Label, FloatArray]:
+    if getattr(y, "privacy", None) is not None:
+        raise InputError("privatize is for numbers. Pass the true classes, and `privacy=` here.")
+    classes, codes = class_codes(y, classes, privacy is not None)
+    noise = None
+    if privacy is not None:
+        noise = Noise(Privacy(as_privacy(privacy).epsilon, (0, 1), privacy.delta), len(classes))
+    return Label("y", classes=classes, noise=noise), codes.astype(np.float64)
 
 
-def one_label_a_bag(values: NDArray[Any], bags: Bags) -> tuple[NDArray[Any], IndexArray]:
-    """One row's value for each bag, and the rows whose own value is another."""
-    one = np.empty((bags.n_bags, *values.shape[1:]), values.dtype)
-    one[bags.ids] = values
-    differs = values != one[bags.ids]
-    return one, np.flatnonzero(differs if values.ndim == 1 else differs.any(axis=1))
-
-
-def _require_blind(bags: Bags, noise: str | None) -> None:
+def _require_blind(bags: Bags, label: Label, noise: str | None) -> None:
+    if label.classes and bags._depend_on_labels:
+        raise InputError(
+            "these bags were made from labels, so noise on their shares of the classes would "
+            "not keep the guarantee. Use a strategy that reads only X."
+        )
     if bags.saw_labels:
         raise InputError(
             "these bags were made from true labels, so they give the labels away whatever noise "

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._kernels.boosting import add_means, row_derivatives, settle_bags, single_derivatives
-from fastagg._labels.release import Release, as_release, bag_means
+from fastagg._labels.aggregation import bag_means
+from fastagg._labels.release import Release, as_release
 from fastagg._models.class_loss import ClassTerms, class_shifts, require_shares
 from fastagg._models.exposure import as_exposure, implied_family, of_rows
 from fastagg._models.families import FAMILY

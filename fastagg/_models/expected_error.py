@@ -9,9 +9,9 @@ from fastagg._bags import Bags, as_bags
 from fastagg._design.block_design import design_of
 from fastagg._design.blocks import Features, as_features, require_finite_features, require_narrow
 from fastagg._design.dense import times
+from fastagg._labels.aggregation import bag_means
 from fastagg._labels.calibration import noise_variances
 from fastagg._labels.privacy import Privacy, as_privacy
-from fastagg._labels.release import bag_means
 from fastagg._models.block_passes import new_part
 from fastagg._models.families import FAMILY
 from fastagg._models.problem import Problem, Settings

@@ -9,6 +9,7 @@ import numpy as np
 from fastagg._models.covariance import covariance_root
 from fastagg._models.iterative import IterativeSolver
 from fastagg._models.passes import Parts
+from fastagg._models.predictor import Predictor
 from fastagg._models.problem import Problem, Provenance, Settings
 from fastagg._models.softmax import SoftmaxSolver
 from fastagg._models.solver import Solution, Solver
@@ -17,7 +18,6 @@ from fastagg._utils.choices import STRATEGIES, sorts_labels
 from fastagg._utils.errors import InputError, Message, counted, listed
 from fastagg._utils.threads import serial_blas
 from fastagg._utils.types import FloatArray, IndexArray
-from fastagg._workflows.model import Model
 
 _NOT_CONVERGED = Message(
     "the fit did not converge. Raise `alpha`, use more bags, or drop columns.", "not-converged"
@@ -30,7 +30,7 @@ def fit_parts(
     provenance: Provenance,
     names: Sequence[str] | None = None,
     units: FloatArray | None = None,
-) -> Model:
+) -> Predictor:
     """A linear `fit`, with cautions recorded but not issued. The penalty is on `coef * units`."""
     settings = provenance.settled(settings)
     with serial_blas():
@@ -40,7 +40,7 @@ def fit_parts(
     origin, is_aggregated = problem.objective.origin, problem.n_bags < problem.n_rows
     coef, zero = estimate.theta[: len(origin)], np.zeros_like(estimate.theta[0])
     plain: Any = float if provenance.classes is None else np.array
-    return Model(
+    return Predictor(
         coef=coef,
         intercept=plain(estimate.theta[-1] - origin @ coef if settings.intercept else zero),
         stderr=estimate.stderr[: len(coef)],

@@ -13,7 +13,7 @@ from fastagg._design.dense import gram_of
 from fastagg._design.matrix import ColumnScales, Dense, Design
 from fastagg._kernels.hashing import absorb
 from fastagg._kernels.losses import mean_predictions, row_terms
-from fastagg._labels.release import bag_means
+from fastagg._labels.aggregation import bag_means
 from fastagg._models.exposure import of_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.losses import MeanLoss

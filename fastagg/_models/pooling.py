@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from fastagg._bags import Bags
-from fastagg._labels.release import bag_means
+from fastagg._labels.aggregation import bag_means
 from fastagg._models.linear import fit_parts
 from fastagg._models.passes import Part, Parts
+from fastagg._models.predictor import Predictor
 from fastagg._models.problem import Provenance, Settings
 from fastagg._utils.types import FloatArray
-from fastagg._workflows.model import Model
 
 RELEASE_SHIFT = 40
 """A pooled bag's key is its release's number, shifted by so many bits, plus its own id."""
@@ -91,7 +91,7 @@ def _with_trust(mode: str, spread: float, task: Callable[[Part], Any], part: Par
     return task(part)
 
 
-def _moments(model: Model, spread: float, part: Part) -> tuple[float, float, float]:
+def _moments(model: Predictor, spread: float, part: Part) -> tuple[float, float, float]:
     """Σu, Σue and Σ(ue)², where e is a bag's own estimate of σ² and u its precision."""
     bags, predictions = part.bags, model._respond(part.design.X)
     means = bag_means(predictions if part.exposure is None else predictions * part.exposure, bags)

@@ -10,20 +10,24 @@ from fastagg._bagging.make import make_bags
 from fastagg._bags import Bags
 from fastagg._bags.orders import bounds_of, order_by
 from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
+from fastagg._labels.aggregation import aggregated
 from fastagg._labels.entropy import Entropy
+from fastagg._labels.label import Label
 from fastagg._labels.mechanisms import noise_id
+from fastagg._labels.noise import Noise
 from fastagg._labels.privacy import Privacy, for_type_of
-from fastagg._labels.release import Release, release_with
+from fastagg._labels.release import Release
 from fastagg._models.block_passes import new_part
 from fastagg._models.linear import coefficients
 from fastagg._models.problem import Problem, Settings
-from fastagg._utils.choices import PRIORBOOST
+from fastagg._utils.choices import MODES, PRIORBOOST
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
 from fastagg._utils.pairing import remember_index, shared_index
 from fastagg._utils.threads import available_cores, serial_blas, using_threads
 from fastagg._utils.types import FeaturesLike, FloatArray, Seed
 from fastagg._utils.validation import (
+    as_choice,
     as_codes,
     as_count,
     as_generator,
@@ -102,6 +106,10 @@ def boost(
     entropy: Entropy,
 ) -> Release:
     settings, threads = Settings("instance", family, _ALPHA), available_cores()
+    label, mode = (
+        Label("y", noise=Noise(privacy) if privacy else None),
+        as_choice(mode, "mode", MODES),
+    )
     groups = None if within is None else as_codes(within, "within")[1]
     # Slices are made of whole random bags, so each has enough rows of every group that it touches.
     dealt = make_bags(y=y, min_size=min_size, strategy="random", within=within, rng=rng)
@@ -122,7 +130,7 @@ def boost(
                 within=None if groups is None else groups[rows],
                 rng=rng,
             )
-        labels = release_with(y[rows], bags, mode, privacy, rng, entropy).labels
+        labels = aggregated([label], [y[rows]], bags, mode, rng, entropy)[0].ravel()
         ids[rows] = bags.ids + sum(map(len, released))
         released.append(labels)
         units = None if isinstance(features, Blocks) else features.std(axis=0, dtype=np.float64)

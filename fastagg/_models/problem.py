@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from fastagg._bags import GIVEN, Bags
+from fastagg._bags import Bags
 from fastagg._design.matrix import ColumnScales
-from fastagg._labels.calibration import noise_variances
-from fastagg._labels.class_mechanisms import class_noise_variances
 from fastagg._labels.classes import Classes
+from fastagg._labels.noise import Noise
 from fastagg._labels.privacy import Privacy
 from fastagg._labels.release import Release
 from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.passes import Objective, Parts
-from fastagg._utils.choices import FAMILIES, LEARNERS, LOSSES, WEIGHTS, sorts_labels
+from fastagg._utils.choices import FAMILIES, GIVEN, LEARNERS, LOSSES, WEIGHTS, sorts_labels
 from fastagg._utils.errors import InputError
 from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
@@ -66,6 +65,8 @@ class Provenance:
     classes: Classes | None = None
     pooled: tuple["Provenance", ...] = ()
     """That of each release, if several are fitted together and their noise differs."""
+    n_labels: int = 1
+    """How many labels share the ε and δ of `privacy`."""
 
     @classmethod
     def of(cls, release: Release) -> "Provenance":
@@ -94,9 +95,8 @@ class Provenance:
         """The variance that privacy added to the label of a bag of each size."""
         if self.privacy is None:
             return np.zeros(len(sizes))
-        if self.classes is not None:
-            return class_noise_variances(self.privacy, sizes, self.mode, len(self.classes))
-        return noise_variances(self.privacy, sizes, self.mode, self.noises_rows)
+        noise = Noise(self.privacy, len(self.classes or ()), self.n_labels, self.noises_rows)
+        return noise.variances(sizes, self.mode)
 
     def noise_of(self, bags: Bags) -> FloatArray:
         """`noise`, for bags that may have been pooled from several releases."""

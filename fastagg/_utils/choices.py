@@ -41,6 +41,8 @@ STRATEGIES = {
     "variance": Strategy("spectral.strategies:variance_bags", "X", by_partition=_ALONE),
     "joint": Strategy("joint:joint_bags", "Xy", ("label_weight",), by_partition=_ALONE),
 }
+GIVEN = "given"
+"""The strategy of bags that were fixed elsewhere."""
 PRIORBOOST = "priorboost"
 RELEASE_STRATEGIES = STRATEGIES | {
     PRIORBOOST: Strategy("", "X", by_partition=_ALONE, is_adaptive=True)
@@ -58,6 +60,7 @@ CONSENTS = EXACT_LABELS, REPEATED_PERSONS, NEW_LABEL = (
     "repeated-persons",
     "new-label",
 )
+DATE_ORDERS = ("dmy", "mdy")
 GENERATORS = ("isotropic", "independent", "correlated")
 
 

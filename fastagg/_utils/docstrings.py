@@ -3,6 +3,7 @@
 import inspect
 import re
 import textwrap
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 _Documented = TypeVar("_Documented")
@@ -33,8 +34,6 @@ mode : {"llp", "mir"}
     Whether a bag's label is its mean, or the label of one undisclosed row.
 privacy : Privacy, optional
     The guarantee of label differential privacy. Without it there is none.
-epsilon : float, optional
-    The privacy budget. With `bounds` and `delta` it stands in for `privacy`.
 bounds : (float, float), optional
     Labels are clipped to these, so choose them without looking at the labels.
 delta : float, optional
@@ -56,29 +55,10 @@ intercept : bool
     Whether to fit an intercept.
 weights : {"equal", "size"}
     Whether bags count alike, or by their rows. The instance loss ignores it.
-label : str
-    The label column.
-features : str or list of str, optional
-    The columns to use. By default all but ids.
-ignore : str or list of str, optional
-    Columns to carry without using them.
-drop : str or list of str, optional
-    Columns to remove.
-categorical : str or list of str, optional
-    Numeric columns to treat as categories.
-dates : {"dmy", "mdy"}, optional
-    How to read text such as 01/02/2024.
-positive : object or list, optional
-    The label value that counts as 1, or several. All others count as 0. Case, outer spaces and a
-    final full stop do not matter.
-missing_labels : {"error", "drop"} or float
-    What to do with rows that have no label, or the number to give them.
 rng : int or numpy.random.Generator, optional
     Repeats the result, with any number of threads. It never seeds noise.
-seed : int, optional
-    The command line's name for `rng`.
 threads : int, optional
-    How many to use. By default one for each core.
+    How many threads to use. By default one for each core.
 progress : callable, optional
     Called now and then with the share of the work that is done, ending with 1.
 """
@@ -86,13 +66,20 @@ _PARAMETERS = re.compile(r"(?:\A|\n\n)Parameters\n-+\n(.*?)(?=\n\n|\Z)", re.DOTA
 _FIRST_SECTION = re.compile(r"(?=\n\n[A-Z][A-Za-z ]+\n-{3,}\n)|\Z")
 
 
-def documented(target: _Documented, *sources: Any) -> _Documented:
+def documented(
+    target: _Documented, *sources: Any, options: Mapping[str, tuple[str, str]] | None = None
+) -> _Documented:
     """Complete a docstring's Parameters, in the signature's order.
 
-    An argument that it does not describe itself is looked up in `sources`, and then above.
+    An argument that it does not describe itself is looked up in `sources`, then among the types
+    and descriptions of `options`, and then above.
     """
     function: Any = target
     text, entries = inspect.cleandoc(function.__doc__ or ""), _entries(_SHARED)
+    for name, (kind, description) in (options or {}).items():
+        entries[name] = f"{name} : {kind}\n" + textwrap.indent(
+            textwrap.fill(description, 92), "    "
+        )
     for source in *sources, function:
         if section := _PARAMETERS.search(inspect.cleandoc(source.__doc__ or "")):
             entries |= _entries(section[1])
@@ -101,6 +88,10 @@ def documented(target: _Documented, *sources: Any) -> _Documented:
     text = _FIRST_SECTION.sub(lambda _: section_text, _PARAMETERS.sub("", text), count=1)
     function.__doc__ = textwrap.indent(text, "    ").lstrip() + "\n    "
     return target
+
+
+def shared_description(name: str) -> str:
+    return " ".join(_entries(_SHARED)[name].partition("\n")[2].split())
 
 
 def _entries(section: str) -> dict[str, str]:

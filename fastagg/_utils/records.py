@@ -60,13 +60,13 @@ class Record(_Versioned, tag_field="format", omit_defaults=True):
             ) from error
 
     def to_dict(self) -> dict[str, Any]:
-        return msgspec.to_builtins(self, enc_hook=_builtin)
+        return msgspec.to_builtins(self, enc_hook=builtin)
 
     def to_json(self) -> bytes:
         """NaN and infinity are written as null."""
         return msgspec.json.format(msgspec.json.encode(self.to_dict()), indent=1) + b"\n"
 
 
-def _builtin(value: Any) -> Any:
+def builtin(value: Any) -> Any:
     """A `Message`, or a NumPy array or scalar, as Python's own type."""
     return str(value) if isinstance(value, str) else value.tolist()

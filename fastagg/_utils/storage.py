@@ -158,6 +158,14 @@ def require_no_input(path: PathLike, inputs: Iterable[PathLike]) -> None:
         raise changes_input(path)
 
 
+def require_folder(path: PathLike) -> None:
+    target = resolved(path)
+    # A store has no folders to create, but for its buckets.
+    homes = target.parents[-1:] if isinstance(target, Remote) else target.parents[:1]
+    if not all(home.is_dir() for home in homes):
+        raise InputError(f"the folder of {shown(path)} does not exist. Create it first.")
+
+
 def changes_input(path: PathLike) -> InputError:
     return InputError(
         f"writing {shown(path)} would replace or change an input, or another output. "

@@ -8,10 +8,11 @@ import pyarrow as pa
 
 from fastagg._bags import Bags
 from fastagg._columns import cells
-from fastagg._columns.frames import Batch, find_column, find_columns
+from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import row_hashes
-from fastagg._labels.release import one_label_a_bag
+from fastagg._labels.aggregation import one_label_a_bag
 from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.names import find_column, find_columns
 from fastagg._utils.types import FloatArray, IndexArray
 
 

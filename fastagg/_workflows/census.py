@@ -10,11 +10,14 @@ import pyarrow as pa
 
 from fastagg._columns.frames import Batch, value_bytes
 from fastagg._columns.persons import Repeats
+from fastagg._columns.published import telltale_index_columns
 from fastagg._columns.survey import Survey
-from fastagg._utils.errors import InputError, listed, warn
+from fastagg._utils.errors import InputError, listed, quoted, warn
+from fastagg._utils.names import find_columns
 from fastagg._workflows.bag_columns import read_exposure
 from fastagg._workflows.groups import add_counts, count_keys, group_keys
-from fastagg._workflows.labels import LabelReader, LabelTally
+from fastagg._workflows.labels import LabelColumns, LabelTally
+from fastagg._workflows.specs import Columns
 
 NO_ROWS = "the input has no rows. Give a table with at least one bag's worth."
 
@@ -35,6 +38,34 @@ class Roles:
     ids: Sequence[str] = ()
     """Those that stay behind for that reason."""
     may_be_persons: Sequence[str] = ()
+
+    @classmethod
+    def of(
+        cls,
+        asked: Columns,
+        sample: pa.Table,
+        withheld: Sequence[str] = (),
+        unused: Sequence[str] = (),
+        groups: Sequence[str] = (),
+        shuffled: bool = True,
+    ) -> "Roles":
+        """For a table that begins like `sample`. `unused` columns are carried, but no features."""
+        columns = sample.column_names
+        chosen, ignored, dropped, categorical = (
+            find_columns(getattr(asked, name), columns, f"`{name}`")
+            for name in ("features", "ignore", "drop", "categorical")
+        )
+        removed = [*withheld, *dropped]
+        removed += telltale_index_columns(sample, removed, shuffled)
+        barred = {*removed, *unused, *ignored}
+        for name in barred.intersection(chosen):
+            raise InputError(
+                f"column {quoted(name)} is the label, a bag id, ignored or dropped, so it "
+                "cannot be a feature. Take it out of `features=`."
+            )
+        names = chosen or [name for name in columns if name not in barred]
+        candidates = {name: "category" if name in categorical else None for name in names}
+        return cls([name for name in columns if name not in removed], candidates, chosen, [*groups])
 
     def without_ids(self, found: Iterable[str]) -> "Roles":
         ids = set(found).intersection(self.unnamed)
@@ -67,19 +98,21 @@ class Census:
     unused: Survey
     """Of the columns that may be ids, and are no candidates for features."""
     persons: dict[str, Repeats]
-    labels: LabelTally
+    labels: list[LabelTally]
+    n_unlabelled: int
+    """The rows that are dropped for that."""
     groups: list[pa.Table]
     bag_range: tuple[float, float] | None = None
     """The first and the last bag id, while those are numbers that never fall."""
 
     @classmethod
-    def of(cls, roles: Roles, reader: LabelReader, batch: Batch) -> "Census":
+    def of(cls, roles: Roles, labels: LabelColumns, batch: Batch) -> "Census":
         table = batch.table
         if roles.exposure is not None:
             read_exposure(batch, roles.exposure)
-        labels, gaps = reader.tally(batch)
+        tallies, gaps = labels.tally(batch)
         keys = [group_keys(table, roles.groups)] if roles.groups else []
-        counts = [count_keys(each.filter(~gaps) if reader.drops else each) for each in keys]
+        counts = [count_keys(each.filter(~gaps) if labels.drops else each) for each in keys]
         return cls(
             len(table),
             Counter({name: value_bytes(table[name]) for name in roles.carried}),
@@ -88,7 +121,8 @@ class Census:
                 batch, [name for name in roles.unnamed if name not in roles.candidates]
             ),
             {name: Repeats(table, name) for name in roles.may_be_persons},
-            labels,
+            tallies,
+            int(gaps.sum()),
             counts,
         )
 
@@ -110,7 +144,9 @@ class Census:
         self.unused.add(other.unused)
         for name, repeats in other.persons.items():
             self.persons[name].add(repeats)
-        self.labels.add(other.labels)
+        self.n_unlabelled += other.n_unlabelled
+        for tally, more in zip(self.labels, other.labels, strict=True):
+            tally.add(more)
         self.groups += other.groups
         ours, theirs = self.bag_range, other.bag_range
         self.bag_range = (ours[0], theirs[1]) if ours and theirs and ours[1] <= theirs[0] else None

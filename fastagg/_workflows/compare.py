@@ -1,41 +1,32 @@
 """`compare` on a raw table, with the encoder learned from training rows alone."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fastagg._columns.frames import Batch, as_batch, take
+from fastagg._columns.frames import Batch, take
 from fastagg._columns.survey import Survey
 from fastagg._design.blocks import Features
 from fastagg._evaluation.compare.result import Comparison
-from fastagg._evaluation.compare.run import CompareOptions, compare_splits
-from fastagg._io.inputs import in_memory, paths_among
+from fastagg._evaluation.compare.run import compare_splits, require_output, saved
+from fastagg._io.inputs import opened, paths_among
+from fastagg._io.write import require_separate
 from fastagg._labels.privacy import Privacy
 from fastagg._models.exposure import implied_family
-from fastagg._utils.errors import FastaggWarning, InputError, counted, warn
-from fastagg._utils.options import InputOptions, takes
+from fastagg._utils.errors import FastaggWarning, InputError, counted, quoted, warn
+from fastagg._utils.options import takes
 from fastagg._utils.types import IndexArray
 from fastagg._workflows.bag_columns import exposure_column, read_exposure
-from fastagg._workflows.census import NO_ROWS
-from fastagg._workflows.specs import ColumnOptions, LabelOptions
+from fastagg._workflows.census import NO_ROWS, Roles
+from fastagg._workflows.labels import LabelColumns
+from fastagg._workflows.specs import TableCompareSpec
 
 
-@dataclass(frozen=True, kw_only=True)
-class TableCompareOptions(InputOptions, CompareOptions, ColumnOptions, LabelOptions):
-    """
-    Parameters
-    ----------
-    family : str, optional
-        By default the one that `fit_table` would choose.
-    exposure : str, optional
-        For counts, the column of each row's time at risk.
-    """
-
-
-@takes(TableCompareOptions)
-def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
+@takes(TableCompareSpec)
+def compare_table(table: Any, spec: TableCompareSpec) -> Comparison:
     """Run `compare` on a table of raw rows, whose columns are chosen as in `release_table`.
 
     Returns
@@ -50,14 +41,18 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
     >>> len(compare_table(table, label="y", min_sizes=[5], strategies=["random"]).rows)
     2
     """
-    batch = as_batch(in_memory(table, options))
+    inputs, options, asked = paths_among(table), spec.comparing, spec.columns
+    require_separate(filter(None, [spec.saving.output]), inputs)
+    require_output(spec.saving)
+    plan = asked.read_plan(spec.reading, codes=spec.labels.having("classes"))
+    with opened(table, plan, np.inf) as rows:
+        batch = rows.whole()
     if not len(batch.table):
         raise InputError(NO_ROWS)
     names, bounds = batch.table.column_names, options.bounds
-    if len(options.labels) > 1:
-        raise InputError("a comparison is of one `label`. Name one, and `drop=` the others.")
-    reader, y = options.reader(names).read_whole(batch)
-    column = exposure_column(options.exposure, names, options.features, [reader.name])
+    labels, (y,) = LabelColumns.of(spec.labels, names).read_whole(batch)
+    (reader,) = labels.each
+    column = exposure_column(options.exposure, names, asked.features, [reader.name])
     family, (zero, one) = reader.family(implied_family(options.family, column is not None))
     if bounds is not None:
         low, high = ((bound - zero) / (one - zero) for bound in Privacy(1, bounds).bounds)
@@ -67,8 +62,8 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
         warn("rows-left-out", f"left out {counted(len(y) - len(kept), 'row')} with no label.")
 
     # The whole table settles only which columns are features and how their cells are spelt.
-    roles = options.roles(batch.table, [reader.name], [] if column is None else [column])
-    kinds = Survey.of(batch, roles.candidates).encoder(roles.chosen, options.dates).required().kinds
+    roles = Roles.of(asked, batch.table, [reader.name], [] if column is None else [column])
+    kinds = Survey.of(batch, roles.candidates).encoder(roles.chosen, asked.dates).required().kinds
     used = batch.table.select(list(kinds))
 
     def encode(train: IndexArray, held: IndexArray) -> tuple[Features, Features]:
@@ -80,10 +75,11 @@ def compare_table(table: Any, options: TableCompareOptions) -> Comparison:
     y = (y[kept] - zero) / (one - zero)
     exposure = None if column is None else read_exposure(batch, column)[kept]
     options = replace(options, family=family, bounds=bounds, exposure=exposure)
-    options = replace(options, classes=reader.classes or None)
-    result = replace(compare_splits(encode, y, options), _inputs=paths_among(table))
+    title = f"{Path(inputs[0]).name}, label {quoted(reader.name)}" if inputs else ""
+    options = replace(options, classes=reader.classes or None, title=options.title or title)
+    result = replace(compare_splits(encode, y, options, spec.running), _inputs=inputs)
     private = any(row["epsilon"] for row in result.rows)
-    if private and result.family == "binomial" and options.positive is None:
+    if private and result.family == "binomial" and spec.labels.positive is None:
         note = "under privacy, name the positive value in the release to get this noise and model"
-        return replace(result, heading=f"{result.heading} ({note})")
-    return result
+        result = replace(result, heading=f"{result.heading} ({note})")
+    return saved(result, spec.saving)

@@ -47,7 +47,7 @@ class Grouping:
         keys, sizes = counts["key"].combine_chunks(), counts["rows"].to_numpy()
         small = sizes < min_size
         n_small, numbers = int(sizes[small].sum()), np.cumsum(~small) - 1
-        if n_small and policy == "error":
+        if n_small and policy in ("error", "hold"):
             name = parted(keys[int(small.argmax())].as_py())
             raise InputError(
                 f"group {quoted(name)} of {listed(columns)} has {counted(sizes[small][0], 'row')}, "

@@ -1,24 +1,26 @@
 """From a table's label column to numbers."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import zip_longest
 from typing import Any, Self
 from unicodedata import normalize
 
-import narwhals as nw
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.frames import Batch, find_column
+from fastagg._columns.frames import Batch
 from fastagg._columns.numerals import matches, undecorated
 from fastagg._labels.classes import MOST_CLASSES, is_auto
-from fastagg._labels.label import Label
+from fastagg._labels.label import BAG_LABEL, Label
+from fastagg._labels.noise import Noise
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
-from fastagg._utils.types import FloatArray
+from fastagg._utils.names import find_column
+from fastagg._utils.types import BoolArray, FloatArray
 from fastagg._utils.validation import as_real
 from fastagg._workflows.classes import (
     GAPS,
@@ -28,6 +30,7 @@ from fastagg._workflows.classes import (
     found_classes,
     listed_classes,
 )
+from fastagg._workflows.specs import Labels
 
 _MOST_VALUES = MOST_CLASSES
 _LARGEST = np.finfo(np.float64).max
@@ -42,8 +45,6 @@ class LabelTally:
     first_missing: str = ""
     positives: set[str] = field(default_factory=set)
     """The positive values that some row has."""
-    each: list["LabelTally"] = field(default_factory=list)
-    """With several labels, their own tallies."""
 
     def add(self, other: Self) -> None:
         if len(self.values) <= _MOST_VALUES:
@@ -51,15 +52,18 @@ class LabelTally:
         self.n_missing += other.n_missing
         self.first_missing = self.first_missing or other.first_missing
         self.positives |= other.positives
-        for ours, theirs in zip(self.each, other.each, strict=True):
-            ours.add(theirs)
 
 
 @dataclass(frozen=True)
 class LabelReader(Label):
-    is_private: bool = False
-    """Then each label is read from its own cell alone, and no valid one can stop the job."""
+    """A label, and how to read it from a table's column."""
+
     finds_classes: bool = False
+
+    @property
+    def is_private(self) -> bool:
+        """Then each label is read from its own cell alone, and no valid one can stop the job."""
+        return self.noise is not None
 
     @classmethod
     def of(
@@ -68,11 +72,12 @@ class LabelReader(Label):
         columns: list[str],
         positive: object,
         missing: object,
-        private: bool = False,
         classes: object = None,
+        noise: Noise | None = None,
     ) -> "LabelReader":
         if classes is not None and positive is not None:
             raise InputError("a label has `classes` or a `positive` value. Leave one of them out.")
+        private = noise is not None
         finds = is_auto(classes, private)
         names = () if finds or classes is None else listed_classes(classes)
         if classes is not None and missing not in ("error", "drop"):
@@ -101,35 +106,14 @@ class LabelReader(Label):
         texts = (normalize("NFC", str(each).strip()) for each in given if each is not None)
         spelt = tuple(sorted(set(texts)))
         column = find_column(name, columns, "`label`")
-        return cls(column, spelt, policy, classes=names, is_private=private, finds_classes=finds)
-
-    @property
-    def each(self) -> tuple["LabelReader", ...]:
-        """The readers of its labels, of which it has one."""
-        return (self,)
-
-    @property
-    def names(self) -> list[str]:
-        return [reader.name for reader in self.each]
-
-    @property
-    def added(self) -> list[str]:
-        """The columns of bag labels."""
-        return [column for reader in self.each for column in reader.columns]
-
-    def read_each(self, batch: Batch) -> list[FloatArray]:
-        return [self.read(batch)]
+        noise = noise and replace(noise, n_classes=len(names))
+        return cls(column, spelt, policy, classes=names, noise=noise, finds_classes=finds)
 
     @property
     def drops(self) -> bool:
         return self.missing == "drop"
 
-    def read_whole(self, batch: Batch) -> tuple["LabelReader", FloatArray]:
-        """`settled` and `read`, for a table that is one batch."""
-        reader = self.settled(self.tally(batch)[0])
-        return reader, reader.read(batch)
-
-    def tally(self, batch: Batch) -> tuple[LabelTally, np.typing.NDArray[np.bool_]]:
+    def tally(self, batch: Batch) -> tuple[LabelTally, BoolArray]:
         """What the batch's labels are like, and which of its rows have none."""
         column = self._column(batch)
         sample = column.take(np.arange(0, len(column), len(column) // 1000 + 1))
@@ -197,12 +181,11 @@ class LabelReader(Label):
 
     def require_readable(self, tally: LabelTally) -> None:
         """What `settled` will ask of these rows, whichever others join them."""
-        for reader, its in zip(self.each, tally.each or [tally], strict=True):
-            reader._require_filled(its)
-            has_text = any(isinstance(value, str) for value in its.values)
-            is_told = reader.positive or reader.finds_classes
-            if has_text and not is_told and not all(are_words([each]) for each in its.values):
-                reader.settled(its)
+        self._require_filled(tally)
+        has_text = any(isinstance(value, str) for value in tally.values)
+        is_told = self.positive or self.finds_classes
+        if has_text and not is_told and not all(are_words([each]) for each in tally.values):
+            self.settled(tally)
 
     def _require_filled(self, tally: LabelTally) -> None:
         if tally.n_missing and self.missing == "error":
@@ -269,6 +252,73 @@ class LabelReader(Label):
         return is_equal.take(encoded.indices)
 
 
+@dataclass(frozen=True)
+class LabelColumns:
+    """A table's labels, be there one or several. A row that any of them drops is dropped."""
+
+    each: tuple[LabelReader, ...]
+
+    @classmethod
+    def of(
+        cls, asked: Labels, columns: list[str], noises: Sequence[Noise | None] = ()
+    ) -> "LabelColumns":
+        given = zip_longest(
+            asked.label,
+            asked.of_each(asked.positive, "positive"),
+            asked.of_each(asked.missing_labels, "missing_labels", "error"),
+            asked.of_each(asked.classes, "classes"),
+            noises,
+        )
+        return cls.named([LabelReader.of(name, columns, *rest) for name, *rest in given])
+
+    @classmethod
+    def named(cls, readers: Sequence[LabelReader]) -> "LabelColumns":
+        """With a name of its own for each released column, if there are several labels."""
+        if len(readers) > 1:
+            readers = [replace(each, stem=f"{BAG_LABEL}_{each.name}") for each in readers]
+        added = [column for each in readers for column in each.columns]
+        for name in (name for name in added if added.count(name) > 1):
+            raise InputError(
+                f"two labels would go out as {quoted(name)}. Give each `label` once, or rename one."
+            )
+        return cls(tuple(readers))
+
+    @property
+    def names(self) -> list[str]:
+        return [each.name for each in self.each]
+
+    @property
+    def added(self) -> list[str]:
+        """The columns of bag labels."""
+        return [column for each in self.each for column in each.columns]
+
+    @property
+    def drops(self) -> bool:
+        return any(each.drops for each in self.each)
+
+    def tally(self, batch: Batch) -> tuple[list[LabelTally], BoolArray]:
+        """What each label is like in the batch, and which of its rows are dropped."""
+        tallies, dropped = [], np.zeros(len(batch.table), np.bool_)
+        for reader in self.each:
+            tally, gaps = reader.tally(batch)
+            tallies.append(tally)
+            dropped |= gaps & reader.drops
+        return tallies, dropped
+
+    def settled(self, tallies: Sequence[LabelTally]) -> "LabelColumns":
+        return self.named([each.settled(its) for each, its in zip(self.each, tallies, strict=True)])
+
+    def read(self, batch: Batch) -> list[FloatArray]:
+        """Each label's values, with NaN in rows that are to be dropped."""
+        values = [each.read(batch) for each in self.each]
+        return [*np.where(np.isnan(values).any(axis=0), np.nan, values)] if values[1:] else values
+
+    def read_whole(self, batch: Batch) -> tuple["LabelColumns", list[FloatArray]]:
+        """`settled` and `read`, for a table that is one batch."""
+        settled = self.settled(self.tally(batch)[0])
+        return settled, settled.read(batch)
+
+
 def _folded(text: pa.Array) -> pa.Array:
     """In lower case, and without a final full stop."""
     return pc.replace_substring_regex(pc.utf8_lower(text), r"(.)\s*\.$", r"\1")
@@ -293,15 +343,3 @@ def _all_numbers(text: pa.Array) -> pa.Array | None:
         if pc.all(is_number).as_py() and len(units.keys() - {""}) < 2
         else None
     )
-
-
-def with_text_labels(table: Any, labels: Iterable[str]) -> Any:
-    """pandas columns of Python objects as text, since one label of another type would fail one."""
-    if not nw.dependencies.is_pandas_dataframe(table):
-        return table
-    names = [str(name) for name in table.columns]
-    for place in (names.index(find_column(label, names, "`label`")) for label in labels):
-        if table.dtypes.iloc[place].name == "object":
-            table = table.copy(deep=False)
-            table.isetitem(place, table.iloc[:, place].map(str, na_action="ignore"))
-    return table

@@ -1,31 +1,30 @@
-"""A fitted model: prediction, summary and its file."""
+"""The model that users hold: a predictor that also takes tables, and its file.
 
+What reads tables is imported where it is used, so that a model of arrays needs no PyArrow.
+"""
+
+import dataclasses
 import math
 import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from importlib import import_module
-from itertools import compress
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import fastagg
-from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
-from fastagg._design.dense import float_rows, sample_rows, times
-from fastagg._design.novelty import SAMPLED_ROWS, is_far, report_novelty
-from fastagg._labels.classes import Classes, as_classes
-from fastagg._labels.release import Release, as_release, bag_means
-from fastagg._models import summary as summaries
+from fastagg._design.blocks import as_features
+from fastagg._design.novelty import report_novelty
+from fastagg._labels.aggregation import bag_means
+from fastagg._labels.classes import as_classes
+from fastagg._labels.release import Release, as_release
 from fastagg._models.exposure import as_exposure
 from fastagg._models.families import FAMILY, MULTINOMIAL
-from fastagg._models.passes import fingerprint
+from fastagg._models.predictor import Predictor
 from fastagg._models.problem import Provenance
-from fastagg._models.score import Score, ScoredBags, explained, stacked_for_score
+from fastagg._models.score import Score
 from fastagg._models.trees.ensemble import Ensemble
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import InputError, listed, warn
-from fastagg._utils.html import elements, html_table
+from fastagg._utils.errors import InputError, Message, warn
+from fastagg._utils.options import built
 from fastagg._utils.pairing import select_columns, shared_index
 from fastagg._utils.records import Record
 from fastagg._utils.storage import (
@@ -36,11 +35,11 @@ from fastagg._utils.storage import (
 )
 from fastagg._utils.stores import PathLike
 from fastagg._utils.types import FloatArray
-from fastagg._utils.validation import read_only, require_rows
+from fastagg._utils.validation import require_rows
+from fastagg._workflows.specs import ScoreSpec
 
 if TYPE_CHECKING:
     from fastagg._columns.encoder import Encoder
-    from fastagg._columns.frames import Batch
 
 
 class ModelRecord(Record, tag="fastagg model", kw_only=True):
@@ -82,7 +81,7 @@ def require_model(path: PathLike) -> None:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Model:
+class Model(Predictor):
     """A model of single rows, linear or of trees, from `fit`, `fit_table` or `load`.
 
     Parameters
@@ -113,56 +112,27 @@ class Model:
         For a model of classes, the columns of its predictions.
     label : str or None
         Which label it predicts, if a manifest named it.
-    _doubt, _encoder, _ranges, _trees : optional
-        Private: why standard errors would mislead, what is known of the features, and any trees.
-    _inputs : tuple, optional
-        Private: the files that it was fitted on.
+    _doubt, _ranges, _trees, _encoder, _inputs : optional
+        Private: why standard errors would mislead, the features' ranges, any trees, how columns
+        become features, and the files that it was fitted on.
     """
 
-    coef: FloatArray
-    intercept: Any
-    stderr: FloatArray
-    intercept_stderr: Any
-    family: str
-    loss: str
-    mode: str
-    alpha: float
-    n_rows: int
-    n_bags: int
-    converged: bool
-    feature_names: tuple[str, ...] | None
-    cautions: tuple[str, ...]
-    epsilon: float | None = None
-    release_id: str | None = None
-    uses_exposure: bool = False
-    exposure: str | None = None
-    classes: Classes | None = None
-    label: str | None = None
-    _doubt: str | None
-    _encoder: "Encoder | None" = field(default=None)
-    _ranges: FloatArray | None = None
-    """The least and the greatest of each column, (2, d), in a sample of the array fitted on."""
-    _trees: Ensemble | None = None
+    _encoder: "Encoder | None" = None
     _inputs: tuple[PathLike, ...] = ()
 
-    def __post_init__(self) -> None:
-        read_only(self.coef)
-        read_only(self.stderr)
+    @classmethod
+    def _of(cls, fitted: Predictor, **more: Any) -> "Model":
+        """It gives the fit's cautions as notices."""
+        for caution in fitted.cautions:
+            warn(Message(caution).code, caution)
+        return cls(
+            **{each.name: getattr(fitted, each.name) for each in dataclasses.fields(Predictor)}
+            | more
+        )
 
     @property
-    def learner(self) -> str:
-        """Either "linear" or "trees"."""
-        return "linear" if self._trees is None else "trees"
-
-    @property
-    def boosters(self) -> list[Any]:
-        """LightGBM's boosters. They take a column for each of `feature_names`."""
-        return [] if self._trees is None else self._trees.new_boosters()
-
-    @property
-    def importances(self) -> FloatArray | None:
-        """For trees, each feature's share of the gain of all splits."""
-        return None if self._trees is None else np.array(self._trees.importances)
+    def _deviations(self) -> FloatArray | float:
+        return 1.0 if self._encoder is None else self._encoder.deviations
 
     def predict(self, X: Any, *, exposure: Any = None) -> FloatArray:
         """Predict single rows.
@@ -189,20 +159,15 @@ class Model:
         self._require_use_for(exposure)
         is_lazy = hasattr(X, "explain") or hasattr(X, "read_next_batch")  # A query or a stream.
         if self._encoder is not None or is_lazy or isinstance(X, str | os.PathLike):
-            return import_module(fastagg._TABLE_METHODS).predict_table(self, X, exposure)
+            from fastagg._workflows.predict import TablePredictor
+
+            return TablePredictor(self, self._encoder).predict(X, exposure)
         features = as_features(select_columns(X, self.feature_names))
         predictions = self._respond(features)
         report_novelty(self._far_columns(features))
         shared_index(X=X, exposure=exposure)
         exposures = as_exposure(exposure, len(predictions))
         return predictions if exposures is None else predictions * exposures
-
-    def _require_use_for(self, exposure: Any) -> None:
-        if exposure is not None and not self.uses_exposure:
-            raise InputError(
-                "the model was fitted without an exposure, so it knows no rates. Leave "
-                "`exposure=` out, or fit again with it."
-            )
 
     def score(self, X: Any, release: Release | None = None, *, exposure: Any = None) -> Score:
         """Measure how much of a release's bag labels the model explains.
@@ -229,7 +194,11 @@ class Model:
         if release is None:
             if isinstance(X, np.ndarray):
                 raise InputError("features alone cannot be scored. Pass their release too.")
-            return import_module(fastagg._TABLE_METHODS).score_table(self, X, exposure)
+            from fastagg._workflows.predict import TablePredictor
+            from fastagg._workflows.score import scored
+
+            spec = built(ScoreSpec, {"exposure": exposure})
+            return scored(TablePredictor(self, self._encoder), X, spec)
         exposure = self.exposure if exposure is None else exposure
         if self.uses_exposure and exposure is None:
             raise InputError("the model gives rates, and labels are counts. Pass `exposure=`.")
@@ -240,115 +209,8 @@ class Model:
         noise = Provenance.of(release).noise(bags.sizes)
         return self._scored([(bags.keys, bags.sizes, labels, bag_means(predictions, bags), noise)])
 
-    def _in_class_order(self, labels: FloatArray, classes: Classes | None) -> FloatArray:
-        """A release's labels, with a column for each of the model's classes if it has any."""
-        if self.classes is None and classes is None:
-            return labels
-        ours, theirs = ([str(name) for name in each or ()] for each in (self.classes, classes))
-        if not theirs or set(theirs) - set(ours):
-            raise InputError(
-                f"the model's classes are {listed(ours) or 'none'}, and the release's are "
-                f"{listed(theirs) or 'none'}. Score it on a release of the same label."
-            )
-        ordered = np.zeros((len(labels), len(ours)))
-        ordered[:, [ours.index(name) for name in theirs]] = labels
-        return ordered
-
-    def _scored(self, releases: list[ScoredBags]) -> Score:
-        if any(self.release_id == f"{fingerprint(*each[:3]):016x}" for each in releases):
-            warn(
-                "scored-on-training",
-                "the model was fitted on this release, which flatters it. Score it on another.",
-            )
-        score = explained(stacked_for_score(*each[2:]) for each in releases)
-        if math.isnan(score):
-            warn(
-                "no-score",
-                "the bag labels vary no more than their noise does, so no share can be given.",
-            )
-        return score
-
-    def _predict_batches(
-        self, batches: "Iterable[Batch]", encoder: "Encoder"
-    ) -> "Iterator[tuple[Batch, FloatArray]]":
-        """Each batch with its predictions, and at the end one notice of what was new in them."""
-        from fastagg._columns.encoder import raw_matrix  # Array models need no PyArrow.
-
-        n_rows, far, unseen = 0, set[str](), dict[str, set[str]]()
-        for batch in batches:
-            X = (
-                encoder.matrix(batch, unseen)
-                if self._trees is None
-                else raw_matrix(encoder, batch, unseen)
-            )
-            takes_gaps = self._encoder is not None or self._trees is not None
-            if not takes_gaps and (gaps := np.isnan(float_rows(X, slice(None))).any(axis=1)).any():
-                raise InputError(
-                    f"a feature is empty {batch.where(gaps.argmax())}, and a model fitted on an "
-                    "array cannot fill gaps. Give that cell a value."
-                )
-            yield batch, self._respond(X)
-            n_rows, far = n_rows + len(X), far.union(self._far_columns(X))
-        encoder.report(unseen, n_rows)
-        report_novelty(sorted(far))
-
-    @property
-    def _names(self) -> Sequence[str]:
-        return self.feature_names or [f"x{column}" for column in range(self._width)]
-
-    @property
-    def _width(self) -> int:
-        return len(self.coef if self._trees is None else self._trees.importances)
-
-    def _far_columns(self, X: Features) -> list[str]:
-        if self._ranges is None or isinstance(X, Blocks):
-            return []
-        far = is_far(sample_rows(X, SAMPLED_ROWS), *self._ranges)
-        if not far.any():
-            return []
-        # A sampled range misses the tails, so a few rows beyond it are to be expected.
-        expected = 0.01 if self.n_rows > SAMPLED_ROWS else 0.0
-        return list(compress(self._names, far.mean(axis=0) > expected))
-
-    def _respond(self, X: Features) -> FloatArray:
-        with np.errstate(over="ignore"):
-            return FAMILY[self.family].mean(self._raw_scores(X))
-
-    def _raw_scores(self, X: Features) -> FloatArray:
-        is_coded = self._trees is not None and isinstance(X, Blocks) and X.sparse is None
-        if X.shape[1] != self._width and not is_coded:
-            raise InputError(
-                f"X has {X.shape[1]} columns but the model has {self._width}. "
-                "Pass rows of the features that it was fitted on, as a 2-D array."
-            )
-        if self._trees is not None:
-            return self._trees.scores(X) + self.intercept
-        require_finite_features(X)
-        return times(X, self.coef) + self.intercept
-
-    def summary(self) -> str:
-        """The coefficients, with standard errors and 95% intervals where those can be trusted.
-
-        For trees, the features' importance and the score on held-out bags.
-
-        Returns
-        -------
-        str
-            A table, followed by any cautions.
-        """
-        grid, notes = summaries.grid(self), summaries.notes(self)
-        width = max(len(row[0]) for row in grid)
-        lines = [row[0].ljust(width) + "".join(cell.rjust(13) for cell in row[1:]) for row in grid]
-        return "\n\n".join(
-            "\n".join(part) for part in ([summaries.title(self)], lines, notes) if part
-        )
-
-    def _repr_html_(self) -> str:
-        title, notes = elements("p", [summaries.title(self)]), elements("p", summaries.notes(self))
-        return title + html_table(summaries.grid(self)) + notes
-
     def __repr__(self) -> str:
-        return f"Model({summaries.title(self)})"
+        return f"Model({self._title})"
 
     @documented
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
@@ -389,7 +251,7 @@ class Model:
             fields |= _by_class(record, fields)
             n_features = len(fields["coef"] if trees is None else trees.importances)
             if record.encoder is not None:
-                from fastagg._columns.encoder import Encoder  # Array models need no PyArrow.
+                from fastagg._columns.encoder import Encoder
 
                 encoder = Encoder.from_json(record.encoder)
             lengths = {len(record.feature_names or range(n_features))}

@@ -3,9 +3,30 @@
 import numpy as np
 import pyarrow as pa
 
+from fastagg._io.write import save_tables
+from fastagg._utils.options import takes
+from fastagg._utils.storage import is_vacant, would_be_lost
+from fastagg._workflows.specs import SampleSpec
 
-def people(n_rows: int = 2000) -> pa.Table:
-    """An id, numbers with gaps, text, a boolean and a date, and `spend`, between 0 and 200."""
+
+@takes(SampleSpec)
+def sample_table(spec: SampleSpec) -> pa.Table:
+    """Make up 2,000 people to try fastagg on.
+
+    Returns
+    -------
+    pyarrow.Table
+        An id, numbers with gaps, text, a boolean and a date, and the label `spend`, from 0 to 200.
+    """
+    table, output = _people(2000), spec.saving.output
+    if output is not None:
+        if not (spec.saving.overwrite or is_vacant(output)):
+            raise would_be_lost(output, "no file that a sample replaces")
+        save_tables([table], output)
+    return table
+
+
+def _people(n_rows: int) -> pa.Table:
     rng = np.random.default_rng(0)
     age, member = rng.integers(18, 80, n_rows), rng.random(n_rows) < 0.4
     income = rng.normal(50_000, 9000, n_rows).round(2)

@@ -4,6 +4,7 @@ A test fails when a `@kernel` is not reached from here.
 """
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,25 +12,44 @@ import pyarrow as pa
 import scipy.sparse
 
 from fastagg._bagging.make import make_bags
-from fastagg._columns.frames import Batch
+from fastagg._io.inputs import opened
+from fastagg._kernels.compiler import cached_files
 from fastagg._kernels.sieve import match_sorted
 from fastagg._labels.release import release
 from fastagg._models.bag_loss import BagLoss
 from fastagg._utils.choices import FAMILIES, LOSSES, RELEASE_STRATEGIES
-from fastagg._utils.errors import collecting_notices
+from fastagg._utils.errors import InputError, collecting_notices
+from fastagg._utils.options import built
 from fastagg._workflows.executors.local import LocalExecutor
+from fastagg._workflows.executors.memory import Memory
 from fastagg._workflows.fit.api import fit_table
 from fastagg._workflows.fit.arrays import fit
 from fastagg._workflows.release.api import release_table
-from fastagg._workflows.release.partitions import partitioned, surveyed
-from fastagg._workflows.release.spec import ReleaseOptions
+from fastagg._workflows.release.job import Job
+from fastagg._workflows.release.partitions import partitioned
+from fastagg._workflows.release.spec import ReleaseSpec
 
 
-def use_every_kernel() -> None:
+def compile_kernels() -> dict[str, Path]:
+    """Compile every kernel now, as when building an image, so that no later run has to.
+
+    Returns
+    -------
+    dict
+        The file in which each kernel is kept.
+    """
     rng = np.random.default_rng(0)
     with collecting_notices():
         _on_arrays(rng)
         _on_tables(rng)
+    if not (files := cached_files()):
+        raise InputError("Numba's compiler is turned off. Unset NUMBA_DISABLE_JIT.")
+    if not all(files.values()):
+        raise InputError(
+            "the kernels could not be saved. Set NUMBA_CACHE_DIR to a writable folder, both now "
+            "and when fastagg is run."
+        )
+    return {name: file for name, file in files.items() if file}
 
 
 def _on_arrays(rng: np.random.Generator) -> None:
@@ -64,7 +84,8 @@ def _on_tables(rng: np.random.Generator) -> None:
             fit_table(released, family=family, alpha=1.0).predict(each)
     words = np.zeros(1, np.uint64)
     match_sorted(words, words, 58, words, np.empty((2, 1), np.int64))  # A ledger's, with no folder.
-    executor = LocalExecutor.of(Batch(many_levels))
-    job = surveyed(executor, ReleaseOptions(**usual))
-    with partitioned(job, executor, job.roles.carried, capacity=600):
-        pass
+    with opened(many_levels) as rows:
+        executor = LocalExecutor.of(rows, Memory.of(None))
+        job = Job.of(executor, built(ReleaseSpec, usual))
+        with partitioned(job, executor, job.roles.carried, capacity=600):
+            pass

@@ -8,10 +8,10 @@ from fastagg._bagging.kmeans.splits import batches
 from fastagg._bagging.request import Request
 from fastagg._bags.orders import bounds_of, merged
 from fastagg._kernels.kmeans import exchange
+from fastagg._kernels.kmeans.block import MOST_BAGS
 from fastagg._kernels.kmeans.entries import KEYS, Entries, Seating, survey_bags
 from fastagg._kernels.vectors import WIDE
 from fastagg._utils.threads import chunks, parallel_map
-from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import BoolArray, FloatArray, IndexArray, SingleArray
 
 _ROUNDS = {"fast": (3, 3), "normal": (10, 30), "thorough": (60, 150)}
@@ -51,9 +51,7 @@ class Search:
         self._firsts = np.searchsorted(bounds, request.groups.bounds)
         self._lengths = np.diff(entries.starts) + points.shape[1]
         self._bag_values = max(1, int(self._lengths.sum()) // len(sizes))
-        self._block_bags = int(
-            np.clip(_BLOCK_VALUES // self._bag_values, 4, thresholds().most_solved_bags)
-        )
+        self._block_bags = int(np.clip(_BLOCK_VALUES // self._bag_values, 4, MOST_BAGS))
         rows = min(len(points), self._block_bags * self.bags.members.shape[1])
         self._desk_size = rows, int(np.partition(self._lengths, -rows)[-rows:].sum())
         self._desks: list[exchange.Desk] = []

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,26 +10,26 @@ from numpy.typing import ArrayLike
 
 from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
 from fastagg._design.dense import float_rows
+from fastagg._evaluation.compare.report import require_report
 from fastagg._evaluation.compare.result import Comparison
+from fastagg._evaluation.compare.spec import CompareSpec, Comparing
 from fastagg._evaluation.compare.trials import Cell, Grid, Split, Strategy, Trial, parameters
-from fastagg._evaluation.datasets import generate
 from fastagg._labels.classes import as_classes, class_codes, looks_like_classes
 from fastagg._labels.privacy import Privacy
 from fastagg._models.exposure import as_exposure, implied_family, of_rows
 from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.problem import Settings
 from fastagg._utils.choices import (
-    EFFORTS,
-    GENERATORS,
     LEARNERS,
     LOSSES,
     MODES,
     RELEASE_STRATEGIES,
 )
 from fastagg._utils.errors import InputError
-from fastagg._utils.options import SeededOptions, takes
+from fastagg._utils.options import Running, Saving, takes
 from fastagg._utils.pairing import as_coefficients, shared_index
-from fastagg._utils.types import FeaturesLike, FloatArray, IndexArray, Progress
+from fastagg._utils.storage import require_folder
+from fastagg._utils.types import FeaturesLike, FloatArray, IndexArray
 from fastagg._utils.validation import (
     as_choice,
     as_count,
@@ -45,63 +45,8 @@ _DEFAULTS = ("random", "labels", "kmeans", "whitened", "condition", "variance")
 _HELD_OUT = 0.25
 
 
-@dataclass(frozen=True, kw_only=True)
-class CompareOptions(SeededOptions):
-    """
-    Parameters
-    ----------
-    min_sizes : int or list of int
-        The bag sizes to try.
-    strategies : list or dict, optional
-        Names, "priorboost" among them, or functions; a mapping gives them names. A function takes
-        any of `X`, `y`, `min_size` and `rng`, by name, and returns a bag id for each row or `Bags`.
-        By default the main built-in ones, with "joint" under MIR.
-    modes : str or list of str
-        The modes to try.
-    losses : str or list of str, optional
-        By default "instance" and "bag", and for a GLM also "aggregate", which only then differs.
-    learners : str or list of str, optional
-        Of "linear" and "trees", each set against itself on all labels. Naming them also tunes the
-        linear fit's `alpha` on held-out bags, unless one is given. By default a linear fit is
-        tuned only if it does not converge without a penalty.
-    epsilons : list of float, optional
-        Privacy budgets, with None for no noise. Noise is never seeded.
-    repeats : int
-        How many random splits to average over.
-    family : str, optional
-        By default "binomial" for labels of 0 and 1 and otherwise "gaussian".
-    classes : list or "auto", optional
-        For labels that are classes. Text of more than two values needs none.
-    bounds : (float, float), optional
-        For privacy. By default the training labels' range, which a real release must not use.
-        Labels of 0 and 1 get the noise of `Privacy(epsilon, binary=True)`.
-    coef : array_like of shape (n_features,), optional
-        The true coefficients, if they are known, for the parameter error.
-    title : str
-        Heads the result.
-    """
-
-    min_sizes: int | Iterable[int]
-    strategies: Iterable[Strategy] | Mapping[str, Strategy] | None = None
-    modes: str | Iterable[str] = ("llp",)
-    losses: str | Iterable[str] | None = None
-    learners: str | Iterable[str] | None = None
-    epsilons: Iterable[float | None] | None = None
-    repeats: int = 5
-    family: str | None = None
-    classes: Any = None
-    bounds: tuple[float, float] | None = None
-    coef: ArrayLike | None = None
-    exposure: Any = None
-    alpha: float | str = 0.0
-    intercept: bool = True
-    effort: str = "normal"
-    progress: Progress | None = None
-    title: str = ""
-
-
-@takes(CompareOptions)
-def compare(X: FeaturesLike, y: ArrayLike, options: CompareOptions) -> Comparison:
+@takes(CompareSpec)
+def compare(X: FeaturesLike, y: ArrayLike, spec: CompareSpec) -> Comparison:
     """Release and fit three quarters of the rows in every way, and score on the other quarter.
 
     Returns
@@ -117,7 +62,8 @@ def compare(X: FeaturesLike, y: ArrayLike, options: CompareOptions) -> Compariso
     >>> result.table.num_rows, result.recommendation.strategy
     (4, 'whitened')
     """
-    features, codes = as_features(X), None
+    require_output(spec.saving)
+    options, features, codes = spec.comparing, as_features(X), None
     if options.classes is not None or looks_like_classes(y):
         classes, codes = class_codes(y, "auto" if options.classes is None else options.classes)
         options = replace(options, classes=classes)
@@ -131,27 +77,31 @@ def compare(X: FeaturesLike, y: ArrayLike, options: CompareOptions) -> Compariso
     def rows(some: IndexArray) -> Features:
         return features[some] if isinstance(features, Blocks) else float_rows(features, some)
 
-    return compare_splits(lambda train, held: (rows(train), rows(held)), labels, options)
+    def split(train: IndexArray, held: IndexArray) -> tuple[Features, Features]:
+        return rows(train), rows(held)
+
+    return saved(compare_splits(split, labels, options, spec.running), spec.saving)
 
 
-def compare_synthetic(
-    kind: str, n_rows: int, n_features: int, signal: float, options: CompareOptions
+def require_output(saving: Saving) -> None:
+    """Fail before the work if the report could not be written after it."""
+    if saving.output is not None:
+        import fastagg._evaluation.compare.plots  # noqa: F401  # It needs Matplotlib.
+
+        require_folder(saving.output)
+        if not saving.overwrite:
+            require_report(saving.output)
+
+
+def saved(result: Comparison, saving: Saving) -> Comparison:
+    if saving.output is not None:
+        result.save(saving.output, overwrite=saving.overwrite)
+    return result
+
+
+def compare_splits(
+    features: Splitter, y: FloatArray, options: Comparing, running: Running
 ) -> Comparison:
-    """`compare` on one of the generators, whose model has no intercept."""
-    if options.exposure is not None:
-        raise InputError("synthetic data has no exposure. Name a table, or leave `exposure=` out.")
-    if options.classes is not None:
-        raise InputError("synthetic data has no classes. Name a table, or leave `classes=` out.")
-    family, rng = options.family or "gaussian", as_generator(options.rng)
-    X, y, coef = generate(
-        as_choice(kind, "generator", GENERATORS), n_rows, n_features, family, 0.5, signal, rng
-    )
-    title = f"Synthetic data, {n_features} {kind} features"
-    options = replace(options, family=family, rng=rng, coef=coef, intercept=False, title=title)
-    return compare_splits(lambda train, held: (X[train], X[held]), y, options)
-
-
-def compare_splits(features: Splitter, y: FloatArray, options: CompareOptions) -> Comparison:
     if len(y) < 8 or y.min() == y.max():
         raise InputError(
             "a comparison needs at least 8 rows, and labels that differ. Give more rows."
@@ -165,13 +115,13 @@ def compare_splits(features: Splitter, y: FloatArray, options: CompareOptions) -
             "`classes` go with the multinomial family, and with no exposure. Leave `family` out."
         )
     family = family if options.classes is None else MULTINOMIAL
-    grid, repeats = _grid(options, family, is_binary), as_count(options.repeats, "repeats")
+    grid, repeats = _grid(options, family, is_binary), int(options.repeats)
     if options.classes is None and (y != np.clip(y, *FAMILY[family].limits)).any():
         raise InputError(f"some labels are outside the {family} range. Use `family=gaussian`.")
 
     outcomes: dict[Cell, list[dict[str, Any]]] = defaultdict(list)
     steps, done = repeats * len(grid.min_sizes) * len(grid.strategies), 0
-    for generator in as_generator(options.rng).spawn(repeats):
+    for generator in as_generator(running.any_seed).spawn(repeats):
         held, train = np.split(generator.permutation(len(y)), [int(_HELD_OUT * len(y))])
         X, held_X = features(train, held)
         exposures = of_rows(exposure, train), of_rows(exposure, held)
@@ -180,12 +130,12 @@ def compare_splits(features: Splitter, y: FloatArray, options: CompareOptions) -
             for cell, figures in results:
                 outcomes[cell].append(figures)
             done += 1
-            if options.progress is not None:
-                options.progress(done / steps)
+            if running.progress is not None:
+                running.progress(done / steps)
     return Comparison._of(outcomes, family, len(y), repeats, options.title)
 
 
-def _grid(options: CompareOptions, family: str, is_binary: bool) -> Grid:
+def _grid(options: Comparing, family: str, is_binary: bool) -> Grid:
     modes = [as_choice(mode, "mode", MODES) for mode in _several(options.modes, "modes")]
     losses, strategies = options.losses, options.strategies
     if losses is None:
@@ -212,7 +162,7 @@ def _grid(options: CompareOptions, family: str, is_binary: bool) -> Grid:
         bounds=options.bounds,
         binary=is_binary and (options.bounds is None or np.array_equal(options.bounds, (0, 1))),
         classes=None if options.classes is None else as_classes(options.classes),
-        effort=as_choice(options.effort, "effort", EFFORTS),
+        effort=options.effort,
         coef=None if options.coef is None else as_vector(options.coef, "coef"),
     )
 

@@ -23,16 +23,15 @@ from fastagg._models.block_passes import new_part
 from fastagg._models.expected_error import expected_error
 from fastagg._models.families import FAMILY
 from fastagg._models.linear import fit_parts
+from fastagg._models.predictor import Predictor
 from fastagg._models.priorboost import priorboost
 from fastagg._models.problem import Provenance, Settings
-from fastagg._models.trees.learner import fit_trees
+from fastagg._models.trees.learner import fit_trees, tree_inputs
 from fastagg._utils.choices import sorts_labels, traits
 from fastagg._utils.errors import FastaggWarning, InputError, counted
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import read_only
-from fastagg._workflows.fit.arrays import tree_inputs
-from fastagg._workflows.model import Model
 
 Strategy: TypeAlias = str | Callable[..., Any]
 ARGUMENTS = ("X", "y", "min_size", "rng")
@@ -226,7 +225,7 @@ class Trial:
             return replace(bags, saw_labels=noise_id(y) is None, _noise_id=noise_id(y))
         return bags
 
-    def _fit(self, released: Release, loss: str, learner: str) -> Model:
+    def _fit(self, released: Release, loss: str, learner: str) -> Predictor:
         X, settings, provenance = self.split.X, self.grid.settings, Provenance.of(released)
         if learner == "trees":
             settings = Settings(loss, settings.family, learner=learner)
@@ -241,7 +240,7 @@ class Trial:
         # A receiver would heed the warning.
         return fit_parts(part.alone, replace(settings, loss=loss, alpha="auto"), provenance)
 
-    def _figures(self, model: Model) -> dict[str, float | None]:
+    def _figures(self, model: Predictor) -> dict[str, float | None]:
         truth = self.grid.coef if model.learner == "linear" and not model.classes else None
         split, predictions = self.split, model._respond(self.split.held_X)
         return {
@@ -251,7 +250,7 @@ class Trial:
             "parameter_error": None if truth is None else float(np.sum((model.coef - truth) ** 2)),
         }
 
-    def _predicted(self, released: Release, model: Model) -> float | None:
+    def _predicted(self, released: Release, model: Predictor) -> float | None:
         """Where the formulas hold. Without a known truth, the fit on all labels stands in."""
         X, settings, truth = self.plain_X, self.grid.settings, self.grid.coef
         if (

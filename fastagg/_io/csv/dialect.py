@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from fastagg._columns.cells import MISSING
 from fastagg._columns.dates import spelt_days
-from fastagg._columns.frames import told_apart
 from fastagg._columns.numerals import undecorated
 from fastagg._io.csv.write import unescaped_name
-from fastagg._io.reading import ReadOptions
+from fastagg._io.reading import ReadPlan
 from fastagg._utils.errors import InputError, counted, quoted, warn
+from fastagg._utils.names import told_apart
 
 NUMERAL = re.compile(r"[+\-−]?[\d.,]*\d([eE][+-]?\d+)?")
 _REMEDY = "Pass `header=False` or `names=A,B,...`, or `header=True` if those are the names."
@@ -117,7 +117,7 @@ class Dialect:
                 )
 
 
-def sniff(path: Path, name: str, options: ReadOptions) -> Dialect:
+def sniff(path: Path, name: str, options: ReadPlan) -> Dialect:
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head = file.read(2**16)
     declared = re.match(r'"?sep=(.)"?[,;\t]*$', head.partition("\n")[0], re.IGNORECASE)

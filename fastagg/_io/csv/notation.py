@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.frames import columns_among, find_column
 from fastagg._columns.numerals import (
     OTHER_MARK,
     Notation,
@@ -16,8 +15,9 @@ from fastagg._columns.numerals import (
     first_code,
     undecorated,
 )
-from fastagg._io.reading import ReadOptions
+from fastagg._io.reading import ReadPlan
 from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.names import columns_among, find_column
 from fastagg._utils.threads import map_columns
 
 _FEW_STRAYS = 3
@@ -46,7 +46,7 @@ class _Evidence:
 class NumberReader:
     """Sees every batch of a text table, and then rewrites its numbers plainly and marks them."""
 
-    def __init__(self, columns: list[str], delimiter: str, options: ReadOptions) -> None:
+    def __init__(self, columns: list[str], delimiter: str, options: ReadPlan) -> None:
         if options.decimal not in (None, *OTHER_MARK):
             raise InputError(f'the decimal mark is {quoted(options.decimal)}. Give "." or ",".')
         if options.thousands is not None and options.thousands == options.decimal:
@@ -61,7 +61,9 @@ class NumberReader:
             for stored, spelling in options.numbers.items()
             for name in columns_among([stored], columns)
         }
-        self.own_missing = [spelling.strip().lower() for spelling in options.missing]
+        self.own_missing = [
+            spelling.strip().lower() for spelling in (*options.missing, *options.known_missing)
+        ]
         self.notations = {mark: Notation(mark, options.thousands) for mark in OTHER_MARK}
         self.evidence = {name: _Evidence() for name in columns}
         self.choices: dict[str, tuple[bytes, str]] = {}

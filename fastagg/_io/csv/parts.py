@@ -9,7 +9,7 @@ from typing import Any
 
 from fastagg._io.csv.dialect import Dialect, sniff
 from fastagg._io.csv.read import text_source
-from fastagg._io.reading import ReadOptions
+from fastagg._io.reading import ReadPlan
 from fastagg._io.table import Table
 from fastagg._utils.errors import InputError, listed
 
@@ -18,7 +18,7 @@ def text_parts(
     files: dict[str, Path],
     keys: list[dict[str, Any]],
     name: str,
-    options: ReadOptions,
+    options: ReadPlan,
     room: float,
     scratch: Callable[[], Path],
 ) -> Table:

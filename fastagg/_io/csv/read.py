@@ -13,14 +13,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastagg._columns import cells
-from fastagg._columns.frames import columns_among
 from fastagg._columns.survey import require_few
 from fastagg._io.csv.dialect import LONGEST_LINE, Dialect
 from fastagg._io.csv.notation import NumberReader
 from fastagg._io.csv.write import unescaped
-from fastagg._io.reading import ReadOptions
+from fastagg._io.reading import ReadPlan
 from fastagg._io.table import Replay, Table
 from fastagg._utils.errors import InputError, printable, warn
+from fastagg._utils.names import columns_among
 from fastagg._utils.threads import map_columns
 from fastagg._utils.thresholds import thresholds
 
@@ -28,7 +28,7 @@ _TOTAL = re.compile(rb'[\s",;|]*(grand )?(totals?|sum)[\s":]*[,;|\t]', re.IGNORE
 
 
 def text_source(
-    dialect: Dialect, options: ReadOptions, room: float, scratch: Callable[[], Path]
+    dialect: Dialect, options: ReadPlan, room: float, scratch: Callable[[], Path]
 ) -> Table:
     def survey(parsed: Dialect) -> tuple[Replay, NumberReader, int, bool]:
         raw = Replay(lambda: _text_tables(parsed, options.escape), room)

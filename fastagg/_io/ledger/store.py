@@ -26,9 +26,9 @@ import pyarrow as pa
 from fastagg._io.ledger.index import RESTORE, Entry, Held, Index
 from fastagg._io.ledger.sealed import seal, unsealed
 from fastagg._io.ledger.segments import Finder, write_segment
-from fastagg._io.manifest import (
+from fastagg._io.releases import (
     MANIFEST_KEY,
-    Manifest,
+    Stored,
     encoded,
     manifest_path,
     require_replaceable_release,
@@ -37,6 +37,7 @@ from fastagg._io.manifest import (
 )
 from fastagg._io.write import require_separate, with_metadata
 from fastagg._utils.errors import InputError, listed, printable
+from fastagg._utils.names import plain_name
 from fastagg._utils.storage import read_bytes, reason, shown, sync
 from fastagg._utils.stores import PathLike, resolved
 from fastagg._utils.threads import available_cores, chunks, parallel_map
@@ -46,7 +47,7 @@ _INDEX, _SECRET, _LOCK, _DRAFT = "ledger.json", "secret", ".lock", ".ledger.json
 _OWN_FILE = re.compile(r"[0-9a-f]{32}\.(keys|persons|release|held)\.parquet|commit-\d+")
 
 
-class Ledger:
+class LedgerFolder:
     """Use it inside `locked`, or else only to read."""
 
     def __init__(self, folder: Path) -> None:
@@ -90,7 +91,7 @@ class Ledger:
 
     @classmethod
     @contextmanager
-    def locked(cls, path: PathLike, is_rehearsal: bool = False) -> Iterator["Ledger"]:
+    def locked(cls, path: PathLike, is_rehearsal: bool = False) -> Iterator["LedgerFolder"]:
         """The ledger at `path`, once no other job has it."""
         folder = _folder(path)
         if not (folder / _INDEX).exists():
@@ -191,7 +192,7 @@ class Ledger:
 
     def deliver(
         self, entry: Entry, output: PathLike, escape: bool, overwrite: bool = False
-    ) -> Manifest:
+    ) -> Stored:
         """Write out a release that is waiting."""
         try:
             self.require_vacant(output, entry.release_id, overwrite)
@@ -278,15 +279,6 @@ class Ledger:
                 f"{shown(self.folder / name)} is missing or damaged "
                 f"({printable(str(error))[:150]}). {RESTORE}"
             ) from error
-
-
-def same_name(one: str, other: str) -> bool:
-    return plain_name(one) == plain_name(other)
-
-
-def plain_name(column: str) -> str:
-    """As columns are found: without regard to case or outer spaces."""
-    return column.strip().casefold()
 
 
 def _name(name: str, kind: str) -> str:

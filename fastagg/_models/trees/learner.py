@@ -5,23 +5,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastagg._design.blocks import Features
+from fastagg._design.blocks import Blocks, Features
 from fastagg._design.dense import times
-from fastagg._labels.release import Release, bag_means
+from fastagg._labels.aggregation import bag_means
+from fastagg._labels.release import Release
 from fastagg._models.bag_loss import BagLoss
 from fastagg._models.block_passes import new_part
 from fastagg._models.families import FAMILY
 from fastagg._models.linear import fit_parts, pairing_cautions
 from fastagg._models.passes import fingerprint
+from fastagg._models.predictor import Predictor
 from fastagg._models.problem import Provenance, Settings
 from fastagg._models.score import explained, stacked_for_score
 from fastagg._models.trees.boosting import Booster, Fold, held_out_loss
-from fastagg._models.trees.ensemble import Ensemble, checksum, import_lightgbm, tree_matrix
+from fastagg._models.trees.ensemble import (
+    Ensemble,
+    checksum,
+    import_lightgbm,
+    tree_categories,
+    tree_matrix,
+)
 from fastagg._utils.errors import InputError, Message, counted, listed
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray, Progress, Seed
-from fastagg._utils.validation import as_generator
-from fastagg._workflows.model import Model
+from fastagg._utils.validation import as_generator, require_finite
 
 _N_FOLDS, _FEWEST_BAGS = 4, 8
 _OURS = "objective", "metric", "num_class", "num_threads", "categorical_feature"
@@ -49,7 +56,7 @@ def fit_trees(
     provenance: Provenance,
     rng: Seed = None,
     progress: Progress | None = None,
-) -> Model:
+) -> Predictor:
     settings, bags, generator = provenance.settled(settings), release.bags, as_generator(rng)
     if bags.n_bags < _FEWEST_BAGS:
         raise InputError(
@@ -88,7 +95,7 @@ def fit_trees(
                 "trees-no-better",
             )
         )
-    return Model(
+    return Predictor(
         coef=np.empty(0),
         intercept=loss.start,
         stderr=np.empty(0),
@@ -162,3 +169,15 @@ def _score(folds: list[Fold], scores: list[FloatArray], provenance: Provenance) 
         found.append(stacked_for_score(held.labels, means, provenance.noise_of(held.bags)))
     score = explained(found)
     return None if np.isnan(score) else float(score)
+
+
+def tree_inputs(
+    X: Features, names: list[str] | None = None, exposure: FloatArray | None = None
+) -> TreeInputs:
+    if isinstance(X, Blocks):
+        return TreeInputs(X, names, tree_categories(X), X, None, exposure)
+    gaps = np.isnan(X := np.asarray(X, np.float64))
+    filled = np.where(gaps, 0.0, X)
+    require_finite(filled, "X")
+    filled += gaps * (filled.sum(axis=0) / np.maximum(len(X) - gaps.sum(axis=0), 1))
+    return TreeInputs(X, names, [], filled, filled.std(axis=0), exposure)

@@ -1,7 +1,7 @@
 """The annotation workflow: ask for one label a bag, then make an MIR release of the answers."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+import os
+from dataclasses import replace
 from typing import Any
 
 import narwhals as nw
@@ -12,56 +12,37 @@ import pyarrow.compute as pc
 from fastagg._bagging.make import make_bags
 from fastagg._bags.orders import inverse
 from fastagg._columns import cells
-from fastagg._columns.frames import (
-    Batch,
-    as_batch,
-    columns_among,
-    find_column,
-    find_columns,
-    take,
-    to_arrow,
-)
+from fastagg._columns.frames import Batch, take, to_arrow
 from fastagg._columns.published import rebuilt, without_levels
 from fastagg._columns.survey import Survey
-from fastagg._io.inputs import in_memory, is_lazy, is_path, paths_among
-from fastagg._io.manifest import new_manifest, unusual
-from fastagg._io.reading import ReadOptions
-from fastagg._io.write import typed
-from fastagg._labels.classes import one_hot
+from fastagg._io.inputs import opened, paths_among
+from fastagg._io.manifest import Manifest, unusual
+from fastagg._io.reading import ReadPlan
+from fastagg._io.releases import manifest_path, require_replaceable_release
+from fastagg._io.table import Table
+from fastagg._io.write import kind_of, require_separate, typed, write_tables
+from fastagg._labels.aggregation import as_columns
 from fastagg._labels.label import BAG, BAG_LABEL
 from fastagg._labels.mechanisms import secret_draw
-from fastagg._utils.choices import STRATEGIES
-from fastagg._utils.errors import InputError, counted, listed, quoted
-from fastagg._utils.options import InputOptions, takes
-from fastagg._utils.types import FloatArray, IndexArray, Progress
-from fastagg._utils.validation import as_choice
+from fastagg._utils.errors import InputError, counted, listed, quoted, warn
+from fastagg._utils.names import columns_among, find_column, find_columns, require_free
+from fastagg._utils.options import as_names, takes
+from fastagg._utils.storage import exclusively, is_vacant, replacing, would_be_lost
+from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.annotate.plan import ASKED, ROW_ID, Plan, PlanRecord
 from fastagg._workflows.bag_columns import bags_of
-from fastagg._workflows.census import NO_ROWS, report_ids
+from fastagg._workflows.census import NO_ROWS, Roles, report_ids
 from fastagg._workflows.groups import group_keys
-from fastagg._workflows.labels import LabelReader
+from fastagg._workflows.labels import LabelColumns
 from fastagg._workflows.release.randomness import BAGS, Randomness
 from fastagg._workflows.release.result import TableRelease
-from fastagg._workflows.specs import BagOptions, require_free
+from fastagg._workflows.specs import Columns, JoinSpec, Labels, PickSpec
 
 _FEWEST_TO_COMPARE = 20  # Answers. Fewer could equal a column by chance.
 
 
-@dataclass(frozen=True, kw_only=True)
-class PickOptions(InputOptions, BagOptions):
-    """
-    Parameters
-    ----------
-    id : str, optional
-        A column with a different value in each row. Without it a `row_id` is added.
-    """
-
-    id: str | None = None
-    progress: Progress | None = None
-
-
-@takes(PickOptions)
-def pick(table: Any, options: PickOptions) -> Plan:
+@takes(PickSpec)
+def pick(table: Any, spec: PickSpec) -> Plan:
     """Bag unlabelled rows, and draw one row of each bag to be labelled.
 
     Returns
@@ -78,73 +59,74 @@ def pick(table: Any, options: PickOptions) -> Plan:
     >>> join(plan, answers, label="y").manifest["n_rows"]
     4
     """
-    blind = [name for name, strategy in STRATEGIES.items() if not strategy.sees_labels]
-    as_choice(options.strategy, "strategy for unlabelled rows", blind)
-    was_lazy, inputs = is_lazy(table), paths_among(table)
-    table, dropped = without_levels(in_memory(table, options), options.drop)
-    batch = as_batch(table)
+    inputs, output, overwrite = paths_among(table), spec.saving.output, spec.saving.overwrite
+    require_separate(outputs := [each for each in (output, spec.plan) if each is not None], inputs)
+    for path in outputs:
+        kind_of(path)
+        if not (overwrite or is_vacant(path)):
+            raise would_be_lost(path, "no file that can be made again")
+    table, dropped = without_levels(table, spec.columns.drop)
+    asked = replace(spec.columns, drop=tuple(dropped))
+    with opened(table, asked.read_plan(spec.reading, codes=as_names(spec.id)), np.inf) as rows:
+        plan = replace(_planned(rows, asked, spec), _inputs=inputs)
+    if output is not None and spec.plan is not None:
+        with exclusively(spec.plan), replacing(output) as draft:  # The plan is safe first.
+            write_tables([to_arrow(plan.ask, named_index=True)], draft, output, spec.reading.escape)
+            plan.save(spec.plan, overwrite=overwrite)
+    if rows.frame is not None:
+        return plan
+    return replace(plan, table=_with_numbers(plan.table, plan.details["id"]))
+
+
+def _planned(table: Table, asked: Columns, spec: PickSpec) -> Plan:
+    batch, columns, bagging = table.whole(), table.columns, spec.bagging
     if not len(batch.table):
         raise InputError(NO_ROWS)
-    table, columns = batch.table if table is batch else table, batch.table.column_names
-    named = [] if options.id is None else [find_column(options.id, columns, "`id`")]
-    groups = find_columns(options.within, columns, "`within`")
-    roles = replace(options, drop=dropped).roles(batch.table, unused=named)
+    named = [] if spec.id is None else [find_column(spec.id, columns, "`id`")]
+    groups = find_columns(bagging.within, columns, "`within`")
+    roles = Roles.of(asked, batch.table, unused=named)
     carried = [name for name in columns if name in named or name in roles.carried]
     require_free(carried, (BAG, BAG_LABEL, ASKED) if named else (BAG, BAG_LABEL, ASKED, ROW_ID))
     if named:
         _require_ids(batch, named[0])
 
-    encoder = Survey.of(batch, roles.candidates).encoder(roles.chosen, options.dates, groups)
+    encoder = Survey.of(batch, roles.candidates).encoder(roles.chosen, asked.dates, groups)
     # A seed repeats the bags. It has no say in the draw, and no id has a say in the rows' order.
-    randomness, keys = Randomness.of(options.rng, is_private=True), None
-    ignored = find_columns(options.ignore, columns, "`ignore`")
+    randomness, keys = Randomness.of(spec.running.any_seed, is_private=True), None
+    ignored = find_columns(asked.ignore, columns, "`ignore`")
     if randomness.is_seeded:
         ids = _ids(batch.table.select(carried), named, [*roles.chosen, *ignored])
         keys = randomness.keys(batch.table, [n for n in carried if n not in ids], encoder.kinds)
     rows = randomness.shuffle(0, len(batch.table), keys)
     bags = make_bags(
         encoder.standardised(batch.table, inverse(rows)),
-        min_size=options.min_size,
-        strategy=options.strategy,
+        min_size=bagging.min_size,
+        strategy=bagging.strategy,
         within=group_keys(batch.table, groups).to_numpy(False)[rows] if groups else None,
-        effort=options.effort,
+        effort=bagging.effort,
         rng=randomness.generator(BAGS, 0),
-        progress=options.progress,
+        progress=spec.running.progress,
     )
-    asked = np.zeros(len(rows), np.bool_)
-    asked[secret_draw(bags, randomness.secret(BAGS, 0))] = True
-    added = ({} if named else {ROW_ID: rows + 1}) | {BAG: bags.ids, ASKED: asked}
+    is_asked = np.zeros(len(rows), np.bool_)
+    is_asked[secret_draw(bags, randomness.secret(BAGS, 0))] = True
+    added = ({} if named else {ROW_ID: rows + 1}) | {BAG: bags.ids, ASKED: is_asked}
     details = PlanRecord(
         version=1,
         id=named[0] if named else ROW_ID,
-        strategy=options.strategy,
-        min_size=int(options.min_size),
+        strategy=bagging.strategy,
+        min_size=int(bagging.min_size),
         features=list(encoder.kinds),
         feature_kinds=encoder.kinds,
         within=groups,
         spellings=unusual(encoder.spellings),
         named=[*roles.chosen, *ignored],
     ).to_dict()
-    planned = rebuilt(table, rows, carried, added, True)
-    return Plan(_with_numbers(planned, details["id"]) if was_lazy else planned, details, inputs)
+    whole = batch.table if table.frame is None else table.frame
+    return Plan(rebuilt(whole, rows, carried, added, True), details)
 
 
-@dataclass(frozen=True, kw_only=True)
-class JoinOptions(InputOptions):
-    """
-    Parameters
-    ----------
-    classes : list or "auto", optional
-        The answers' classes. Text of more than two values needs none.
-    """
-
-    label: str
-    positive: Any = None
-    classes: Any = None
-
-
-@takes(JoinOptions)
-def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
+@takes(JoinSpec)
+def join(plan: Any, answers: Any, spec: JoinSpec) -> TableRelease:
     """Make an MIR release of the bags whose asked row has a label in `answers`.
 
     Parameters
@@ -161,15 +143,31 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
         Unanswered bags are left out, and counted in its manifest. Ids stay behind, unless `pick`
         was given them in `ignore` or `features`.
     """
-    inputs = plan, answers, *getattr(plan, "_inputs", ())
-    plan = Plan.load(plan) if is_path(plan) else plan
+    inputs, output = paths_among(plan, answers, *getattr(plan, "_inputs", ())), spec.saving.output
+    if output is not None:
+        require_separate([output, manifest_path(output)], inputs)
+        if not spec.saving.overwrite:
+            require_replaceable_release(output)
+    plan = Plan.load(plan) if isinstance(plan, str | os.PathLike) else plan
     if not isinstance(plan, Plan):
         raise InputError("plan must come from pick or Plan.load.")
-    batch = as_batch(in_memory(answers, options, partial(answer_options, plan, options)))
+    details = plan.details
+    # In a file of answers only the ids and the labels need any reading.
+    codes = *[details["id"]] * (details["id"] != ROW_ID), *spec.labels.having("classes")
+    reading = ReadPlan.of(spec.reading, text=codes, unused=tuple(details["features"]))
+    with opened(answers, reading, np.inf) as rows:
+        batch = rows.whole()
+    released = replace(_joined(plan, batch, spec.labels), _inputs=inputs)
+    if output is not None:
+        released.save(output, escape=spec.reading.escape, overwrite=spec.saving.overwrite)
+    return released
+
+
+def _joined(plan: Plan, batch: Batch, asked: Labels) -> TableRelease:
     table, details = to_arrow(plan.table), plan.details
-    given = options.label, batch.table.column_names, options.positive
-    reader = LabelReader.of(*given, "drop", classes=options.classes)
-    (reader, values), name = reader.read_whole(batch), reader.name
+    unread = LabelColumns.of(replace(asked, missing_labels="drop"), batch.table.column_names)
+    read, (values,) = unread.read_whole(batch)
+    reader, name = read.each[0], read.names[0]
     bags = bags_of(table, BAG)
     labels = _answers_by_bag(batch, values, table, bags.ids, details["id"])
 
@@ -183,11 +181,11 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
     carried = [column for column in candidates.column_names if column not in ids]
     kinds = {column: kind for column, kind in details["feature_kinds"].items() if column in carried}
     require_free(carried, reader.columns)
-    by_row = labels[bags.ids[rows]]
-    shares = one_hot(by_row.astype(int), len(reader.classes)).T if reader.classes else [by_row]
+    shares = as_columns(reader, labels[bags.ids[rows]]).T
     added = {BAG: table[BAG].to_numpy()[rows], **dict(zip(reader.columns, shares, strict=True))}
-    n_bags = int(np.count_nonzero(~np.isnan(labels)))
-    manifest = new_manifest(
+    n_bags, spellings = int(np.count_nonzero(~np.isnan(labels))), PlanRecord.of(details).spellings
+    manifest = Manifest.made(
+        [reader],
         mode="mir",
         strategy=details["strategy"],
         saw_labels=False,
@@ -195,20 +193,21 @@ def join(plan: Any, answers: Any, options: JoinOptions) -> TableRelease:
         n_rows=len(rows),
         n_bags=n_bags,
         left_out={"unanswered bag": len(table) - len(rows)},
+        unanswered_bags=bags.n_bags - n_bags,
         columns=[*carried, *added],
         kinds=kinds,
-        spellings={
-            name: each for name, each in PlanRecord.of(details).spellings.items() if name in kinds
-        },
-        label=reader,
+        spellings={name: each for name, each in spellings.items() if name in kinds},
         within=details["within"],
     )
-    manifest["unanswered_bags"] = bags.n_bags - n_bags
     frame = plan.table
     if nw.dependencies.is_pandas_dataframe(frame):
+        if any(name is not None for name in frame.index.names):
+            warn(
+                "index-withheld",
+                "the index is not published. To let it go out, pick from a column.",
+            )
         frame = frame.reset_index(drop=True)
-        report_ids([str(each) for each in plan.table.index.names if each is not None])
-    return TableRelease(rebuilt(frame, rows, carried, added, True), manifest)._from(*inputs)
+    return TableRelease(rebuilt(frame, rows, carried, added, True), manifest.to_dict())
 
 
 def _ids(table: pa.Table, known: list[str], named: list[str]) -> list[str]:
@@ -240,13 +239,6 @@ def _require_blind(table: pa.Table, details: dict[str, Any], label: str, y: Floa
             f"the bags were made from {listed(sorted(found))}, which is the label, so each bag's "
             "answer would give away the others'. Pick again, with that column in `drop=`."
         )
-
-
-def answer_options(plan: Plan, options: JoinOptions, reading: ReadOptions) -> ReadOptions:
-    """For a file of answers, in which only the ids and the labels need any reading."""
-    ids = () if plan.details["id"] == ROW_ID else (plan.details["id"],)
-    named = () if options.classes is None else (options.label,)
-    return replace(reading, text=(*ids, *named), unused=tuple(plan.details["features"]))
 
 
 def _with_numbers(table: pa.Table, ids: str) -> pa.Table:

@@ -11,9 +11,8 @@ from fastagg._columns import cells
 from fastagg._columns.frames import to_arrow
 from fastagg._columns.numerals import Spelling
 from fastagg._columns.published import rebuilt
-from fastagg._io.inputs import paths_among
+from fastagg._io.inputs import opened, paths_among
 from fastagg._io.manifest import check_kinds
-from fastagg._io.read import opened
 from fastagg._io.write import kind_of, require_separate, save_tables, with_metadata
 from fastagg._labels.label import BAG
 from fastagg._utils.docstrings import documented
@@ -96,8 +95,8 @@ class Plan(Displayed):
         Plan
             Its table is an Arrow table.
         """
-        with opened(path) as source:
-            table = source.whole().table
+        with opened(path) as rows:
+            table = rows.whole().table
         details = PlanRecord.parse((table.schema.metadata or {}).get(_KEY, b"{}"), path)
         with PlanRecord.checking(path):
             if not {details["id"], BAG, ASKED} <= set(table.column_names):

@@ -1,9 +1,7 @@
 """Auditing a released table: does it keep its manifest's word, and what does it give away?"""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -13,35 +11,37 @@ import pyarrow as pa
 from fastagg._bags import Bags
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS
-from fastagg._columns.frames import Batch, as_batch, find_column, find_columns
+from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import cell_words
 from fastagg._columns.survey import Survey
-from fastagg._evaluation.disclosure import Audit, audit_bags, most_revealing
+from fastagg._evaluation.disclosure import Audit
 from fastagg._evaluation.readable import Readable
-from fastagg._evaluation.tree_outsider import tree_guess_error_ratio
 from fastagg._evaluation.worst_case import WorstCase
-from fastagg._io.inputs import in_memory, is_path
-from fastagg._io.manifest import Manifest, ManifestRecord
-from fastagg._io.many import each_release, opened_any
-from fastagg._io.reading import ReadOptions
+from fastagg._io.inputs import (
+    each_release,
+    opened,
+    opened_release,
+    required_manifest,
+)
+from fastagg._io.manifest import Manifest
+from fastagg._io.reading import Reading, ReadPlan
 from fastagg._io.table import Table
-from fastagg._labels.label import BAG
+from fastagg._labels.aggregation import one_label_a_bag
+from fastagg._labels.label import BAG, Label
 from fastagg._labels.privacy import Privacy
-from fastagg._labels.release import Release, one_label_a_bag
 from fastagg._utils.choices import EXACT_LABELS, asks_for_exact_labels
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
 from fastagg._utils.html import Displayed
-from fastagg._utils.options import InputOptions, takes
-from fastagg._utils.storage import shown
+from fastagg._utils.names import find_column, find_columns
+from fastagg._utils.options import takes
 from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._workflows.audit.disclosure import audited, disguises
 from fastagg._workflows.audit.worst_case import Opened, given_away, subgroup_values
 from fastagg._workflows.bag_columns import bag_labels, bags_of
+from fastagg._workflows.executors.memory import Memory
 from fastagg._workflows.groups import count_keys, group_keys
-from fastagg._workflows.labels import LabelReader
-from fastagg._workflows.release.findings import disguises
-from fastagg._workflows.release.result import TableRelease, no_manifest
-from fastagg._workflows.several import SeveralReader
-from fastagg._workflows.specs import Names, as_names
+from fastagg._workflows.labels import LabelColumns, LabelReader
+from fastagg._workflows.specs import AuditSpec
 
 _SHORT_FLOATS = pa.float16(), pa.float32()
 
@@ -91,35 +91,8 @@ class TableAudit(Displayed):
         return "\n".join(lines if self.violations else [*lines, sound])
 
 
-@dataclass(frozen=True, kw_only=True)
-class AuditOptions(InputOptions):
-    """
-    Parameters
-    ----------
-    by : str or list of str, optional
-        Columns of the release or the original. The worst case is given for each one's subgroups.
-    previous : TableRelease, path-like or list of them, optional
-        Other releases that a receiver has, or a glob of them.
-    key : str or list of str, optional
-        The columns that recognise a row in `previous`. By default all that the releases share.
-    """
-
-    by: Names = None
-    previous: Any = None
-    key: Names = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.key and not self.previous:
-            raise InputError("`key=` recognises rows in `previous=`. Add that, or leave it out.")
-
-
-# Type checkers cannot follow `takes` past an optional input.
-_reading: Callable[[Any], Callable[..., TableAudit]] = takes(AuditOptions)
-
-
-@_reading
-def audit_table(released: Any, original: Any = None, options: Any = None) -> TableAudit:
+@takes(AuditSpec)
+def audit_table(released: Any, original: Any = None, spec: Any = None) -> TableAudit:
     """Check a release against its manifest and, given the `original` table, measure disclosure.
 
     Parameters
@@ -141,27 +114,18 @@ def audit_table(released: Any, original: Any = None, options: Any = None) -> Tab
     >>> audit_table(fa.release_table(table, label="y", min_size=2)).violations
     ()
     """
-    with _opened(released, "the release") as (name, source, stored):
-        labelled = in_memory(original, options, partial(original_options, source, stored))
-        batch = None if original is None else as_batch(labelled)
-        return audit_file(source, stored, batch, options, name)
+    with opened_release(released, room=Memory.of(None).cache) as table:
+        manifest, labelled = required_manifest(table, released), None
+        if original is None:
+            spec.reading.require_none()
+        else:
+            with opened(original, _as_it_was_read(table, manifest, spec.reading), np.inf) as rows:
+                labelled = rows.whole()
+        return _audit(table, manifest, labelled, spec)
 
 
-@contextmanager
-def _opened(released: Any, name: str) -> Iterator[tuple[str, Table, Manifest]]:
-    """What to call a release, its rows and its manifest."""
-    if not (isinstance(released, TableRelease) or is_path(released)):
-        raise InputError("an audit needs the manifest. Pass a TableRelease, or a release's path.")
-    with opened_any(released, ReadOptions(), 0) as (source, stored):
-        if stored is None:
-            raise no_manifest(released)
-        ManifestRecord.of(stored, "the manifest")
-        yield shown(released) if is_path(released) else name, source, stored
-
-
-def original_options(released: Table, stored: Manifest, reading: ReadOptions) -> ReadOptions:
-    """For reading the input of a release as it was read then."""
-    manifest = ManifestRecord.of(stored)
+def _as_it_was_read(released: Table, manifest: Manifest, reading: Reading) -> ReadPlan:
+    """For the input of a release."""
     labels, kinds = manifest.described, manifest.feature_kinds
     # A column that was published as text has to be matched as text.
     texts = [
@@ -171,24 +135,23 @@ def original_options(released: Table, stored: Manifest, reading: ReadOptions) ->
     ]
     numbers = {name: manifest.spellings.get(name) for name in kinds if kinds[name] == "number"}
     missing = {word for each in manifest.spellings.values() for word in each.missing}
-    return replace(
+    return ReadPlan.of(
         reading,
         text=(*texts, *(label.name for label in labels if label.classes)),
         numbers=numbers,
-        missing=(*reading.missing, *sorted(missing)),
+        known_missing=tuple(sorted(missing)),
         private_labels=tuple(label.name for label in labels if manifest.privacy),
         two_valued=tuple(label.name for label in labels if label.positive),
     )
 
 
-def audit_file(
-    released: Table, stored: Manifest, original: Batch | None, options: AuditOptions, name: str
+def _audit(
+    released: Table, manifest: Manifest, original: Batch | None, spec: AuditSpec
 ) -> TableAudit:
     """Without an `original`, only the columns of bags, labels and groups are gathered."""
-    manifest = ManifestRecord.of(stored)
     columns = kept = released.schema.names
     unpublished = [] if original is None else original.table.column_names
-    by = find_columns(options.by, list(dict.fromkeys([*columns, *unpublished])), "`by`")
+    by = find_columns(spec.by, list(dict.fromkeys([*columns, *unpublished])), "`by`")
     if original is None:
         person = manifest.privacy and manifest.privacy.person
         checked = BAG, *manifest.added, *manifest.within, manifest.bags_from, person, *by
@@ -203,16 +166,16 @@ def audit_file(
         result = replace(result, disclosure=disclosure)
         groups |= {c: subgroup_values(original.table, c)[rows] for c in by if c not in columns}
     with ExitStack() as stack:
-        releases = [Opened(name, released, manifest)]
-        for place, each in enumerate(each_release(options.previous), 1):
-            called, source, other = stack.enter_context(_opened(each, f"previous release {place}"))
-            releases.append(Opened(called, source, ManifestRecord.of(other)))
-        worst = given_away(releases, as_names(options.key), groups, truth)
+        releases = [Opened(released.name, released, manifest)]
+        for place, each in enumerate(each_release(spec.previous), 1):
+            other = stack.enter_context(opened_release(each, name=f"previous release {place}"))
+            releases.append(Opened(other.name, other, required_manifest(other, each)))
+        worst = given_away(releases, spec.key, groups, truth)
     return replace(result, worst_case=worst, violations=_leaks(table, manifest, truth, worst))
 
 
 def _leaks(
-    table: pa.Table, manifest: ManifestRecord, truths: list[FloatArray] | None, worst: WorstCase
+    table: pa.Table, manifest: Manifest, truths: list[FloatArray] | None, worst: WorstCase
 ) -> tuple[str, ...]:
     """The labels that can be read off, unless the owner allowed that."""
     is_implied = asks_for_exact_labels(manifest.strategy, manifest.min_size)
@@ -227,7 +190,7 @@ def _leaks(
     return tuple(f"{each}, and the owner did not allow that" for each in found if each)
 
 
-def _checked(table: pa.Table, columns: list[str], manifest: ManifestRecord) -> TableAudit:
+def _checked(table: pa.Table, columns: list[str], manifest: Manifest) -> TableAudit:
     privacy, description = manifest.stated, counted(len(table), "row")
     violations = _column_violations(columns, len(table), manifest)
     if {BAG, *manifest.added} <= set(table.column_names) and len(table):
@@ -248,7 +211,7 @@ def _checked(table: pa.Table, columns: list[str], manifest: ManifestRecord) -> T
     return replace(result, violations=tuple(violations), unit=stored.unit, max_rows=stored.max_rows)
 
 
-def _column_violations(columns: list[str], n_rows: int, manifest: ManifestRecord) -> list[str]:
+def _column_violations(columns: list[str], n_rows: int, manifest: Manifest) -> list[str]:
     found, promised, violations = set(columns), set(manifest.columns), []
     if found != promised:
         violations.append(
@@ -261,7 +224,7 @@ def _column_violations(columns: list[str], n_rows: int, manifest: ManifestRecord
     return violations
 
 
-def _bag_violations(table: pa.Table, bags: Bags, manifest: ManifestRecord) -> list[str]:
+def _bag_violations(table: pa.Table, bags: Bags, manifest: Manifest) -> list[str]:
     def among(rows: Any) -> str:
         count, example = len(np.unique(bags.ids[rows])), table[BAG][rows[0]].as_py()
         return f"{counted(count, 'bag')}, such as {quoted(example)}"
@@ -297,36 +260,28 @@ def _bag_violations(table: pa.Table, bags: Bags, manifest: ManifestRecord) -> li
 
 
 def _disclosure(
-    table: pa.Table, manifest: ManifestRecord, original: Batch
+    table: pa.Table, manifest: Manifest, original: Batch
 ) -> tuple[Audit, IndexArray, list[FloatArray]]:
     """The audit, and each released row's place in the original and its labels there."""
-    labels, readers, kinds = manifest.described, [], manifest.feature_kinds
-    for label in labels:
-        missing = "drop" if label.missing == "error" else label.missing
-        given = label.name, original.table.column_names, label.positive or None, missing
-        reader = LabelReader.of(*given, classes=label.classes or None)
-        readers.append(replace(reader, is_private=manifest.privacy is not None))
-    truths = SeveralReader.joining(readers).read_whole(original)[0].read_each(original)
-    releases = [
-        Release(
-            *bag_labels(table, BAG, label.columns),
-            manifest.mode,
-            manifest.guarantee_for(label),
-            label.classes or None,
-        )
-        for label in labels
+    labels, kinds, names = manifest.described, manifest.feature_kinds, original.table.column_names
+    truths = LabelColumns.named([_reader_of(each, names) for each in labels]).read_whole(original)[
+        1
     ]
-    first = releases[0]
-    means = first.labels @ np.arange(len(first.classes)) if first.classes else first.labels
-    shared = table.drop_columns([BAG, *manifest.added])
-    rows = _original_rows(shared, means[first.bags.ids], original.table, truths[0], kinds)
-    truths, audits = [each[rows] for each in truths], []
+    bags, means = bag_labels(table, BAG, labels[0].columns)
+    means = means @ np.arange(means.shape[1]) if labels[0].classes else means
+    published = table.drop_columns([BAG, *manifest.added])
+    rows = _original_rows(published, means[bags.ids], original.table, truths[0], kinds)
+    truths = [each[rows] for each in truths]
     X = Survey.of(Batch(table), kinds).encoder(list(kinds), None).standardised(table)
-    for y, release in zip(truths, releases, strict=True):
-        by_trees = None if release.classes else tree_guess_error_ratio(X, y, release)
-        audits.append(replace(audit_bags(X, y, release), tree_guess_error_ratio=by_trees))
-    audit = most_revealing([label.name for label in labels], audits)
-    return replace(audit, revealing_columns=disguises(table, truths, manifest.added)), rows, truths
+    audit = audited(table, labels, manifest.mode, truths, X, with_trees=True)
+    return replace(audit, revealing_columns=disguises(published, truths)), rows, truths
+
+
+def _reader_of(label: Label, columns: list[str]) -> LabelReader:
+    """A row with no label cannot be one that was released."""
+    missing = "drop" if label.missing == "error" else label.missing
+    given = label.name, columns, label.positive or None, missing, label.classes or None
+    return replace(LabelReader.of(*given), noise=label.noise)
 
 
 def _original_rows(

@@ -9,7 +9,6 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from fastagg._columns import cells
-from fastagg._columns.frames import find_columns
 from fastagg._columns.hashing import row_hashes
 from fastagg._evaluation.worst_case import (
     Range,
@@ -19,19 +18,20 @@ from fastagg._evaluation.worst_case import (
     fixed_rows,
     worst_case,
 )
-from fastagg._io.manifest import ManifestRecord
+from fastagg._io.manifest import Manifest
 from fastagg._io.table import Table
 from fastagg._labels.label import BAG, Label
 from fastagg._labels.release import Release
 from fastagg._utils.errors import InputError, counted, quoted, warn
+from fastagg._utils.names import find_columns
 from fastagg._utils.types import FloatArray, IndexArray, WordArray
 from fastagg._workflows.bag_columns import bag_labels, bags_of
 
 
 class Opened(NamedTuple):
     name: str
-    source: Table
-    manifest: ManifestRecord
+    table: Table
+    manifest: Manifest
 
 
 def given_away(
@@ -45,7 +45,7 @@ def given_away(
     Of several labels, a row counts if any is fixed.
     """
     _require_comparable(releases)
-    tables = [each.source.whole([BAG, *each.manifest.added]).table for each in releases]
+    tables = [each.table.whole([BAG, *each.manifest.added]).table for each in releases]
     rows = [np.arange(len(tables[0]))]
     if releases[1:]:
         rows = _recognised(_hashes(releases, key), [bags_of(table, BAG).ids for table in tables])
@@ -86,7 +86,7 @@ def subgroup_values(table: pa.Table, name: str) -> NDArray[Any]:
 
 def _require_comparable(releases: Sequence[Opened]) -> None:
     first, names = releases[0], dict[str, str]()
-    for name, source, manifest in releases:
+    for name, table, manifest in releases:
         if manifest.release_id in names:
             raise InputError(
                 f"{name} is the same release as {names[manifest.release_id]}. Give it only once."
@@ -98,7 +98,7 @@ def _require_comparable(releases: Sequence[Opened]) -> None:
                 f"{name} releases another label than {first.name}, which has {quoted(ours.name)}. "
                 "Take it out of `previous`."
             )
-        find_columns([BAG, *manifest.added], source.columns, name)
+        find_columns([BAG, *manifest.added], table.columns, name)
 
 
 def _known(labels: list[Label], read: list[Release], truth: FloatArray | None) -> Range:
@@ -118,9 +118,9 @@ def _hashes(releases: Sequence[Opened], key: Sequence[str]) -> list[WordArray]:
     """Of each row's `key`, or else of the columns that all releases have."""
     columns = [
         name
-        for name in releases[0].source.columns
+        for name in releases[0].table.columns
         if name not in (BAG, *releases[0].manifest.added)
-        and all(name in each.source.columns for each in releases)
+        and all(name in each.table.columns for each in releases)
     ]
     columns = find_columns(key, columns, "`key`, among the columns of all releases") or columns
     if not columns:
@@ -132,7 +132,7 @@ def _hashes(releases: Sequence[Opened], key: Sequence[str]) -> list[WordArray]:
         if all(each.manifest.feature_kinds.get(name) == kind for each in releases)
     }
     return [
-        np.concatenate([row_hashes(table, columns, agreed) for table in each.source.tables])
+        np.concatenate([row_hashes(table, columns, agreed) for table in each.table.tables])
         for each in releases
     ]
 

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,10 +13,18 @@ from fastagg._io.spill import packed, split, unpacked
 from fastagg._utils.errors import FastaggWarning, InputError, collecting_notices, reissue
 from fastagg._utils.threads import using_threads
 from fastagg._utils.types import IndexArray
-from fastagg._workflows.executors.local import Routing
+from fastagg._workflows.executors.local import Partitions, Routing
 
+_Result = TypeVar("_Result")
 ROW_BITS = 40
 """A row's place is its batch's number, above this many bits for its place there."""
+
+
+class ClusterPartitions(Partitions, Protocol):
+    def kept(
+        self, task: Callable[[pa.Table, int], tuple[Any, _Result]]
+    ) -> tuple[Any, list[_Result]]:
+        """Keep the rows that each task gives on the cluster, and fetch what it gives beside."""
 
 
 class Outcome(NamedTuple):

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._columns.frames import Batch, to_arrow
+from fastagg._columns.published import marked_as_index
 from fastagg._io.parquet import row_group_runs
 from fastagg._io.parts import Part
 from fastagg._io.read import checked_part, parquet_parts
@@ -57,6 +58,13 @@ class DaskPartitions:
         outcomes = dask.compute(*self.tasks(partial(Outcome.of, task, self.threads)))
         return tuple(delivered(outcomes))
 
+    def kept(
+        self, task: Callable[[pa.Table, int], tuple[Any, _Result]]
+    ) -> tuple["DaskPartitions", list[_Result]]:
+        results = dask.persist(*self.tasks(partial(_parted, task, self.threads)))
+        reports = delivered(dask.compute(*(result[1] for result in results)))
+        return replace(self, tables=[result[0] for result in results]), reports
+
     def prepared(self, prepare: Callable[[pa.Table], _Item]) -> Runner[_Item]:
         kept = list(dask.persist(*self.tasks(lambda rows, _: [prepare(rows)] if len(rows) else [])))
 
@@ -78,8 +86,10 @@ class DaskExecutor:
             self.meta = in_pandas(frame.schema.empty_table())
         elif isinstance(frame, dd.DataFrame) and {*map(type, frame.columns)} <= {str}:
             name = frame.index.name
-            frame = frame if name is None else frame.reset_index(drop=name in frame.columns)
-            self._head, tables, self.meta = to_arrow(frame._meta), frame.to_delayed(), frame._meta
+            index = [] if name is None or name in frame.columns else [str(name)]
+            frame = frame if name is None else frame.reset_index(drop=not index)
+            self._head = marked_as_index(to_arrow(frame._meta), index)
+            tables, self.meta = frame.to_delayed(), frame._meta
         else:
             raise InputError(
                 "pass a path or a Dask DataFrame with string column names, or use release_table."
@@ -147,6 +157,15 @@ def as_frame(partitions: list[Any], meta: Any) -> Any:
 def _run(task: Callable[[Any, int], _Result], threads: int, item: Any, index: int) -> _Result:
     with using_threads(threads):
         return task(item, index)
+
+
+def _parted(
+    task: Callable[..., Any], threads: int | None, table: pa.Table, index: int
+) -> tuple[Any, Outcome]:
+    """The rows that a task gives, and apart from them what the driver needs."""
+    outcome = Outcome.of(task, threads, table, index)
+    rows, report = outcome.result or (None, None)
+    return rows, outcome._replace(result=report)
 
 
 def _on_batch(

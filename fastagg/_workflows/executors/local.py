@@ -83,16 +83,16 @@ class Executor(Protocol):
 class LocalExecutor:
     """Runs tasks as their results are asked for, or if memory allows just ahead of that."""
 
-    source: Table
+    table: Table
     memory: Memory
 
     @classmethod
-    def of(cls, batch: Batch) -> "LocalExecutor":
-        """For a table that is in memory already."""
-        return cls(Table(batch.table.schema, [batch.table], batch.locate), _UNLIMITED)
+    def of(cls, table: Table, memory: Memory) -> "LocalExecutor":
+        """A table that is in memory already is under no limit."""
+        return cls(table, memory if table.frame is None else _UNLIMITED)
 
     def head(self) -> pa.Table:
-        return self.source.head()
+        return self.table.head()
 
     def map(self, task: Callable[[Batch], _Result], capacity: int = 0) -> Iterator[_Result]:
         return (_in_pairs if self.memory.spare else map)(task, self._batches(capacity))
@@ -102,9 +102,9 @@ class LocalExecutor:
 
     def _batches(self, capacity: int) -> Iterator[Batch]:
         if self.memory is _UNLIMITED:
-            return self.source.batches()
+            return self.table.batches()
         reuse_freed_memory()
-        return self.source.batches(batch_rows(capacity or self.memory.rows(100, 0)))
+        return self.table.batches(batch_rows(capacity or self.memory.rows(100, 0)))
 
 
 def _in_pairs(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:

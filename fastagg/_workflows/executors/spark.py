@@ -17,9 +17,10 @@ from typing import Any, TypeAlias, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from fastagg._columns.frames import Batch, find_column, require_distinct, take
+from fastagg._columns.frames import Batch, take
 from fastagg._io.spill import packed
 from fastagg._utils.errors import InputError, needs_extra, quoted
+from fastagg._utils.names import find_column, require_distinct
 from fastagg._utils.threads import using_threads
 from fastagg._utils.types import IndexArray
 from fastagg._workflows.executors.cluster import (

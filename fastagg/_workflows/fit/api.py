@@ -1,30 +1,25 @@
 """`fit_table`."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
-from fastagg._columns.frames import as_batch
-from fastagg._io.inputs import is_path, paths_among, read_options
-from fastagg._io.manifest import Manifest, manifest_path
-from fastagg._io.many import each_release
-from fastagg._utils.options import StreamOptions, takes
+from fastagg._io.inputs import each_release, paths_among
+from fastagg._io.releases import manifest_path
+from fastagg._io.write import require_separate
+from fastagg._utils.options import takes
 from fastagg._workflows.executors.local import Executor, LocalExecutor
 from fastagg._workflows.executors.memory import Memory
-from fastagg._workflows.fit.pipeline import FitOptions, fit_release
-from fastagg._workflows.fit.releases import opened_releases
-from fastagg._workflows.model import Model
-from fastagg._workflows.release.result import TableRelease, is_unread
-from fastagg._workflows.totals.figures import TotalsFile
+from fastagg._workflows.fit.pipeline import fit_release, settings_of
+from fastagg._workflows.fit.releases import Stated, opened_releases, reads_only_totals
+from fastagg._workflows.model import Model, require_model
+from fastagg._workflows.specs import FitSpec
 from fastagg._workflows.totals.fit import fit_totals
 
 
-@dataclass(frozen=True, kw_only=True)
-class TableFitOptions(StreamOptions, FitOptions):
-    """A fit's options, and those for reading its release."""
-
-
-@takes(TableFitOptions)
-def fit_table(released: Any, options: TableFitOptions) -> Model:
+@takes(FitSpec)
+def fit_table(released: Any, spec: FitSpec) -> Model:
     """Fit a model to a released table, or to rows and their groups' totals.
 
     Parameters
@@ -47,26 +42,34 @@ def fit_table(released: Any, options: TableFitOptions) -> Model:
     >>> model.predict(pa.table({"x": [3]})).round(6).tolist()
     [6.0]
     """
-    inputs = [*(released if isinstance(released, list | tuple) else [released])]
-    inputs = [*paths_among(*inputs, *each_release(released), options.totals)]
-    return replace(_fitted(released, options), _inputs=(*inputs, *map(manifest_path, inputs)))
+    return fitted(released, spec, _on_this_machine(released, spec))
 
 
-def _fitted(released: Any, options: TableFitOptions) -> Model:
-    is_for_totals = is_path(options.totals) and not is_path(released)
-    reading = read_options(options, options.totals if is_for_totals else released)
-    memory = Memory.of(options.memory_limit)
-    if is_path(options.totals):
-        options = replace(options, totals=TotalsFile.of(options.totals, reading, is_for_totals))
-    if is_unread(released) or isinstance(released, list | tuple):
-        with opened_releases(released, reading, memory.cache, options) as (source, stored):
-            return fit_on(LocalExecutor(source, memory), stored, options)
-    is_bare = not isinstance(released, TableRelease)
-    table, manifest = (released, None) if is_bare else (released.table, released.manifest)
-    return fit_on(LocalExecutor.of(as_batch(table)), manifest, options)
+def fitted(
+    given: Any, spec: FitSpec, opening: AbstractContextManager[tuple[Executor, Stated | None]]
+) -> Model:
+    """Every fit to a table. `opening` gives its rows, wherever they are worked on."""
+    settings_of(spec.fitting, spec.fitting.family or "gaussian")  # It checks them.
+    named = given if isinstance(given, list | tuple) else [given]
+    inputs = paths_among(*named, *each_release(given), spec.totals.totals)
+    inputs = *inputs, *map(manifest_path, inputs)
+    if (output := spec.saving.output) is not None:
+        require_separate([output], inputs)
+        if not spec.saving.overwrite:
+            require_model(output)
+    with opening as (executor, stated):
+        if spec.totals.totals is None:
+            model = fit_release(executor, stated, spec)
+        else:
+            model = fit_totals(executor, stated is not None, spec, reads_only_totals(given, spec))
+    model = replace(model, _inputs=inputs)
+    if output is not None:
+        model.save(output, overwrite=spec.saving.overwrite)
+    return model
 
 
-def fit_on(executor: Executor, manifest: Manifest | None, options: FitOptions) -> Model:
-    if options.totals is None:
-        return fit_release(executor, manifest, options)
-    return fit_totals(executor, manifest is not None, options)
+@contextmanager
+def _on_this_machine(given: Any, spec: FitSpec) -> Iterator[tuple[Executor, Stated | None]]:
+    memory = Memory.of(spec.running.memory_limit)
+    with opened_releases(given, spec, memory.cache) as (table, stated):
+        yield LocalExecutor.of(table, memory), stated

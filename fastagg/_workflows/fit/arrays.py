@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastagg._design.blocks import Blocks, Features, as_features
+from fastagg._design.blocks import Blocks, as_features
 from fastagg._design.dense import sample_rows
 from fastagg._design.novelty import SAMPLED_ROWS
 from fastagg._labels.release import Release, as_release
@@ -15,14 +15,12 @@ from fastagg._models.block_passes import new_part
 from fastagg._models.exposure import as_exposure, implied_family
 from fastagg._models.linear import fit_parts
 from fastagg._models.problem import Provenance, Settings
-from fastagg._models.trees.ensemble import tree_categories
-from fastagg._models.trees.learner import TreeInputs, fit_trees
+from fastagg._models.trees.learner import fit_trees, tree_inputs
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import Message, warn
 from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.threads import using_threads
-from fastagg._utils.types import FeaturesLike, FloatArray, Progress, Seed
-from fastagg._utils.validation import as_threads, require_finite, require_rows
+from fastagg._utils.types import FeaturesLike, Progress, Seed
+from fastagg._utils.validation import as_threads, require_rows
 from fastagg._workflows.model import Model
 
 
@@ -100,22 +98,4 @@ def fit(
         model = replace(model, _ranges=ranges)
     if progress is not None:
         progress(1.0)
-    return warn_about(replace(model, uses_exposure=exposure is not None))
-
-
-def tree_inputs(
-    X: Features, names: list[str] | None = None, exposure: FloatArray | None = None
-) -> TreeInputs:
-    if isinstance(X, Blocks):
-        return TreeInputs(X, names, tree_categories(X), X, None, exposure)
-    gaps = np.isnan(X := np.asarray(X, np.float64))
-    filled = np.where(gaps, 0.0, X)
-    require_finite(filled, "X")
-    filled += gaps * (filled.sum(axis=0) / np.maximum(len(X) - gaps.sum(axis=0), 1))
-    return TreeInputs(X, names, [], filled, filled.std(axis=0), exposure)
-
-
-def warn_about(model: Model) -> Model:
-    for caution in model.cautions:
-        warn(cast(Message, caution).code, caution)
-    return model
+    return Model._of(model, uses_exposure=exposure is not None)

@@ -1,5 +1,6 @@
-"""Many releases of one label as one table, whose bags keep apart and whose columns agree."""
+"""The releases that a fit reads, as one table whose bags keep apart and whose columns agree."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,69 +12,122 @@ import pyarrow as pa
 
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE, DATE_KINDS
-from fastagg._columns.frames import Batch, find_columns
+from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import cell_words
-from fastagg._io.inputs import is_path
-from fastagg._io.manifest import Manifest, ManifestRecord
-from fastagg._io.many import each_release, opened_any
+from fastagg._io.inputs import each_release, opened_release
+from fastagg._io.manifest import Manifest
 from fastagg._io.parts import Part
-from fastagg._io.reading import ReadOptions
+from fastagg._io.reading import Reading
 from fastagg._io.table import Replay, Table
-from fastagg._labels.label import BAG
+from fastagg._labels.label import BAG, Label
 from fastagg._models.pooling import RELEASE_SHIFT
-from fastagg._utils.choices import sorts_labels
+from fastagg._models.problem import Provenance
+from fastagg._utils.choices import sorts_labels, traits
 from fastagg._utils.errors import InputError, listed, quoted, warn
-from fastagg._utils.storage import shown
-from fastagg._workflows.fit.pipeline import FitOptions, Pooled
-from fastagg._workflows.specs import as_names
+from fastagg._utils.names import find_columns
+from fastagg._utils.options import as_names
+from fastagg._workflows.specs import Columns, FitSpec
 
 _TYPES = {"number": pa.float64(), "category": pa.large_string(), DATE: pa.timestamp("ms")}
 
 
 class _Night(NamedTuple):
     name: str
-    source: Table
-    stored: Manifest
-    manifest: ManifestRecord
+    table: Table
+    manifest: Manifest
+
+
+@dataclass(frozen=True)
+class Stated:
+    """What the manifests of one or more releases say of them all."""
+
+    manifests: list[Manifest]
+    lead: Manifest
+    """The private one with the largest ε, or else the last. It stands for the rest."""
+    kinds: dict[str, str]
+    labels: list[Label]
+
+    @classmethod
+    def of(cls, manifest: Manifest) -> "Stated":
+        return cls([manifest], manifest, manifest.feature_kinds, manifest.described)
+
+    @property
+    def n_rows(self) -> int:
+        return sum(each.n_rows for each in self.manifests)
+
+    @property
+    def exposure(self) -> str | None:
+        return self.lead.exposure
+
+    @property
+    def added(self) -> list[str]:
+        return self.lead.added
+
+    def provenance(self, label: Label) -> Provenance:
+        """That of one of its labels."""
+
+        def of(manifest: Manifest) -> Provenance:
+            noise = next(each.noise for each in manifest.described if each.name == label.name)
+            saw_labels = any(each.saw_labels for each in self.manifests)
+            return Provenance(
+                manifest.mode,
+                manifest.strategy,
+                from_labels=saw_labels or traits(manifest.strategy).sees_labels,
+                privacy=noise.privacy if noise else None,
+                noises_rows=noise is not None and noise.is_on_rows,
+                classes=label.classes or None,
+                n_labels=len(self.labels),
+            )
+
+        each = tuple(map(of, self.manifests))
+        differ = len({(night.privacy, night.noises_rows) for night in each}) > 1
+        return replace(of(self.lead), pooled=each if differ else ())
 
 
 @contextmanager
 def opened_releases(
-    given: Any, reading: ReadOptions, room: float, options: FitOptions
-) -> Iterator[tuple[Table, Manifest | None]]:
-    """One release or many, as one table with one manifest."""
-    is_one = options.totals is not None and not isinstance(given, list | tuple)
-    if not (releases := [given] if is_one else each_release(given)):
+    given: Any, spec: FitSpec, room: float
+) -> Iterator[tuple[Table, Stated | None]]:
+    """One release or many, as one table."""
+    has_totals, is_list = spec.totals.totals is not None, isinstance(given, list | tuple)
+    if not (releases := [given] if has_totals and not is_list else each_release(given)):
         raise InputError("there is no release to fit. Give at least one.")
+    reading = Reading() if reads_only_totals(given, spec) else spec.reading
+    plan = spec.columns.read_plan(reading, codes=as_names(spec.bag))
     if len(releases) == 1:
-        with opened_any(releases[0], reading, room) as found:
-            yield found
+        with opened_release(releases[0], plan, room) as table:
+            yield table, Stated.of(table.manifest) if table.manifest else None
         return
-    if options.totals is not None or options.bag:
+    if has_totals or spec.bag:
         raise InputError(
             "`totals=` and `bag=` are for one table. Leave them out, or name its parts with a glob."
         )
     with ExitStack() as stack:
         nights = []
         for place, each in enumerate(releases, 1):
-            name = shown(each) if is_path(each) else f"release {place}"
-            source, stored = stack.enter_context(opened_any(each, reading, room / len(releases)))
-            if stored is None:
+            opening = opened_release(each, plan, room / len(releases), f"release {place}")
+            if (table := stack.enter_context(opening)).manifest is None:
                 raise InputError(
-                    f"{name} has no manifest, so it cannot be fitted with other releases. Keep its "
-                    "manifest beside it, or leave it out."
+                    f"{table.name} has no manifest, so it cannot be fitted with other releases. "
+                    "Keep its manifest beside it, or leave it out."
                 )
-            nights.append(_Night(name, source, stored, ManifestRecord.of(stored, name)))
+            nights.append(_Night(table.name, table, table.manifest))
         require_alike([(night.name, night.manifest) for night in nights], "Fit")
-        _require_one_loss(nights, options)
-        kinds = _kinds(nights, options)
-        yield _joined(nights, kinds, options.exposure), _pooled(nights, kinds)
+        _require_one_loss(nights, spec.fitting.loss)
+        kinds = _kinds(nights, spec.columns)
+        yield _joined(nights, kinds, spec.fitting.exposure), _stated(nights, kinds)
 
 
-def require_alike(named: list[tuple[str, ManifestRecord]], verb: str) -> None:
+def reads_only_totals(given: Any, spec: FitSpec) -> bool:
+    """Whether the options for reading are for the totals, since the rows are in no file."""
+    is_file = isinstance(given, str | os.PathLike | list | tuple)
+    return isinstance(spec.totals.totals, str | os.PathLike) and not is_file
+
+
+def require_alike(named: list[tuple[str, Manifest]], verb: str) -> None:
     """That these are different releases, whose bag labels mean the same."""
 
-    def traits(manifest: ManifestRecord) -> dict[str, Any]:
+    def traits(manifest: Manifest) -> dict[str, Any]:
         labels = manifest.described
         return {
             "label": [label.name for label in labels],
@@ -96,33 +150,33 @@ def require_alike(named: list[tuple[str, ManifestRecord]], verb: str) -> None:
                 )
 
 
-def _require_one_loss(nights: list[_Night], options: FitOptions) -> None:
+def _require_one_loss(nights: list[_Night], loss: str) -> None:
     first = nights[0]
     for night in nights:
         is_sorted = {sorts_labels(each.manifest.strategy) for each in (first, night)}
-        if len(is_sorted) > 1 and options.loss == "auto":
+        if len(is_sorted) > 1 and loss == "auto":
             raise InputError(
                 f"only one of {first.name} and {night.name} has bags sorted on labels, so no one "
                 "loss suits both. Fit them apart."
             )
 
 
-def _kinds(nights: list[_Night], options: FitOptions) -> dict[str, str]:
+def _kinds(nights: list[_Night], asked: Columns) -> dict[str, str]:
     """What each feature is in all the releases: any that one of them used, or those chosen."""
-    columns = list(dict.fromkeys(name for night in nights for name in night.source.columns))
-    unused = find_columns([*as_names(options.ignore), *as_names(options.drop)], columns, "`ignore`")
-    forced = find_columns(options.categorical, columns, "`categorical`")
+    columns = list(dict.fromkeys(name for night in nights for name in night.table.columns))
+    unused = find_columns([*asked.ignore, *asked.drop], columns, "`ignore`")
+    forced = find_columns(asked.categorical, columns, "`categorical`")
     recorded = dict.fromkeys(name for night in nights for name in night.manifest.features)
     kinds = {}
-    for name in find_columns(options.features, columns, "`features`") or recorded:
+    for name in find_columns(asked.features, columns, "`features`") or recorded:
         if name in unused:
             continue
-        if lacking := [night.name for night in nights if name not in night.source.columns]:
+        if lacking := [night.name for night in nights if name not in night.table.columns]:
             raise InputError(
                 f"feature {quoted(name)} is not in {lacking[0]}. Leave it out with `ignore=`."
             )
         found = {night.manifest.feature_kinds.get(name) for night in nights} - {None}
-        fields = [night.source.schema.field(name) for night in nights]
+        fields = [night.table.schema.field(name) for night in nights]
         found = {DATE if kind in DATE_KINDS else kind for kind in found} or {*map(_guess, fields)}
         if len(found) > 1 and name not in forced:
             warn(
@@ -139,25 +193,14 @@ def _guess(column: pa.Field) -> str:
     return "number" if cells.is_numeric(column) else "category"
 
 
-def _pooled(nights: list[_Night], kinds: dict[str, str]) -> Pooled:
-    """The manifest of the private release with the largest ε, or else the last, made to fit all."""
-    model = max(
-        reversed(nights), key=lambda night: (night.stored["privacy"] or {}).get("epsilon", 0)
-    )
-    pooled = Pooled(model.stored)
-    pooled.each = [night.manifest for night in nights]
-    pooled.update(
-        n_rows=sum(each.n_rows for each in pooled.each),
-        saw_labels=any(each.saw_labels for each in pooled.each),
-        features=list(kinds),
-        feature_kinds=kinds,
-    )
+def _stated(nights: list[_Night], kinds: dict[str, str]) -> Stated:
+    manifests = [night.manifest for night in nights]
+    lead = max(reversed(manifests), key=lambda each: each.privacy.epsilon if each.privacy else 0)
     labels = [
-        label | {"values": _two_values(nights, place)}
-        for place, label in enumerate(pooled.get("labels") or [pooled["label"]])
+        replace(label, values=tuple(_two_values(nights, place)))
+        for place, label in enumerate(lead.described)
     ]
-    pooled.update(label=labels[0], labels=labels if labels[1:] else [])
-    return pooled
+    return Stated(manifests, lead, kinds, labels)
 
 
 def _two_values(nights: list[_Night], place: int) -> list[float]:
@@ -168,7 +211,7 @@ def _two_values(nights: list[_Night], place: int) -> list[float]:
     pair = pairs.pop()
     for night in nights:
         if not (label := night.manifest.described[place]).values:
-            guarantee, batches = night.manifest.guarantee_for(label), night.source.batches()
+            guarantee, batches = label.privacy, night.table.batches()
             is_promised = guarantee is not None and guarantee.binary and guarantee.bounds == pair
             labels = (cells.numbers(batch, label.stem) for batch in batches)
             if not is_promised and not all(np.isin(each, pair).all() for each in labels):
@@ -182,7 +225,7 @@ class _Conversion:
 
     name: str
     number: int
-    manifest: ManifestRecord
+    manifest: Manifest
     kinds: dict[str, str]
 
     def __call__(self, batch: Batch) -> pa.Table:
@@ -217,7 +260,7 @@ class _ConvertedPart(Part):
     convert: _Conversion = field(kw_only=True)
 
     def tables(self, schema: pa.Schema, room: float) -> Iterator[pa.Table]:
-        return (self.convert(Batch(table)) for table in super().tables(self.own, room))
+        return (self.convert(Batch(rows)) for rows in super().tables(self.own, room))
 
 
 def _joined(nights: Sequence[_Night], features: dict[str, str], exposure: str | None) -> Table:
@@ -225,25 +268,25 @@ def _joined(nights: Sequence[_Night], features: dict[str, str], exposure: str | 
     for night in nights:
         numbers = find_columns(
             [*night.manifest.added, *filter(None, [named])],
-            night.source.columns,
+            night.table.columns,
             f"a fit of {night.name}",
         )
     kinds = features | dict.fromkeys(numbers, "number")
     schema = pa.schema({name: _TYPES[kinds[name]] for name in kinds} | {BAG: pa.int64()})
     pairs = [
-        (night.source, _Conversion(night.name, number, night.manifest, kinds))
+        (night.table, _Conversion(night.name, number, night.manifest, kinds))
         for number, night in enumerate(nights)
     ]
-    source = Table(schema, Replay(partial(_converted, pairs), 0))
-    if any(night.source.parts is None for night in nights):
-        return source
+    table = Table(schema, Replay(partial(_converted, pairs), 0))
+    if any(night.table.parts is None for night in nights):
+        return table
     parts = (
         _ConvertedPart(part.file, part.keys, own=each.schema, convert=convert)
         for each, convert in pairs
         for part in each.parts or ()
     )
-    return replace(source, parts=tuple(parts))
+    return replace(table, parts=tuple(parts))
 
 
 def _converted(pairs: list[tuple[Table, _Conversion]]) -> Iterator[pa.Table]:
-    return (convert(batch) for source, convert in pairs for batch in source.batches())
+    return (convert(batch) for table, convert in pairs for batch in table.batches())

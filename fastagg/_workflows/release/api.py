@@ -1,50 +1,33 @@
-"""`release_table`: a table in memory is one partition, and any other is streamed."""
+"""`release_table`: open the table, choose its rows, release them, and hand them to a sink."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections import deque
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
-import narwhals as nw
-import numpy as np
+import pyarrow as pa
 
-from fastagg._bags.orders import inverse
-from fastagg._columns.frames import Batch, appended, to_arrow
-from fastagg._columns.published import (
-    index_as_columns,
-    marked_as_index,
-    rebuilt,
-)
-from fastagg._io.inputs import is_lazy, is_path, opened_lazy, read_options
-from fastagg._io.reading import ReadOptions
-from fastagg._io.write import require_separate
-from fastagg._utils.options import StreamOptions, takes
-from fastagg._utils.types import Progress
+from fastagg._columns.published import published, rebuilt
+from fastagg._io.inputs import opened, paths_among
+from fastagg._io.ledger.store import LedgerFolder
+from fastagg._io.releases import manifest_path, require_replaceable_release, save_release
+from fastagg._io.table import Table
+from fastagg._io.write import kind_of, require_separate
+from fastagg._utils.errors import steered_by_labels
+from fastagg._utils.options import takes
+from fastagg._utils.stores import resolved
 from fastagg._workflows.executors.local import LocalExecutor
 from fastagg._workflows.executors.memory import Memory
-from fastagg._workflows.labels import with_text_labels
-from fastagg._workflows.release.findings import Findings
-from fastagg._workflows.release.nightly_frame import like, released_night, spooled
-from fastagg._workflows.release.partitions import partitioned, surveyed
-from fastagg._workflows.release.persons import (
-    capped,
-    file_release,
-    restated,
-    row_options,
-    warn_of_few_persons,
-)
-from fastagg._workflows.release.randomness import ROW
-from fastagg._workflows.release.result import Spooled, TableRelease
-from fastagg._workflows.release.spec import ReleaseOptions
+from fastagg._workflows.release.night import Night
+from fastagg._workflows.release.released import Released
+from fastagg._workflows.release.result import OnDisk, TableRelease
+from fastagg._workflows.release.selection import Selection
+from fastagg._workflows.release.spec import ReleaseSpec
 
 
-@dataclass(frozen=True, kw_only=True)
-class FrameOptions(StreamOptions, ReleaseOptions):
-    progress: Progress | None = None
-
-
-@takes(FrameOptions)
-def release_table(table: Any, options: FrameOptions) -> TableRelease:
-    """Replace a table's label column by `bag` and `bag_label`, as `fastagg release` does.
+@takes(ReleaseSpec)
+def release_table(table: Any, spec: ReleaseSpec) -> TableRelease:
+    """Replace a table's labels by one label a bag.
 
     Returns
     -------
@@ -60,60 +43,85 @@ def release_table(table: Any, options: FrameOptions) -> TableRelease:
     >>> released.table["bag_label"].to_pylist()
     [2.0, 8.0, 2.0, 8.0]
     """
-    reading, memory = read_options(options, table), Memory.of(options.memory_limit)
-    if is_lazy(table):
-        return _streamed(table, options, reading, memory)._from(table)
-    table, levels = index_as_columns(table, not options.keep_order)
-    names = [*map(str, levels)]
-    readable = table if options.privacy is None else with_text_labels(table, options.labels)
-    executor = LocalExecutor.of(Batch(marked_as_index(to_arrow(readable), names)))
-    if options.ledger is not None:
-        progress = options.progress or _silent
-        released = released_night(executor, options, progress, partial(like, table), names)
+    inputs, memory = paths_among(table), Memory.of(spec.running.memory_limit)
+    output, folder = spec.saving.output, spec.recurring.ledger
+    outputs = [] if output is None else [output, manifest_path(output)]
+    require_separate([*outputs, *filter(None, [folder])], inputs)
+    with ExitStack() as stack:
+        ledger = folder and stack.enter_context(LedgerFolder.locked(folder, spec.dry_run))
+        if output is not None:
+            kind_of(output)
+            # Whether a night's own release may be replaced is known once its keys are.
+            if not (spec.saving.overwrite or (ledger and ledger.has_written(output))):
+                require_replaceable_release(output)
+        with steered_by_labels():  # How a text file is read is guessed from all of its cells.
+            rows = stack.enter_context(opened(table, spec.read_plan, memory.cache))
+        executor = LocalExecutor.of(rows, memory)
+        result = _night(Night(ledger, executor, spec), rows) if ledger else _once(executor, spec)
+    withheld = tuple(name for name in rows.columns if name not in result.manifest["columns"])
+    return _completed(result, rows, withheld=withheld, _inputs=inputs)
+
+
+def _once(executor: LocalExecutor, spec: ReleaseSpec) -> TableRelease:
+    """A release with no ledger."""
+    table, (output, overwrite) = executor.table, (spec.saving.output, spec.saving.overwrite)
+    selection = None if spec.protection.person is None else Selection.of_persons(executor, spec)
+    released, stored = Released(executor, spec, selection), None
+    rows: Any = None
+    if table.frame is not None:
+        places, added = released.in_one_partition()
+        if not spec.dry_run:
+            carried, is_shuffled = released.job.roles.carried, not spec.keep_order
+            rows = rebuilt(table.frame, places, carried, added, is_shuffled)
+    elif spec.dry_run:
+        deque(released.tables(), maxlen=0)
+    elif output is None:
+        rows = OnDisk.spooled(released.tables(), table.kind)
     else:
-        released = _in_one_partition(table, executor, options)
-    manifest = released.manifest
-    if back := [n for n in levels if str(n) in {*manifest["columns"]} - {*manifest["features"]}]:
-        columns = [name for name in manifest["columns"] if name not in map(str, back)]
-        indexed = released.table.rename(columns={str(n): n for n in back}).set_index(back)
-        released.__dict__.update(table=indexed, manifest=manifest | {"columns": columns})
-    return released
+        stored = save_release(
+            released.tables(),
+            lambda: released.manifest.to_dict(),
+            output,
+            spec.reading.escape,
+            overwrite,
+        )
+        rows = OnDisk(resolved(output), table.kind)
+    result = TableRelease(rows, stored or released.manifest.to_dict(), released.audit)
+    if table.frame is not None and output is not None and not spec.dry_run:
+        result.save(output, escape=spec.reading.escape, overwrite=overwrite)
+    return result
 
 
-def _in_one_partition(table: Any, executor: LocalExecutor, options: FrameOptions) -> TableRelease:
-    selection = None if options.person is None else capped(executor, options)
-    if selection is None:
-        job = surveyed(executor, options)
+def _night(night: Night, table: Table) -> TableRelease:
+    """The release is recorded before the caller sees any of it, and kept until it is saved."""
+    ledger, spec = night.ledger, night.spec
+    rows: Any = None
+    if spec.dry_run:
+        stored = night.rehearse() or night.nothing()[1]
+    elif (entry := night.commit()) is None:
+        empty, stored = night.nothing()
+        rows = table.kind.of(empty)
     else:
-        job = surveyed(executor := selection.chosen(), row_options(selection), selection.ids)
-    carried = job.roles.carried
-    with partitioned(job, executor, carried, job.n_input_rows) as (job, partitions):
-        (marked,) = partitions.map(lambda rows, _: rows)
-    bagged = job.bag(marked, 0, progress=options.progress)
-    rows, manifest = marked[ROW].to_numpy()[bagged.rows], job.manifest(bagged.n_bags)
-    if selection is not None:
-        warn_of_few_persons(selection, job, rows, bagged.ids)
-        rows, manifest = np.flatnonzero(selection.kept)[rows], restated(manifest, selection)
-    findings, places = Findings(readable=[bagged.readable]), inverse(bagged.rows)
-    findings.see(job, appended(marked, {n: each[places] for n, each in bagged.columns.items()}))
-    findings.checked(job)
-    result = rebuilt(table, rows, carried, bagged.columns, not options.keep_order)
-    return TableRelease(result, manifest)
+        stored, output = dict(entry.waiting or {}), spec.saving.output
+        if table.frame is not None:
+            whole = pa.concat_tables(ledger.rows(entry), promote_options="permissive")
+            rows = table.kind.of(published(whole))
+        elif output is None:
+            rows = OnDisk.spooled(ledger.rows(entry), table.kind)
+        else:
+            rows = OnDisk(resolved(output), table.kind)
+        if output is not None:
+            stored = ledger.deliver(entry, output, spec.reading.escape, spec.saving.overwrite)
+    audit = None if night.release is None else night.release.audit
+    return TableRelease(rows, stored, audit, night=night.report(), _ledger=ledger.folder)
 
 
-def _streamed(
-    table: Any, options: FrameOptions, reading: ReadOptions, memory: Memory
-) -> TableRelease:
-    with opened_lazy(table, reading, memory.cache) as source:
-        executor, progress = LocalExecutor(source, memory), options.progress or _silent
-        as_polars = nw.dependencies.is_polars_lazyframe(table)
-        if options.ledger is not None:
-            require_separate([options.ledger], [table] if is_path(table) else [])
-            return released_night(executor, options, progress, partial(spooled, as_polars))
-        release = file_release(executor, options, progress)
-        waiting = Spooled(release.published(), as_polars)
-    return waiting.released(release.manifest())
-
-
-def _silent(_: float) -> None:
-    """Progress that nobody watches."""
+def _completed(result: TableRelease, table: Table, **known: Any) -> TableRelease:
+    """With what else is `known`, and with the levels of a pandas index that go out as one again."""
+    rows, manifest = vars(result)["table"], result.manifest
+    unused = {*manifest["columns"]} - {*manifest["features"]}
+    if rows is not None and (levels := [each for each in table.kind.index if str(each) in unused]):
+        rows = rows.rename(columns={str(each): each for each in levels}).set_index(levels)
+        columns = [name for name in manifest["columns"] if name not in map(str, levels)]
+        manifest = manifest | {"columns": columns}
+    return replace(result, table=rows, manifest=manifest, **known)

@@ -8,11 +8,11 @@ from pathlib import Path
 import pyarrow as pa
 
 from fastagg._columns import cells
-from fastagg._columns.frames import columns_among
 from fastagg._io.parts import conformed, unified
 from fastagg._io.table import Table
 from fastagg._io.write import typed
 from fastagg._utils.errors import InputError, counted, listed, steered_by_labels
+from fastagg._utils.names import columns_among
 
 _MARKS = [cells.INTEGERS, cells.NUMBERS, cells.MOSTLY_NUMBERS, None]
 """Each allows what those before it do."""

@@ -8,6 +8,7 @@ run again gives the same bytes and spends no more ε.
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ import pyarrow as pa
 
 from fastagg._bagging.make import bags_for
 from fastagg._bagging.request import Groups, Request
-from fastagg._bags import GIVEN, Bags
+from fastagg._bags import Bags
 from fastagg._bags.orders import bounds_of, inverse, order_by, shuffled
 from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, appended, take
@@ -23,18 +24,21 @@ from fastagg._columns.published import published
 from fastagg._design.blocks import Features
 from fastagg._design.whitening import WholeTable
 from fastagg._evaluation.readable import Readable
-from fastagg._io.manifest import Manifest, new_manifest
+from fastagg._labels.aggregation import aggregated
 from fastagg._labels.label import BAG
-from fastagg._labels.mechanisms import carrying, noise_id, noisy_rows
+from fastagg._labels.mechanisms import noisy_rows
+from fastagg._labels.noise import Noise
 from fastagg._models.priorboost import boost
-from fastagg._utils.choices import EXACT_LABELS, Strategy, traits
+from fastagg._utils.choices import EXACT_LABELS, GIVEN, Strategy
 from fastagg._utils.errors import InputError, counted, quoted, steered_by_labels, warn
+from fastagg._utils.names import require_free
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray, IndexArray, Progress
 from fastagg._workflows.census import Census, Roles, report_ids
+from fastagg._workflows.executors.local import Executor
 from fastagg._workflows.groups import DROPPED, Grouping, add_counts
-from fastagg._workflows.labels import LabelReader
-from fastagg._workflows.release.labelling import Labelled, labelled
+from fastagg._workflows.labels import LabelColumns
+from fastagg._workflows.release.columns import labels_in, roles_in
 from fastagg._workflows.release.randomness import (
     BAGS,
     GROUP,
@@ -48,8 +52,7 @@ from fastagg._workflows.release.randomness import (
     truth_columns,
     truths_in,
 )
-from fastagg._workflows.release.spec import ReleaseOptions
-from fastagg._workflows.specs import require_free
+from fastagg._workflows.release.spec import ReleaseSpec
 
 
 class Bagged(NamedTuple):
@@ -80,9 +83,9 @@ class Bagged(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    options: ReleaseOptions
+    spec: ReleaseSpec
     roles: Roles
-    reader: LabelReader
+    labels: LabelColumns
     encoder: Encoder
     grouping: Grouping | None
     left_out: dict[str, int]
@@ -96,63 +99,69 @@ class Job:
     """Known once the table has been sampled, to cut it into partitions."""
 
     @classmethod
-    def of(
-        cls, options: ReleaseOptions, roles: Roles, reader: LabelReader, census: Census
-    ) -> "Job":
+    def of(cls, executor: Executor, spec: ReleaseSpec, ids: Sequence[str] = ()) -> "Job":
+        """From a census. `ids` are columns that are known to be so from more rows than these."""
+        labels = labels_in((head := executor.head()).schema, spec)
+        roles = roles_in(head, spec, labels.names).without_ids(ids)
+        census = Census.total(executor.map(partial(Census.of, roles, labels)))
         with steered_by_labels():
-            reader, grouping = reader.settled(census.labels), None
+            labels = labels.settled(census.labels)
         _require_rows_of_their_own(census)
         roles = roles.without_ids([*census.features.ids(roles.groups), *census.unused.ids()])
         report_ids(roles.ids)
-        require_free(roles.carried, reader.added)
-        if roles.exposure is not None and reader.classes and reader.added == reader.columns:
-            raise InputError(
-                "the label holds classes, and an exposure is for counts. Leave `exposure=` out."
+        require_free(roles.carried, labels.added)
+        if len(labels.each) == 1 and labels.each[0].classes:
+            _advise_on_classes(spec, labels.names[0])
+        k, grouping, left_out = spec.bagging.min_size, None, {"missing label": census.n_unlabelled}
+        if roles.groups and census.n_rows >= k:
+            grouping = Grouping.of(
+                roles.groups, add_counts(census.groups), k, spec.bagging.small_groups
             )
-        if reader.classes:
-            _advise_on_classes(options, reader.name)
-        left_out = {"missing label": census.labels.n_missing if reader.drops else 0}
-        if roles.groups and census.n_rows >= options.min_size:
-            counts = add_counts(census.groups)
-            grouping = Grouping.of(roles.groups, counts, options.min_size, options.small_groups)
             left_out["small group"] = grouping.n_dropped
-        n_rows = census.n_rows - sum(left_out.values())
-        if n_rows < options.min_size:
-            left = " left" if n_rows < census.n_rows else ""
-            raise InputError(
-                f"{counted(n_rows, 'row')}{left} cannot fill a bag of {options.min_size}. "
-                "Lower the minimum size (`min_size`), or add rows."
-            )
-        encoder = census.features.without(roles.ids).encoder(
-            roles.chosen, options.dates, roles.groups
+        if (n_rows := census.n_rows - sum(left_out.values())) < k:
+            raise too_few_rows(n_rows, n_rows < census.n_rows, spec)
+        features = census.features.without(roles.ids)
+        encoder = features.encoder(roles.chosen, spec.columns.dates, roles.groups)
+        _advise(spec, encoder)
+        return cls(
+            spec,
+            roles,
+            labels,
+            encoder,
+            grouping,
+            left_out,
+            n_rows,
+            row_bytes=census.row_bytes(roles.carried) + 16 * (len(labels.added) - 1),
+            n_values=[len(each.values) for each in census.labels],
+            randomness=Randomness.of(spec.running.any_seed, spec.protection.is_private),
         )
-        _advise(options, encoder)
-        row_bytes = census.row_bytes(roles.carried) + 16 * (len(reader.added) - 1)
-        n_values = [len(each.values) for each in census.labels.each or [census.labels]]
-        sizes = left_out, n_rows, row_bytes, n_values
-        randomness = Randomness.of(options.rng, options.privacy is not None)
-        return cls(options, roles, reader, encoder, grouping, *sizes, randomness)
 
     @property
     def traits(self) -> Strategy:
-        return traits(self.options.bagging)
+        return self.spec.traits
+
+    @property
+    def min_size(self) -> int:
+        return int(self.spec.bagging.min_size)
 
     @property
     def n_input_rows(self) -> int:
         return self.n_rows + sum(self.left_out.values())
 
     @property
-    def noises_rows(self) -> bool:
-        return self.options.privacy is not None and "y" in self.traits.reads
+    def row_noise(self) -> Noise | None:
+        """That which each label gets before a strategy reads it."""
+        noise = self.labels.each[0].noise
+        return noise if noise and noise.is_on_rows else None
 
     @property
     def seen_label(self) -> str:
         """The working column that the strategy is handed as y."""
-        return LABEL if self.noises_rows else TRUTH
+        return LABEL if self.row_noise else TRUTH
 
     def marked(self, batch: Batch, columns: list[str], noised: bool = True) -> pa.Table:
         """These columns of a batch's released rows, and the working ones: LABEL if `noised`."""
-        truths = self.reader.read_each(batch)
+        truths = self.labels.read(batch)
         truth, names = truths[0], truth_columns(len(truths))
         groups = None if self.grouping is None else self.grouping.numbers_of(batch.table)
         kept = np.flatnonzero(~np.isnan(truth) & (True if groups is None else groups != DROPPED))
@@ -163,9 +172,9 @@ class Job:
             marks[KEY] = keys[kept]
         if groups is not None:
             marks[GROUP] = groups[kept]
-        if self.options.privacy is not None and self.noises_rows and noised:
+        if self.row_noise and noised:
             entropy = self.randomness.secret(NOISE, batch.first).bound_to(marks[TRUTH])
-            marks[LABEL] = np.asarray(noisy_rows(truth[kept], self.options.privacy, entropy))
+            marks[LABEL] = np.asarray(noisy_rows(truth[kept], self.row_noise.privacy, entropy))
         if not columns:
             return pa.table(marks)
         table = batch.table.select(columns)
@@ -173,110 +182,92 @@ class Job:
 
     def bag(self, table: pa.Table, index: int, progress: Progress | None = None) -> Bagged:
         """Bag and label one partition of marked rows, in whatever order they arrived."""
-        options, places = self.options, table[ROW].to_numpy()
+        places = table[ROW].to_numpy()
         arrival = np.argsort(places) if (places[1:] < places[:-1]).any() else slice(None)
         keys = table[KEY].to_numpy()[arrival] if self.randomness.is_seeded else None
         truths = truths_in(table)
         rows = self.randomness.shuffle(index, len(table), keys, *(y[arrival] for y in truths))
         rows = rows if isinstance(arrival, slice) else arrival[rows]
-        X, y = None, table[self.seen_label].to_numpy()[rows]
+
+        values = [y[rows] for y in (table[self.seen_label].to_numpy(), *truths[1:])]
         within = None if self.grouping is None else table[GROUP].to_numpy()[rows]
-        if "X" in self.traits.reads:
-            X = self.encoder.standardised(table, inverse(rows))
+        X = self.encoder.standardised(table, inverse(rows)) if "X" in self.traits.reads else None
         with steered_by_labels(self.traits.sees_labels):
-            others = [each[rows] for each in truths[1:]]
-            released = self.release(X, y, within, index, progress, others)
-        ids, readable = released.bags.ids, self._readable(released, [y, *others])
-        if options.keep_order or options.privacy is not None:
+            bags, labels = self.release(X, values, within, index, progress)
+        ids, readable = bags.ids, []
+        if not self.spec.protection.is_private and EXACT_LABELS not in self.spec.allowed:
+            each = zip(self.labels.each, labels, values, strict=True)
+            readable = [Readable.of(label, bags, its, y) for label, its, y in each]
+        if self.spec.keep_order or self.spec.protection.is_private:
             secret = self.randomness.secret(OUTPUT, index).fractions
             written = (
-                np.argsort(places[rows]) if options.keep_order else shuffled(len(rows), secret)
+                np.argsort(places[rows]) if self.spec.keep_order else shuffled(len(rows), secret)
             )
             rows, ids = rows[written], ids[written]
-        return Bagged(rows, ids, self.by_row(released.labels, ids), len(released.labels), readable)
+        return Bagged(rows, ids, self.by_row(labels, ids), bags.n_bags, readable)
 
-    def _readable(self, released: Labelled, truths: list[FloatArray]) -> list[Readable]:
-        if self.options.privacy is not None or EXACT_LABELS in self.options.allowed:
-            return []
-        edges = np.cumsum([len(label.columns) for label in self.reader.each])[:-1]
-        each = zip(self.reader.each, np.hsplit(released.labels, edges), truths, strict=True)
-        return [Readable.of(label, released.bags, values, y) for label, values, y in each]
-
-    def by_row(self, labels: FloatArray, ids: IndexArray) -> dict[str, FloatArray]:
+    def by_row(self, labels: list[FloatArray], ids: IndexArray) -> dict[str, FloatArray]:
         """The columns of bag labels, for rows in these bags."""
-        return {name: each[ids] for name, each in zip(self.reader.added, labels.T, strict=True)}
+        columns = (column[ids] for each in labels for column in each.T)
+        return dict(zip(self.labels.added, columns, strict=True))
 
     def release(
         self,
         X: Features | None,
-        y: FloatArray,
+        values: list[FloatArray],
         within: IndexArray | None,
         index: int,
-        progress: Progress | None,
-        others: Sequence[FloatArray] = (),
-    ) -> Labelled:
-        """Bags and labels for shuffled rows. If `noises_rows`, y has its noise already."""
-        options, rng = self.options, self.randomness.generator(BAGS, index)
-        entropy = self.randomness.secret(BAGS, index)
-        y = carrying(y, options.privacy, self.release_id) if self.noises_rows else y
+        progress: Progress | None = None,
+    ) -> tuple[Bags, list[FloatArray]]:
+        """Bags, and their labels as `aggregated` gives them, for shuffled rows.
+
+        `values` are each label's, with any `row_noise` on them already.
+        """
+        bagging, mode, label, y = self.spec.bagging, self.spec.mode, self.labels.each[0], values[0]
+        rng, entropy = self.randomness.generator(BAGS, index), self.randomness.secret(BAGS, index)
         if X is not None and self.traits.is_adaptive:
-            shared: dict[str, Any] = {"min_size": options.min_size, "within": within, "rng": rng}
-            shared["family"] = "binomial" if self.reader.values == (0, 1) else "gaussian"
             boosted = boost(
-                X, y, mode=options.mode, privacy=options.privacy, entropy=entropy, **shared
+                X,
+                y,
+                min_size=self.min_size,
+                mode=mode,
+                family="binomial" if label.values == (0, 1) else "gaussian",
+                privacy=label.privacy,
+                rng=rng,
+                within=within,
+                entropy=entropy,
             )
-            return Labelled(boosted.bags, boosted.labels[:, None])
-        if within is not None and options.bagging == GIVEN:
+            return boosted.bags, [boosted.labels[:, None]]
+        if within is not None and bagging.name == GIVEN:
             bags = Bags.from_ids(within)
         else:
             request = Request(
                 np.empty((0, 0)) if X is None else X,
-                np.asarray(y) if "y" in self.traits.reads else np.empty(0),
-                int(options.min_size),
-                Groups.checked(within, len(y), options.min_size),
-                options.effort,
+                y if "y" in self.traits.reads else np.empty(0),
+                self.min_size,
+                Groups.checked(within, len(y), self.min_size),
+                bagging.effort,
                 rng,
                 available_cores(),
                 progress or (lambda _: None),
                 self.whole_table,
                 is_shuffled=True,
             )
-            extra = {} if options.label_weight is None else {"label_weight": options.label_weight}
-            bags = bags_for(request, options.strategy, noise_id(y), **extra)
-        given = self.reader.each, [y, *others], options.guarantees
-        return labelled(*given, bags, options.mode, rng, entropy)
+            extra = {} if bagging.label_weight is None else {"label_weight": bagging.label_weight}
+            noise = self.release_id if self.row_noise else None
+            bags = bags_for(request, bagging.strategy, noise, **extra)
+        return bags, aggregated(self.labels.each, values, bags, mode, rng, entropy)
 
     def published(self, bagged: pa.Table) -> pa.Table:
-        return published(bagged.select([*self.roles.carried, BAG, *self.reader.added]))
+        return published(bagged.select([*self.roles.carried, BAG, *self.labels.added]))
 
-    def manifest(self, n_bags: int, n_partitions: int = 1) -> Manifest:
-        """Under privacy, nothing in it comes from true labels. It never holds a seed or a key."""
-        options, is_given = self.options, self.options.bagging == GIVEN
-        noised = "bag sum" if options.mode == "llp" else "secret draw"
-        return new_manifest(
-            release_id=self.release_id,
-            mode=options.mode,
-            strategy=options.bagging,
-            saw_labels=options.privacy is None and self.traits.sees_labels,
-            min_size=int(options.min_size),
-            n_rows=self.n_rows,
-            n_bags=n_bags,
-            left_out=self.left_out,
-            columns=[*self.roles.carried, BAG, *self.reader.added],
-            kinds=self.encoder.kinds,
-            spellings=self.encoder.spellings,
-            label=self.reader,
-            several=list(zip(self.reader.each, options.guarantees, strict=True)),
-            exposure=self.roles.exposure,
-            within=[] if is_given else self.roles.groups,
-            bags_from=self.roles.groups[0] if is_given else None,
-            pooled_rows=0 if self.grouping is None else self.grouping.n_pooled,
-            n_partitions=n_partitions,
-            privacy=options.privacy,
-            allowed=options.allowed,
-            has_ledger=options.ledger is not None,
-            noised="row" if self.noises_rows else noised,
-        )
+
+def too_few_rows(n_rows: int, are_left: bool, spec: ReleaseSpec) -> InputError:
+    hold = ", or keep them for later with `small_groups=hold`" if spec.recurring.ledger else ""
+    return InputError(
+        f"{counted(n_rows, 'row')}{' left' * are_left} cannot fill a bag of "
+        f"{spec.bagging.min_size}. Lower the minimum size (`min_size`), or add rows{hold}."
+    )
 
 
 def _require_rows_of_their_own(census: Census) -> None:
@@ -288,9 +279,9 @@ def _require_rows_of_their_own(census: Census) -> None:
         )
 
 
-def _advise_on_classes(options: ReleaseOptions, label: str) -> None:
-    name, strategy = options.bagging, traits(options.bagging)
-    if options.exposure is not None and len(options.labels) == 1:
+def _advise_on_classes(spec: ReleaseSpec, label: str) -> None:
+    name, strategy = spec.bagging.name, spec.traits
+    if spec.exposure is not None:
         raise InputError(
             f"an exposure is for counts, and {quoted(label)} holds classes. Leave `exposure=` out."
         )
@@ -299,7 +290,7 @@ def _advise_on_classes(options: ReleaseOptions, label: str) -> None:
             f'strategy "{name}" measures how far apart labels are, and the classes of '
             f"{quoted(label)} have no distances. Choose a `strategy` that reads only features."
         )
-    if strategy.sorts_labels and options.privacy is not None:
+    if strategy.sorts_labels and spec.protection.is_private:
         raise InputError(
             f'under privacy strategy "{name}" sorts noisy numbers, and {quoted(label)} holds '
             "classes. Choose a `strategy` that reads only features."
@@ -312,21 +303,21 @@ def _advise_on_classes(options: ReleaseOptions, label: str) -> None:
         )
 
 
-def _advise(options: ReleaseOptions, encoder: Encoder) -> None:
-    name, strategy = options.bagging, traits(options.bagging)
+def _advise(spec: ReleaseSpec, encoder: Encoder) -> None:
+    name, strategy = spec.bagging.name, spec.traits
     if "X" in strategy.reads and not encoder.columns:
         raise InputError(
             f'strategy "{name}" needs features, and no column is usable as one. '
             "Name some with `features=`, or use `strategy=random`."
         )
-    if "y" in strategy.reads and options.privacy is None:
+    if "y" in strategy.reads and not spec.protection.is_private:
         how = "sorts on the labels" if strategy.sorts_labels else "puts like labels together"
         warn(
             "labels-in-bags",
             f'strategy "{name}" {how}, so the release all but reveals them. '
             "To protect them, add `epsilon=` or choose a strategy that reads only features.",
         )
-    if options.privacy is not None and options.keep_order:
+    if spec.protection.is_private and spec.keep_order:
         warn(
             "order-published",
             "`keep_order=True` publishes the rows' order, which the guarantee does not cover. "

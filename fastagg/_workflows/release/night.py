@@ -4,70 +4,89 @@ import hashlib
 import hmac
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain, product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from fastagg._columns.frames import find_columns
+from fastagg._columns.frames import appended
 from fastagg._columns.identities import Distinct
+from fastagg._columns.published import published
 from fastagg._io.ledger.index import Entry
-from fastagg._io.ledger.store import Ledger, plain_name, same_name
-from fastagg._io.manifest import Manifest
+from fastagg._io.ledger.store import LedgerFolder
+from fastagg._io.releases import Stored
 from fastagg._io.write import write_tables
+from fastagg._labels.label import BAG
+from fastagg._labels.privacy import Privacy
 from fastagg._utils.choices import NEW_LABEL
 from fastagg._utils.errors import BudgetError, InputError, collecting_notices, counted, quoted, warn
+from fastagg._utils.names import find_columns, plain_name
 from fastagg._utils.storage import shown
 from fastagg._utils.stores import PathLike, resolved
-from fastagg._utils.types import BoolArray, FloatArray, IndexArray, Progress, WordArray
+from fastagg._utils.types import BoolArray, FloatArray, IndexArray, WordArray
 from fastagg._workflows.census import Census
 from fastagg._workflows.executors.local import LocalExecutor
+from fastagg._workflows.release.columns import labels_in
 from fastagg._workflows.release.fingerprint import night_text
-from fastagg._workflows.release.persons import SelectedRelease
+from fastagg._workflows.release.released import Released, described
 from fastagg._workflows.release.selection import Selection, only
-from fastagg._workflows.release.spec import ReleaseOptions
+from fastagg._workflows.release.spec import ReleaseSpec
 
 _CONTEXT_ROWS = 1000  # Of tonight's release, which show what kind each column is.
+
+
+@dataclass(frozen=True)
+class NightReport:
+    """What a night under a ledger did with its rows, beside releasing some.
+
+    Parameters
+    ----------
+    left_out : dict
+        How many rows the ledger kept back, for each reason.
+    rows_held : int
+        How many wait in the ledger.
+    finished : list of str
+        The outputs of interrupted nights that were written first.
+    earlier : str or None
+        If this very night ran before: where its release went, or that it waits.
+    """
+
+    left_out: dict[str, int]
+    rows_held: int
+    finished: list[str]
+    earlier: str | None
 
 
 class Night:
     """Decides what goes out and what is held. Only `commit` changes the ledger."""
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        executor: LocalExecutor,
-        options: ReleaseOptions,
-        progress: Progress,
-        levels: Sequence[str] = (),
-    ) -> None:
-        """`levels` are the columns that were a pandas index."""
-        self.ledger, self.options, columns = ledger, options, executor.source.columns
-        self.labels = sorted(map(plain_name, options.reader(columns).names))
-        ledger.know_rows_by(find_columns(options.key_columns, columns, "`key`"))
-        held, has_former = (
-            ledger.held(self.labels),
-            any(e.version == 1 for e in ledger.index.releases),
-        )
-        self.selection = selection = Selection(executor, options, ledger.subkey, has_former, held)
+    def __init__(self, ledger: LedgerFolder, executor: LocalExecutor, spec: ReleaseSpec) -> None:
+        self.ledger, self.spec, table = ledger, spec, executor.table
+        self.labels = sorted(map(plain_name, labels_in(table.schema, spec).names))
+        ledger.know_rows_by(find_columns(spec.keys, table.columns, "`key`"))
+        held, entries = ledger.held(self.labels), ledger.index.releases
+        has_former = any(each.version == 1 for each in entries)
+        self.selection = selection = Selection(executor, spec, ledger.subkey, has_former, held)
         self.keys, n_rows = selection.distinct["key"], len(selection.kept)
         is_stored = np.arange(n_rows) >= n_rows - (0 if held is None else len(held))
         self.was_held = self.keys.among(is_stored)
         is_tonights = self.keys.among(tonights := selection.kept & ~is_stored)
         selection.kept &= ~(is_stored & is_tonights[self.keys.ids])  # The fresher copy stands.
-
-        told = night_text(options, levels)
+        told = night_text(spec, table.kind.index)
         self.name = self._fingerprint(told, self.keys.digests.compress(is_tonights, 1))
         names = self.name, self._former_fingerprint(told, tonights)
-        alike = (each for each in ledger.index.releases if each.night in names)
+        alike = (each for each in entries if each.night in names)
         self.earlier = next((each for each in alike if each.waiting or is_tonights.any()), None)
         """This very night's release, if it was made before."""
-        self.release: SelectedRelease | None = None
-        self.budget, self.beside = self._budget(), set[str]()
+        self.release: Released | None = None
+        self.budget, self.beside, self.finished = self._budget(), set[str](), list[str]()
         self.to_hold = self._choose()
         if self.earlier is not None:
             self.to_hold = is_stored
@@ -75,23 +94,28 @@ class Night:
         else:
             self._require_readable(self.to_hold & ~is_stored)
             if selection.n_kept and not self._is_spent():
-                self.release = SelectedRelease(selection, progress)
+                self.release = Released(executor, spec, selection)
         self._warn_of_unsaved()
 
     @property
     def n_held(self) -> int:
         return int(self.to_hold.sum())
 
-    def commit(
-        self, output: PathLike | None = None, escape: bool = True, overwrite: bool = False
-    ) -> Entry | None:
+    def report(self) -> NightReport:
+        where = None
+        if (earlier := self.earlier) is not None:
+            where = "waits in the ledger" if earlier.waiting else f"went to {earlier.output}"
+        return NightReport(self.selection.left_out, self.n_held, self.finished, where)
+
+    def commit(self) -> Entry | None:
         """Draw the release and record it, in one step. Return its entry, if it is yet to go out."""
-        ledger = self.ledger
+        ledger, saving = self.ledger, self.spec.saving
+        self._finish_others()
         if self.earlier is not None:
             return self.earlier if self.earlier.waiting else None
-        if self.release is not None and output is not None:
-            ledger.require_vacant(output, self.release.job.release_id, overwrite)
-        entry = None if self.release is None else self._staged(self.release, output, escape)
+        if self.release is not None and saving.output is not None:
+            ledger.require_vacant(saving.output, self.release.job.release_id, saving.overwrite)
+        entry = None if self.release is None else self._staged(self.release, saving.output)
         has_changed = (self.keys.among(self.to_hold) != self.was_held).any()
         if has_changed:
             ledger.stage_held(self.labels, self._held_rows() if self.n_held else None)
@@ -102,16 +126,28 @@ class Night:
         self._require_budget()
         return entry
 
-    def rehearse(self) -> Manifest | None:
+    def rehearse(self) -> Stored | None:
         """The manifest of what `commit` would return, after all of its work but the writing."""
         if self.earlier is not None:
             return self.earlier.waiting
         self._require_budget()
-        return None if self.release is None else self.release.rehearse()
+        if self.release is None:
+            return None
+        deque(self.release.tables(), maxlen=0)
+        return self.release.manifest.to_dict()
+
+    def nothing(self) -> tuple[pa.Table, Stored]:
+        """A release of no rows, whose manifest counts those that were left out."""
+        selection = self.selection
+        table = selection.executor.table.schema.empty_table().select(selection.roles.carried)
+        added = {BAG: np.zeros(0, np.int64), **dict.fromkeys(selection.labels.added, np.zeros(0))}
+        counts: dict[str, Any] = {"n_rows": 0, "n_bags": 0, "kinds": {}, "spellings": {}}
+        manifest = described(self.spec, selection.roles, selection.labels, selection, {}, **counts)
+        return published(appended(table, added)), manifest.to_dict()
 
     def _require_budget(self) -> None:
         if self.earlier is None and self._is_spent():
-            whose = "persons" if self.options.person else "rows"
+            whose = "persons" if self.spec.protection.person else "rows"
             raise BudgetError(
                 f"the budget of {self.budget:g} is spent: "
                 f"{counted(self.selection.left_out['over budget'], 'new row')} would take their "
@@ -122,11 +158,11 @@ class Night:
 
     def _is_spent(self) -> bool:
         selection = self.selection
-        return "over budget" in selection.left_out and selection.n_kept < self.options.min_size
+        return "over budget" in selection.left_out and selection.n_kept < self.spec.bagging.min_size
 
     def _choose(self) -> BoolArray:
         """Leave out what may not go, and return the rows to hold."""
-        selection, options, keys = self.selection, self.options, self.keys
+        selection, keys, small_groups = self.selection, self.keys, self.spec.bagging.small_groups
         is_out, self.spent = np.zeros(len(keys), np.bool_), {"key": np.zeros(len(keys))}
         as_others: dict[str, BoolArray] = {}
         for entry, places in self._holders("key"):
@@ -148,9 +184,9 @@ class Night:
             selection.leave_out("over budget", is_over[selection.distinct[unit].ids])
         was_held = self.was_held[keys.ids]
         to_hold = selection.cap() & was_held  # No later input need have them.
-        if options.small_groups == "hold":
+        if small_groups == "hold":
             to_hold |= selection.leave_out("held", selection.in_small_groups())
-        elif options.small_groups == "drop" and selection.roles.groups:
+        elif small_groups == "drop" and selection.roles.groups:
             selection.leave_out("small group", selection.in_small_groups() & ~was_held)
             to_hold |= selection.leave_out("held", selection.in_small_groups())
         if self._is_spent():
@@ -177,7 +213,7 @@ class Night:
         distinct = [{*each.labels, *each.beside} for each in entries]
         distinct.append({label for each in entries if each.version == 1 for label in each.labels})
         for old, new in product(sorted(self.beside), self.labels):
-            if NEW_LABEL not in self.options.allowed and not any({old, new} <= d for d in distinct):
+            if NEW_LABEL not in self.spec.allowed and not any({old, new} <= d for d in distinct):
                 raise InputError(
                     f"{counted(int((as_others[old] & going).sum()), 'row')} went out before with "
                     f"the label {quoted(old)}, and would go again with {quoted(new)}. Nothing was "
@@ -191,25 +227,33 @@ class Night:
             return
         selection, rows = self.selection, to_hold.copy()
         rows[np.flatnonzero(selection.kept)[:_CONTEXT_ROWS]] = True
-        roles, reader = selection.roles, selection.reader
-        batches = only(selection.executor.source, rows).batches()
+        roles, labels = selection.roles, selection.labels
+        batches = only(selection.executor.table, rows).batches()
         with collecting_notices():  # They are given when the rows go out.
-            census = Census.total(Census.of(roles, reader, batch) for batch in batches)
-            reader.require_readable(census.labels)
-            census.features.encoder(roles.chosen, self.options.dates, roles.groups)
+            census = Census.total(Census.of(roles, labels, batch) for batch in batches)
+            for label, tally in zip(labels.each, census.labels, strict=True):
+                label.require_readable(tally)
+            census.features.encoder(roles.chosen, self.spec.columns.dates, roles.groups)
+
+    @property
+    def _stated(self) -> Privacy | None:
+        """The guarantee for a person if there are any, and else for a row."""
+        return self.spec.guarantees()[0] if self.spec.protection.is_private else None
 
     def _totals(self, unit: str) -> FloatArray:
         """The ε of each key or person, if it is in tonight's release."""
-        privacy, share = self.options.privacy, self.options.max_rows if unit == "key" else None
-        return self.spent[unit] + _cost(None if privacy is None else privacy.epsilon, share)
+        share = self.spec.protection.max_rows if unit == "key" else None
+        return self.spent[unit] + _cost(
+            None if self._stated is None else self._stated.epsilon, share
+        )
 
-    def _staged(self, release: SelectedRelease, output: PathLike | None, escape: bool) -> Entry:
+    def _staged(self, release: Released, output: PathLike | None) -> Entry:
         ledger, selection, name = self.ledger, self.selection, release.job.release_id
-        tables = release.published()
+        tables = release.tables()
         if output is not None:
             tables = _writable(tables, output)
         ledger.stage_rows(name, "release", tables)
-        went, privacy = selection.kept.copy(), self.options.privacy
+        went, privacy = selection.kept.copy(), self._stated
         went[selection.kept] = release.bags >= 0
         counts, most = {"person": 0}, {"person": math.inf}
         for unit in self.spent:
@@ -228,12 +272,12 @@ class Night:
             n_persons=counts["person"],
             epsilon=None if privacy is None else privacy.epsilon,
             delta=0.0 if privacy is None else privacy.delta,
-            max_rows=self.options.max_rows and int(self.options.max_rows),
+            max_rows=(most_rows := self.spec.protection.max_rows) and int(most_rows),
             most_for_a_row=most["key"] if most["key"] < math.inf else None,
             most_for_a_person=most["person"] if most["person"] < math.inf else None,
             output=None if output is None else os.fspath(resolved(output)),
-            escape=escape,
-            waiting=release.manifest(),
+            escape=self.spec.reading.escape,
+            waiting=release.manifest.to_dict(),
             version=2,
             budget=self.asked_budget,
             beside=sorted(self.beside),
@@ -245,10 +289,10 @@ class Night:
         needed = {
             *roles.carried,
             *roles.groups,
-            *selection.reader.names,
+            *selection.labels.names,
             *chain(*selection.names.values()),
         }
-        source = only(selection.executor.source, self.to_hold)
+        source = only(selection.executor.table, self.to_hold)
         rows = source.whole([name for name in source.columns if name in needed]).table
         return rows.replace_schema_metadata(None)
 
@@ -269,30 +313,34 @@ class Night:
 
     def _budget(self) -> float | None:
         """The ledger's own, or a lower one that this night names or else the last one did."""
-        options, index = self.options, self.ledger.index
+        asked, person, index = (
+            self.spec.recurring.budget,
+            self.spec.protection.person,
+            self.ledger.index,
+        )
         last = index.releases[-1].budget if index.releases else None
-        self.asked_budget = last if options.budget is None else float(options.budget)
+        self.asked_budget = last if asked is None else float(asked)
         budget = min(filter(None, [index.budget, self.asked_budget]), default=None)
         if budget is None or self.earlier is not None:
             return budget
-        if options.privacy is None:
+        if self._stated is None:
             raise InputError(
                 f"this ledger has a budget of {budget:g}, and a release without noise is past any "
                 "budget. Add `epsilon=`."
             )
-        if options.budget is not None and options.budget > budget:
+        if asked is not None and asked > budget:
             warn(
                 "budget-capped",
                 f"the ledger's own budget of {budget:g} holds, and `budget` cannot raise it.",
             )
         for entry in index.releases:
-            if options.person is not None and not same_name(entry.person or "", options.person):
+            if person is not None and plain_name(entry.person or "") != plain_name(person):
                 raise InputError(
                     f"the ledger's release of {entry.made} was not made by "
-                    f"{quoted(options.person)}, so no person's total is known. Leave out `person` "
+                    f"{quoted(person)}, so no person's total is known. Leave out `person` "
                     "to cap each row's."
                 )
-        if options.person is None and index.releases and all(e.person for e in index.releases):
+        if person is None and index.releases and all(e.person for e in index.releases):
             raise InputError(
                 f"this ledger's budget is for each person in {quoted(index.releases[0].person)}. "
                 "Name that column with `person=`, and give `max_rows=`."
@@ -309,13 +357,12 @@ class Night:
                 f"fastagg ledger {shown(self.ledger.folder)} --save OUT.",
             )
 
-    def finish_others(self) -> list[Entry]:
+    def _finish_others(self) -> None:
         """Write out what other nights committed before they were killed."""
         waiting = (each for each in self.ledger.index.releases if each.waiting and each.output)
-        others = [each for each in waiting if each is not self.earlier]
-        for entry in others:
+        for entry in [each for each in waiting if each is not self.earlier]:
             self.ledger.deliver(entry, entry.output or "", entry.escape)
-        return others
+            self.finished.append(entry.output or "")
 
 
 def _cost(epsilon: float | None, shared_by: int | None = None) -> float:

@@ -1,4 +1,4 @@
-"""The steps of every release: a census, a shuffle into partitions, and each partition's bags."""
+"""How large a release's partitions are, and the shuffle that fills them."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,23 +10,13 @@ from fastagg._columns.coding import coded
 from fastagg._columns.frames import Batch
 from fastagg._utils.errors import warn
 from fastagg._utils.thresholds import thresholds
-from fastagg._workflows.census import Census
 from fastagg._workflows.executors.local import Executor, Partitions, Routing
 from fastagg._workflows.release.job import Job
 from fastagg._workflows.release.randomness import KeyCounts
 from fastagg._workflows.release.routing import Router, whitens_whole
-from fastagg._workflows.release.spec import ReleaseOptions
 
 _CACHED_ROWS, _MOST_PARTITIONS = 2**17, 64
 _NARROW = 20  # Features. With more, a row has too few near neighbours in a small partition.
-
-
-def surveyed(executor: Executor, options: ReleaseOptions, ids: Sequence[str] = ()) -> Job:
-    """`ids` are columns that are known to be so from more rows than these."""
-    roles, reader = options.on(head := executor.head())
-    roles = roles.without_ids(ids)
-    census = Census.total(executor.map(partial(Census.of, roles, reader)))
-    return Job.of(options.for_types(head.schema), roles, reader, census)
 
 
 def capacity_for(job: Job, executor: Executor) -> int:
@@ -43,8 +33,8 @@ def quickest_capacity(job: Job, capacity: int) -> int:
     )
     if whitens_whole(job) and job.encoder.width <= _NARROW:
         rows = min(rows, max(_CACHED_ROWS, job.n_rows // _MOST_PARTITIONS + 1))
-    rows = max(rows, thresholds().fewest_partition_bags * job.options.min_size)
-    loses_little = job.traits.cut_by in ("X", "whitened") and not job.options.keep_order
+    rows = max(rows, thresholds().fewest_partition_bags * job.min_size)
+    loses_little = job.traits.cut_by in ("X", "whitened") and not job.spec.keep_order
     return (
         min(capacity, rows)
         if loses_little and job.n_rows > 2 * max(rows, thresholds().quickest_partition_rows)
@@ -73,10 +63,10 @@ def partitioned(
     """
     router, fits = Router(job, rows or capacity), job.n_rows <= capacity
     if router.spans and job.traits.by_partition:
-        caveat = job.traits.by_partition.format(router.n_parts)
+        name, caveat = job.spec.bagging.name, job.traits.by_partition.format(router.n_parts)
         warn(
             "by-partition",
-            f'the input is above the memory limit, so strategy "{job.options.strategy}" {caveat}.',
+            f'the input is above the memory limit, so strategy "{name}" {caveat}.',
         )
     if router.spans and job.randomness.is_seeded:
         router.learn_keys(executor.map(partial(_count_keys, job), capacity))

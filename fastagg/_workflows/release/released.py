@@ -1,83 +1,151 @@
-"""A release that is written as it is made, under a memory limit."""
+"""A release in the making, whatever it is made from and wherever it goes.
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+A census gives the job. Rows are then shuffled into partitions, and each is bagged and labelled.
+The checks come last, and a sink keeps nothing until they have passed.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from operator import call
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
-from fastagg._bags.orders import inverse
+from fastagg._bags.orders import bounds_of, inverse
 from fastagg._columns.coding import decoded, worth_coding
-from fastagg._columns.frames import appended, take_in_pieces
+from fastagg._columns.frames import appended, take, take_in_pieces
 from fastagg._evaluation.disclosure import Audit
-from fastagg._io.manifest import MANIFEST_KEY, Manifest, encoded, save_release
+from fastagg._io.manifest import Manifest, Person
+from fastagg._io.releases import MANIFEST_KEY, encoded
 from fastagg._io.write import with_metadata
 from fastagg._labels.label import BAG
-from fastagg._utils.stores import PathLike
+from fastagg._utils.choices import GIVEN
 from fastagg._utils.threads import side_by_side
-from fastagg._utils.types import FloatArray, Progress
-from fastagg._workflows.executors.local import LocalExecutor, Routing, regrouped
+from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._workflows.census import Roles
+from fastagg._workflows.executors.cluster import ClusterPartitions
+from fastagg._workflows.executors.local import Executor, Routing, regrouped
+from fastagg._workflows.labels import LabelColumns
 from fastagg._workflows.release.findings import Findings
-from fastagg._workflows.release.job import Bagged
+from fastagg._workflows.release.job import Bagged, Job
 from fastagg._workflows.release.partitions import (
     capacity_for,
     leaves_room_to_wait,
     partitioned,
     quickest_capacity,
-    surveyed,
 )
 from fastagg._workflows.release.randomness import GROUP, KEY, OUTPUT, ROUTE, ROW, RowDraws
-from fastagg._workflows.release.spec import ReleaseOptions
+from fastagg._workflows.release.selection import Selection
+from fastagg._workflows.release.spec import ReleaseSpec
 
 Pieces = Iterable[tuple[pa.Table, slice]]
 _WHOLE_COLUMN_BYTES = 64  # For each row, when a strategy runs on the whole label column.
 
 
-class FileRelease:
+class Released:
+    """Take its rows once: as `tables`, `in_one_partition` or `on_cluster`.
+
+    After that its `manifest` and `audit` are known.
+    """
+
+    audit: Audit
+
     def __init__(
-        self,
-        executor: LocalExecutor,
-        options: ReleaseOptions,
-        progress: Progress,
-        ids: Sequence[str] = (),
+        self, executor: Executor, spec: ReleaseSpec, selection: Selection | None = None
     ) -> None:
-        self.executor, self.progress = executor, progress
-        self.job, self.findings = surveyed(executor, options, ids), Findings()
-        self.capacity = capacity_for(self.job, executor)
-        self.n_bags, self.n_partitions = 0, 1
+        """With a `selection` of the executor's rows, only those go out."""
+        self.executor = executor if selection is None else selection.chosen()
+        self.job = Job.of(self.executor, spec, () if selection is None else selection.ids)
+        self.selection, self.progress = selection, spec.running.progress or (lambda _: None)
+        self.findings, self.n_bags, self.n_partitions = Findings(), 0, 1
+        self.bags = np.full(0 if selection is None else selection.n_kept, -1)
+        """The bag of each selected row, or -1 while it has none."""
 
-    def save(self, path: PathLike, escape: bool, overwrite: bool) -> tuple[Manifest, Audit]:
-        """Write the release. Return its manifest, and an audit of a sample of its bags."""
-        return save_release(self.published(), self.manifest, path, escape, overwrite), self.audit
-
-    def rehearse(self) -> Manifest:
-        """Do all of `save` but the writing, for its notices and its manifest."""
-        deque(self.published(), maxlen=0)
-        return self.manifest()
-
+    @property
     def manifest(self) -> Manifest:
-        return self.job.manifest(self.n_bags, self.n_partitions)
-
-    def published(self) -> Iterator[pa.Table]:
-        """The release, drawn as it is read. The manifest and `audit` are known once it ends."""
         job = self.job
-        for table in self._tables():
-            self.findings.see(job, table)
-            # With one partition the manifest is known, so it can be in the schema too.
-            known = {MANIFEST_KEY: encoded(self.manifest())} if self.n_partitions == 1 else {}
-            yield with_metadata(job.published(table), known)
-        self.audit = self.findings.checked(job)  # A refusal comes before the release does.
+        return described(
+            job.spec,
+            job.roles,
+            job.labels,
+            self.selection,
+            job.left_out,
+            release_id=job.release_id,
+            n_rows=job.n_rows,
+            n_bags=self.n_bags,
+            n_partitions=self.n_partitions,
+            kinds=job.encoder.kinds,
+            spellings=job.encoder.spellings,
+            pooled_rows=0 if job.grouping is None else job.grouping.n_pooled,
+        )
 
-    def _tables(self) -> Iterator[pa.Table]:
+    @property
+    def withheld(self) -> tuple[str, ...]:
+        carried = self.job.roles.carried
+        return tuple(name for name in self.executor.head().column_names if name not in carried)
+
+    def tables(self) -> Iterator[pa.Table]:
+        """The published rows, which are drawn as they are read, under the memory limit."""
+        self.capacity = capacity_for(self.job, self.executor)
+        for table in self._bagged():
+            self._see(table)
+            # With one partition the manifest is known, so it can be in the schema too.
+            known = (
+                {MANIFEST_KEY: encoded(self.manifest.to_dict())} if self.n_partitions == 1 else {}
+            )
+            yield with_metadata(self.job.published(table), known)
+        self._check()
+
+    def in_one_partition(self) -> tuple[IndexArray, dict[str, Any]]:
+        """For a table in memory: the places of its released rows, and their new columns."""
+        job = self.job
+        with partitioned(job, self.executor, job.roles.carried, job.n_input_rows) as (job, parts):
+            (marked,) = parts.map(lambda rows, _: rows)
+        bagged = job.bag(marked, 0, self.progress)
+        self.n_bags, places = bagged.n_bags, inverse(bagged.rows)
+        self.findings.readable.append(bagged.readable)
+        self._see(appended(marked, {name: each[places] for name, each in bagged.columns.items()}))
+        self._check()
+        rows = marked[ROW].to_numpy()[bagged.rows]
+        return rows if self.selection is None else np.flatnonzero(self.selection.kept)[
+            rows
+        ], bagged.columns
+
+    def on_cluster(
+        self, capacity: int, convert: Callable[[pa.Table], Any] = lambda rows: rows
+    ) -> Any:
+        """Partitions of about `capacity` published rows, kept there as `convert` gives them."""
+        with partitioned(self.job, self.executor, self.job.roles.carried, capacity) as (job, parts):
+            # A partition has at most one bag for every `min_size` rows, so ids cannot collide.
+            first_bags = bounds_of(np.array(parts.sizes) // job.min_size)
+            task = partial(_release_partition, job, first_bags, convert)
+            kept, reports = cast(ClusterPartitions, parts).kept(task)
+        n_bags, findings = zip(*reports, strict=True)
+        self.n_bags, self.n_partitions = sum(n_bags), len(n_bags)
+        self.findings = sum(findings, Findings())
+        self._check()
+        return kept
+
+    def _see(self, table: pa.Table) -> None:
+        self.findings.see(self.job, table)
+        if self.selection is not None:
+            self.bags[table[ROW].to_numpy()] = table[BAG].to_numpy()
+
+    def _check(self) -> None:
+        if self.selection is not None:
+            self.selection.report_few_persons(self.bags)
+        self.audit = self.findings.checked(self.job)
+
+    def _bagged(self) -> Iterator[pa.Table]:
         job = self.job
         if job.n_rows <= self.capacity:
             return self._by_partition()
         if job.traits.is_exact and job.n_rows * _WHOLE_COLUMN_BYTES <= self.executor.memory.room:
             return self._by_whole_column()
         tables = self._by_partition()
-        return self._reordered(tables, None) if job.options.keep_order else tables
+        return self._reordered(tables, None) if job.spec.keep_order else tables
 
     def _by_partition(self) -> Iterator[pa.Table]:
         def bag(table: pa.Table, index: int) -> tuple[Bagged, Pieces]:
@@ -85,13 +153,13 @@ class FileRelease:
                 self.progress((index + share) / self.n_partitions)
 
             bagged = job.bag(table, index, progress if at_once < 2 else None)
-            if self.n_partitions > 1 and not (job.options.keep_order or job.traits.sees_labels):
+            if self.n_partitions > 1 and not (job.spec.keep_order or job.traits.sees_labels):
                 bagged = bagged.by_bag(job.randomness.generator(OUTPUT, index))
             taken = take_in_pieces(table, bagged.rows)
             pieces = ((decoded(piece, codes), some) for piece, some in taken)
             return bagged, pieces if at_once < 2 else list(pieces)
 
-        codes = worth_coding(self.job.encoder, self.executor.source.schema)
+        codes = worth_coding(self.job.encoder, self.executor.head().schema)
         cutting = self.capacity, quickest_capacity(self.job, self.capacity), codes
         free = self.capacity // (1 + leaves_room_to_wait(self.job, self.executor, *cutting[:2]))
         with partitioned(self.job, self.executor, self.job.roles.carried, *cutting) as (job, parts):
@@ -110,7 +178,7 @@ class FileRelease:
 
     def _at_once(self, sizes: list[int], capacity: int) -> int:
         """How many partitions to bag while one is written. Ctrl-C waits, so only short tasks."""
-        is_short = max(sizes) <= 2**20 and self.job.options.effort != "thorough"
+        is_short = max(sizes) <= 2**20 and self.job.spec.bagging.effort != "thorough"
         return max(1, capacity // max(sizes) - 1) if is_short and len(sizes) > 1 else 0
 
     def _marked(self, columns: list[str], noised: bool) -> Iterator[tuple[pa.Table, slice]]:
@@ -133,17 +201,20 @@ class FileRelease:
         order = job.randomness.shuffle(0, job.n_rows, found.pop(KEY, None), y)
         y, within = y[order], None if within is None else within[order]
         draws = RowDraws.by_place(job.randomness.secret(ROUTE, 0, y))
-        released = job.release(None, y, within, 0, None)
-        ids, labels = released.bags.ids[inverse(order)], released.labels
-        del y, within, order, released
-        self.n_bags, self.capacity = len(labels), self.capacity // 2 + 1
+        bags, labels = job.release(None, [y], within, 0)
+        ids, self.n_bags, self.capacity = (
+            bags.ids[inverse(order)],
+            bags.n_bags,
+            self.capacity // 2 + 1,
+        )
+        del y, within, order, bags
 
         def attached() -> Iterator[pa.Table]:
             for table, rows in self._marked(job.roles.carried, noised=False):
                 self.progress(rows.stop / job.n_rows)
                 yield appended(table, {BAG: ids[rows], **job.by_row(labels, ids[rows])})
 
-        yield from self._reordered(attached(), None if job.options.keep_order else draws)
+        yield from self._reordered(attached(), None if job.spec.keep_order else draws)
 
     def _reordered(self, tables: Iterable[pa.Table], draws: RowDraws | None) -> Iterator[pa.Table]:
         """The same rows in the order that `draws` draws, or else in the input's."""
@@ -157,3 +228,50 @@ class FileRelease:
         with regrouped(tables, routing) as parts:
             for pieces in parts.map(lambda rows, _: take_in_pieces(rows, np.argsort(places(rows)))):
                 yield from (piece for piece, _ in pieces)
+
+
+def _release_partition(
+    job: Job,
+    first_bags: IndexArray,
+    convert: Callable[[pa.Table], Any],
+    table: pa.Table,
+    index: int,
+) -> tuple[Any, tuple[int, Findings]]:
+    bagged = job.bag(table, index).after(first_bags[index])
+    table = appended(take(table, bagged.rows), bagged.columns)
+    findings = Findings(readable=[bagged.readable])
+    findings.see(job, table)
+    return convert(job.published(table)), (bagged.n_bags, findings)
+
+
+def described(
+    spec: ReleaseSpec,
+    roles: Roles,
+    labels: LabelColumns,
+    selection: Selection | None,
+    left_out: Mapping[str, int],
+    **facts: Any,
+) -> Manifest:
+    """A manifest. Under privacy nothing in it comes from true labels, and it never holds a seed."""
+    asked, is_given, person = spec.protection, spec.bagging.name == GIVEN, None
+    if selection is not None and asked.is_private and asked.max_rows is not None:
+        stated = spec.guarantees()[0]
+        person = Person(
+            stated.epsilon, stated.delta, selection.names["person"][0], int(asked.max_rows)
+        )
+    return Manifest.made(
+        labels.each,
+        left_out=Counter({} if selection is None else selection.left_out) + Counter(left_out),
+        person=person,
+        mode=spec.mode,
+        strategy=spec.bagging.name,
+        saw_labels=not asked.is_private and spec.traits.sees_labels,
+        min_size=int(spec.bagging.min_size),
+        columns=[*roles.carried, BAG, *labels.added],
+        exposure=roles.exposure,
+        within=[] if is_given else roles.groups,
+        bags_from=roles.groups[0] if is_given else None,
+        allowed=spec.allowed,
+        has_ledger=spec.recurring.ledger is not None,
+        **facts,
+    )

@@ -5,72 +5,117 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain, islice
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-import narwhals as nw
 import pyarrow as pa
 
 from fastagg._columns.frames import to_arrow
 from fastagg._columns.published import published
-from fastagg._io.arrow import arrow_file
-from fastagg._io.inputs import is_lazy, is_path, opened_lazy, paths_among, spool
-from fastagg._io.listing import Stamp
-from fastagg._io.manifest import (
+from fastagg._evaluation.disclosure import Audit
+from fastagg._io.inputs import ReleaseInHand, opened_release, required_manifest, spool
+from fastagg._io.ledger.store import LedgerFolder
+from fastagg._io.manifest import Manifest
+from fastagg._io.releases import (
     MANIFEST_KEY,
-    Manifest,
-    ManifestRecord,
+    Stored,
     encoded,
-    load_manifest,
-    manifest_beside,
     manifest_path,
     require_replaceable_release,
     save_release,
 )
-from fastagg._io.read import opened
-from fastagg._io.reading import ReadOptions
-from fastagg._io.table import Table
+from fastagg._io.table import FrameKind
 from fastagg._io.write import require_separate, typed, with_metadata
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import InputError, counted, printable
+from fastagg._utils.errors import InputError
 from fastagg._utils.html import Displayed
-from fastagg._utils.storage import shown, unreadable
 from fastagg._utils.stores import PathLike
+from fastagg._workflows.release.night import NightReport
+
+
+class OnDisk:
+    """A release's rows in a file, until they are asked for."""
+
+    def __init__(self, path: PathLike, kind: FrameKind) -> None:
+        self.path, self.kind = path, kind
+
+    @classmethod
+    def spooled(cls, tables: Iterator[pa.Table], kind: FrameKind) -> "OnDisk":
+        """In a temporary file, which lasts as long as the result does."""
+        rows = cls(path := Path(tempfile.mkdtemp(prefix="fastagg-"), "release"), kind)
+        weakref.finalize(rows, _remove, path.parent, os.getpid())
+        spool(tables, path)
+        return rows
+
+    @cached_property
+    def loaded(self) -> Any:
+        with opened_release(self.path) as table:
+            return self.kind.of(with_metadata(typed(table.whole().table), {}))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _itself, (self.loaded,)
+
+
+def _itself(table: Any) -> Any:
+    return table
+
+
+def _remove(folder: Path, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child leaves it to its parent.
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+class _Loading:
+    """A field that gives the table, also where it was handed one that is `OnDisk`."""
+
+    def __set__(self, release: object, table: Any) -> None:
+        vars(release)["table"] = table
+
+    def __get__(self, release: object, _: type) -> Any:
+        if release is None:
+            raise AttributeError("table")  # So the field has no default.
+        table = vars(release)["table"]
+        return table.loaded if isinstance(table, OnDisk) else table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TableRelease(Displayed):
-    """What an owner hands over.
+class TableRelease(ReleaseInHand, Displayed):
+    """What an owner hands over is its `table` and `manifest`. The rest is for the owner.
 
     Parameters
     ----------
     table : DataFrame
-        The input's columns without the label, plus `bag` and `bag_label`.
+        The published columns, plus `bag` and `bag_label`. After a dry run it is None.
     manifest : dict
         How the release was made, as in `OUT.manifest.json`.
+    audit : Audit or None
+        Of a sample of the bags, if the release has just been drawn. It is never saved.
+    withheld : tuple of str
+        The input's columns that do not go out.
+    night : NightReport or None
+        Under a ledger, what became of the other rows.
+    _inputs, _ledger : optional
+        Private: the files that it was made from, and the ledger that recorded it.
     """
 
-    table: Any
-    manifest: Manifest
-    _spooled: ClassVar["Spooled | None"] = None
+    table: Any = _Loading()
+    manifest: Stored  # type: ignore[misc]  # mypy takes the descriptor above for a default.
+    audit: Audit | None = None
+    withheld: tuple[str, ...] = ()
+    night: NightReport | None = None
+    _inputs: tuple[PathLike, ...] = ()
+    _ledger: Path | None = None
 
-    def __getattr__(self, name: str) -> Any:
-        """The table of a streamed release is loaded at its first use."""
-        if name != "table" or self._spooled is None:
-            raise AttributeError(f"'TableRelease' object has no attribute {name!r}")
-        return self.__dict__.setdefault("table", self._spooled.loaded())
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"table": self.table, "manifest": self.manifest}
-
-    @property
-    def _waiting(self) -> "Spooled | None":
-        """The rows on disk, unless the user holds them as a frame, which may have been edited."""
-        table = self.__dict__.get("table")
-        return self._spooled if table is None or isinstance(table, pa.Table) else None
+    def _rows(self) -> Any:
+        if (rows := vars(self)["table"]) is None:
+            raise InputError("a dry run keeps no rows. Leave out `dry_run`.")
+        # A frame that the user holds may have been edited.
+        is_waiting = isinstance(rows, OnDisk) and not (rows.kind.backend and "loaded" in vars(rows))
+        return rows.path if is_waiting else self.table
 
     @documented
     def save(self, path: PathLike, *, escape: bool = True, overwrite: bool = False) -> None:
@@ -84,30 +129,19 @@ class TableRelease(Displayed):
         escape : bool
             In CSV, guard text that looks like a formula.
         """
-        # A ledger leaves here what records the saving.
-        recording = self.__dict__.get("_saving", lambda *_: nullcontext(True))
-        require_separate([path, manifest_path(path)], self.__dict__.get("_inputs", ()))
-        with recording(path, overwrite) as has_rows:
-            if has_rows:
-                self._write(path, escape, overwrite)
-
-    def _from(self, *inputs: Any) -> "TableRelease":
-        """Note the files that it was made from, which `save` then leaves alone."""
-        self.__dict__["_inputs"] = paths_among(*inputs)
-        return self
-
-    def _write(self, path: PathLike, escape: bool, overwrite: bool) -> None:
-        if not overwrite:
-            require_replaceable_release(path, self.manifest["release_id"])
-        if self._waiting is None:
-            tables = iter([published(to_arrow(self.table, named_index=True))])
-        else:
-            tables = islice(arrow_file(self._waiting.path), 1, None)
-        first = next(tables)
-        manifest = self.manifest | {"sha256": None, "columns": first.column_names}
-        inside = {MANIFEST_KEY: encoded(manifest)}
-        described = (with_metadata(table, inside) for table in chain([first], tables))
-        save_release(described, lambda: manifest, path, escape, overwrite)
+        rows, release_id = self._rows(), self.manifest["release_id"]
+        require_separate([path, manifest_path(path)], self._inputs)
+        if self._ledger is None:
+            if not overwrite:
+                require_replaceable_release(path, release_id)
+            _write(rows, self.manifest, path, escape, overwrite)
+        elif self.manifest["n_rows"]:
+            with LedgerFolder.locked(self._ledger) as ledger:
+                ledger.require_vacant(path, release_id, overwrite)
+                _write(rows, self.manifest, path, escape, overwrite)
+                for entry in ledger.index.releases:
+                    if entry.release_id == release_id and entry.waiting:
+                        ledger.delivered(entry, path)
 
     @classmethod
     @documented
@@ -119,103 +153,34 @@ class TableRelease(Displayed):
         TableRelease
             Its table is an Arrow table.
         """
-        with opened_release(path) as (source, manifest):
-            if manifest is None:
-                raise no_manifest(path)
-            return cls(typed(source.whole().table), manifest)
+        with opened_release(path, room=float("inf")) as table:
+            required_manifest(table, path)
+            return cls(typed(table.whole().table), table.stored or {})
+
+    def summary(self) -> str:
+        """Account for every input row.
+
+        Returns
+        -------
+        str
+            One line.
+        """
+        return Manifest.of(self.manifest, "the manifest").summary
 
     def __repr__(self) -> str:
-        return f"TableRelease({summary(self.manifest)})"
+        return f"TableRelease({self.summary()})"
 
 
-class Spooled:
-    """A release's rows in a temporary file, which lasts as long as this does."""
-
-    def __init__(self, tables: Iterator[pa.Table], as_polars: bool) -> None:
-        self.path, self.as_polars = Path(tempfile.mkdtemp(prefix="fastagg-"), "release"), as_polars
-        weakref.finalize(self, _remove, self.path.parent, os.getpid())
-        spool(tables, self.path)
-
-    def released(self, manifest: Manifest) -> TableRelease:
-        release = object.__new__(TableRelease)
-        release.__dict__.update(manifest=manifest, _spooled=self)
-        return release
-
-    def loaded(self) -> Any:
-        table = with_metadata(typed(pa.concat_tables(arrow_file(self.path))), {})
-        return nw.from_arrow(table, backend="polars").to_native() if self.as_polars else table
-
-
-def _remove(folder: Path, owner: int) -> None:
-    if os.getpid() == owner:  # A forked child leaves it to its parent.
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-@contextmanager
-def opened_lazily(
-    released: Any, options: ReadOptions, room: float
-) -> Iterator[tuple[Table, Manifest | None]]:
-    """A release that `is_unread`, and its manifest if it has one."""
-    if is_path(released):
-        with opened_release(released, options, room) as found:
-            yield found
-    elif isinstance(released, TableRelease) and released._waiting is not None:
-        with opened(released._waiting.path, options, room) as source:
-            yield source, released.manifest
-    else:
-        with opened_lazy(released, options, room) as source:
-            yield source, None
-
-
-def is_unread(released: Any) -> bool:
-    """Whether it is a path, a query, a stream, or a release whose rows wait on disk."""
-    return (
-        released._waiting is not None if isinstance(released, TableRelease) else is_lazy(released)
-    )
-
-
-@contextmanager
-def opened_release(
-    path: PathLike, options: ReadOptions | None = None, room: float = float("inf")
-) -> Iterator[tuple[Table, Manifest | None]]:
-    """A release and its manifest. Text that fastagg wrote is read with no guessing."""
-    try:
-        stamp, beside = Stamp(path), manifest_beside(path)
-    except OSError as error:
-        raise unreadable(path, error) from error
-    if beside is not None and beside.get("sha256"):
-        kinds, asked = beside["feature_kinds"], options or ReadOptions()
-        options = ReadOptions(
-            delimiter=beside.get("delimiter"),
-            decimal=".",
-            thousands="",
-            header=True,
-            skip_lines=0,
-            escape=beside.get("escaped", True),
-            text=(*asked.text, *(name for name in kinds if kinds[name] != "number")),
-            unused=None,  # Currencies and the like are read from the text, as they were before.
-        )
-    with opened(path, options, room) as source:
-        stamp.check()
-        yield source, load_manifest(path, source.schema, beside)
-
-
-def no_manifest(path: PathLike) -> InputError:
-    return InputError(
-        f"{shown(path)} has no manifest. Copy {shown(path)}.manifest.json beside it, or fit it as "
-        "a file from elsewhere with `bag=`, `label=` and `loss=`."
-    )
-
-
-def summary(stored: Manifest) -> str:
-    """One line that accounts for every input row."""
-    manifest = ManifestRecord.of(stored, "the manifest")
-    reasons = ", ".join(f"{count:,} ({reason})" for reason, count in manifest.left_out.items())
-    left_out = f"; left out: {printable(reasons)}" if reasons else ""
-    pooled = f"; {manifest.pooled_rows:,} pooled" if manifest.pooled_rows else ""
-    return (
-        f"{manifest.n_rows:,} of {counted(manifest.n_input_rows, 'row')} in "
-        f"{counted(manifest.n_bags, 'bag')} of at least {manifest.min_size:,}, "
-        f"{manifest.mode.upper()}, strategy {printable(manifest.strategy)}, "
-        f"guarantee: {manifest.promise}{pooled}{left_out}"
-    )
+def _write(rows: Any, manifest: Stored, path: PathLike, escape: bool, overwrite: bool) -> None:
+    """`rows` are a table, or the path of a file in which they wait."""
+    with ExitStack() as stack:
+        if isinstance(rows, str | os.PathLike):
+            waiting = stack.enter_context(opened_release(rows))
+            tables = filter(len, waiting.tables)
+            first = next(tables, waiting.schema.empty_table())
+        else:
+            first, tables = published(to_arrow(rows, named_index=True)), filter(len, [])
+        manifest = manifest | {"sha256": None, "columns": first.column_names}
+        inside = {MANIFEST_KEY: encoded(manifest)}
+        described = (with_metadata(table, inside) for table in chain([first], tables))
+        save_release(described, lambda: manifest, path, escape, overwrite)

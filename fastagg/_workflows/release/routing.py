@@ -15,7 +15,6 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._bagging.mixed.levels import heaviest_first
-from fastagg._bags import GIVEN
 from fastagg._bags.orders import bounds_of, inverse
 from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import take
@@ -23,6 +22,7 @@ from fastagg._design.blocks import Blocks, Features, require_narrow
 from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space, WholeTable
 from fastagg._kernels import routes
+from fastagg._utils.choices import GIVEN
 from fastagg._utils.threads import available_cores, parallel_map, row_chunks
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.release.job import Job
@@ -87,8 +87,8 @@ class Router:
     def __init__(self, job: Job, capacity: int) -> None:
         self.job = job
         sizes = np.array([job.n_rows]) if job.grouping is None else job.grouping.sizes
-        capacity = max(capacity, 4 * job.options.min_size)
-        large = (sizes > capacity) & (job.options.bagging != GIVEN)
+        capacity = max(capacity, 4 * job.min_size)
+        large = (sizes > capacity) & (job.spec.bagging.name != GIVEN)
         self.tails = Tails.of(job.encoder) if whitens_whole(job) and large.any() else None
         self.counts = np.where(large, -(-sizes // capacity) + (self.tails is not None), 1)
         self.fences = np.full(len(sizes), np.inf)
@@ -170,7 +170,7 @@ class Router:
             waiting: list[int] = []
             for part in span:
                 waiting.append(part)
-                if counts[waiting].sum() >= self.job.options.min_size:
+                if counts[waiting].sum() >= self.job.min_size:
                     merged, waiting = [*merged, waiting], []
             if counts[waiting].sum():  # The group as a whole is large enough, so one came before.
                 merged[-1] += waiting
@@ -213,7 +213,7 @@ def _level_keys(X: Blocks, job: Job) -> FloatArray:
     The first few levels fill a float's digits.
     """
     shares = np.concatenate([category.shares for category in job.encoder.categories])
-    order, _ = heaviest_first(shares * job.n_rows, job.n_rows, job.options.min_size)
+    order, _ = heaviest_first(shares * job.n_rows, job.n_rows, job.min_size)
     keys, depth = np.empty(len(X)), min(X.codes.shape[1], max(1, int(52 / np.log2(len(shares)))))
     routes.level_keys(X.codes, bounds_of(X.n_levels), inverse(order), depth, keys)
     return keys

@@ -5,9 +5,10 @@ keys, persons, groups and published cells, and where those tie by a secret draw:
 value or by a row's place.
 """
 
+import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.frames import Batch, find_column, find_columns, take
+from fastagg._columns.frames import Batch, take
 from fastagg._columns.identities import (
     Distinct,
     digests_of,
@@ -25,15 +26,18 @@ from fastagg._columns.identities import (
     joined,
 )
 from fastagg._columns.survey import Survey
-from fastagg._io.ledger.store import plain_name
 from fastagg._io.table import Table
-from fastagg._utils.errors import InputError, counted
+from fastagg._utils.errors import InputError, counted, steered_by_labels, warn
+from fastagg._utils.names import find_columns, plain_name
+from fastagg._utils.options import as_names
 from fastagg._utils.types import BoolArray, FloatArray, IndexArray, WordArray
 from fastagg._workflows.executors.local import LocalExecutor
 from fastagg._workflows.groups import group_keys
+from fastagg._workflows.release.columns import labels_in, roles_in
 from fastagg._workflows.release.held import with_held
+from fastagg._workflows.release.job import too_few_rows
 from fastagg._workflows.release.randomness import SAMPLE, Randomness
-from fastagg._workflows.release.spec import ReleaseOptions
+from fastagg._workflows.release.spec import ReleaseSpec
 
 _ROW_BYTES = 100  # Digests, their order and a copy, at the peak of sorting them.
 
@@ -52,7 +56,7 @@ class Selection:
     def __init__(
         self,
         executor: LocalExecutor,
-        options: ReleaseOptions,
+        spec: ReleaseSpec,
         subkey: Callable[[str], bytes],
         has_former: bool = False,
         held: pa.Table | None = None,
@@ -62,48 +66,49 @@ class Selection:
         If the ledger `has_former` spellings, the digests of those are kept too. `held` rows join
         the input as its last.
         """
-        self.options, self.subkey, columns = options, subkey, executor.source.columns
-        self.roles, self.reader = options.on(executor.head())
+        self.spec, self.subkey, head = spec, subkey, executor.head()
+        self.labels = labels_in(head.schema, spec)
+        self.roles = roles_in(head, spec, self.labels.names)
         self.left_out: dict[str, int] = {}
         self.names = {
-            "key": sorted(find_columns(options.key_columns, columns, "`key`"), key=plain_name)
+            role: sorted(find_columns(names, head.column_names, f"`{role}`"), key=plain_name)
+            for role, names in (("key", spec.keys), ("person", as_names(spec.protection.person)))
+            if names
         }
-        self.names = self.names if options.key_columns else {}
-        if options.person is not None:
-            self.names["person"] = [find_column(options.person, columns, "`person`")]
-        for role in (role for role, names in self.names.items() if {*names} & {*self.reader.names}):
+        for role in (role for role, names in self.names.items() if {*names} & {*self.labels.names}):
             raise InputError(
                 f"`{role}` is the label, which must choose no rows. Name another column."
             )
         self.ids = self._ids(executor)
         self.roles = self.roles.without_ids(self.ids)
         if held is not None:
-            source = with_held(
-                executor.source, held, self.roles.carried, options.publish is not None
-            )
-            executor = replace(executor, source=source)
+            table = with_held(executor.table, held, self.roles.carried, spec.publish is not None)
+            executor = replace(executor, table=table)
         self.executor = executor
         self.former: dict[str, list[Former]] = {role: [] for role in self.names if has_former}
         self._read()
 
+    @classmethod
+    def of_persons(cls, executor: LocalExecutor, spec: ReleaseSpec) -> "Selection":
+        """Without a ledger."""
+        secret = secrets.token_bytes(16)
+        selection = cls(executor, spec, lambda _: secret)
+        selection.cap()
+        return selection
+
     def _ids(self, executor: LocalExecutor) -> list[str]:
         """Among the chosen rows alone, a counter would have too many gaps to be seen as one."""
-        if not self.roles.unnamed:
-            return []
-        found = None
-        for each in executor.map(lambda batch: Survey.of_unused(batch, self.roles.unnamed)):
-            if found is None:
-                found = each
-            else:
-                found.add(each)
+        unnamed, found = self.roles.unnamed, None
+        for survey in executor.map(partial(Survey.of_unused, names=unnamed)) if unnamed else ():
+            found = survey if found is None else found.add(survey)
         return [] if found is None else found.ids()
 
     def _read(self) -> None:
         found: dict[str, list[WordArray]] = {role: [] for role in self.names}
-        if self.roles.groups and self.options.ledger is not None:
+        if self.roles.groups and self.spec.recurring.ledger is not None:
             found["group"] = []
-        gaps, reader = [np.zeros(0, np.bool_)], self.reader
-        for batch in self.executor.source.batches():
+        gaps, labels = [np.zeros(0, np.bool_)], self.labels
+        for batch in self.executor.table.batches():
             n_rows, former = batch.first + len(batch.table), chain(*self.former.values())
             _require_room(
                 n_rows + sum(len(each.rows) for each in former), self.executor.memory.room
@@ -116,7 +121,7 @@ class Selection:
                 pieces.append(digests_of(texts, self.subkey(role)))
                 if role in self.former:
                     self.former[role] += self._former(batch, role, texts)
-            gaps.append(reader.tally(batch)[1] if reader.drops else np.zeros(len(texts), np.bool_))
+            gaps.append(labels.tally(batch)[1] if labels.drops else np.zeros(len(texts), np.bool_))
         self.distinct = {
             role: Distinct.of(np.hstack([np.empty((2, 0), np.uint64), *found.pop(role)]))
             for role in list(found)
@@ -160,17 +165,35 @@ class Selection:
     def in_small_groups(self) -> BoolArray:
         """Without groups, all rows are one."""
         sizes = self._sizes("group") if "group" in self.distinct else self.n_kept
-        return self.kept & (sizes < self.options.min_size)
+        return self.kept & (sizes < self.spec.bagging.min_size)
 
     def cap(self) -> BoolArray:
         """Leave out each person's rows above the most that the options allow."""
-        if self.options.max_rows is None:
+        if (most := self.spec.protection.max_rows) is None:
             return np.zeros(len(self.kept), np.bool_)
-        return self.leave_out("above max rows", self.above("person", self.options.max_rows))
+        return self.leave_out("above max rows", self.above("person", most))
 
     def chosen(self) -> LocalExecutor:
         """The rows that are kept, as a table of their own."""
-        return replace(self.executor, source=only(self.executor.source, self.kept))
+        if len(self.kept) and self.n_kept < self.spec.bagging.min_size:
+            raise too_few_rows(self.n_kept, True, self.spec)
+        return replace(self.executor, table=only(self.executor.table, self.kept))
+
+    def report_few_persons(self, bags: IndexArray) -> None:
+        """`bags` has that of each kept row, or -1."""
+        if (persons := self.distinct.get("person")) is None:
+            return
+        pairs = np.sort((bags * len(persons) + persons.ids[self.kept])[bags >= 0])
+        counts = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // len(persons))
+        counts, k = counts[counts > 0], self.spec.bagging.min_size
+        if n_few := int((counts < k).sum()):
+            with steered_by_labels(self.spec.traits.sees_labels):
+                warn(
+                    "few-persons",
+                    f"{n_few:,} of {counted(len(counts), 'bag')} of {k} rows or more hold fewer "
+                    f"than {k} persons, and one only {counts.min()}. `max_rows=1` "
+                    f"gives every bag {k}.",
+                )
 
     def _sizes(self, role: str) -> IndexArray:
         """For each row, how many kept rows share its key, person or group."""
@@ -179,12 +202,12 @@ class Selection:
 
     @cached_property
     def _randomness(self) -> Randomness:
-        drawn = Randomness.of(self.options.rng, self.options.privacy is not None)
+        drawn = Randomness.of(self.spec.running.any_seed, self.spec.protection.is_private)
         return drawn if drawn.is_seeded else replace(drawn, seed=0)
 
     @cached_property
     def _published_ranks(self) -> FloatArray:
-        keys, batches = self._randomness.keys, self.executor.source.batches()
+        keys, batches = self._randomness.keys, self.executor.table.batches()
         return np.concatenate([keys(each.table, self.roles.carried, {}) for each in batches])
 
 

@@ -1,263 +1,284 @@
 """An owner's choices for a release."""
 
-from collections.abc import Mapping
-from copy import copy
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import MISSING, dataclass, replace
+from typing import Any, NamedTuple
 
-import pyarrow as pa
-
-from fastagg._bags import GIVEN
-from fastagg._columns.frames import find_column, find_columns
-from fastagg._columns.persons import may_name_persons
-from fastagg._labels.calibration import noise_scale
-from fastagg._labels.label import BAG, BAG_LABEL
+from fastagg._io.reading import READING, Reading, ReadPlan
 from fastagg._labels.privacy import Privacy, as_privacy
 from fastagg._utils.choices import (
     CONSENTS,
     EXACT_LABELS,
     MODES,
-    RELEASE_STRATEGIES,
-    REPEATED_PERSONS,
-    SMALL_GROUPS,
+    Strategy,
     asks_for_exact_labels,
     traits,
 )
 from fastagg._utils.errors import InputError, quoted
+from fastagg._utils.options import (
+    BOUNDS,
+    COLUMN,
+    COLUMNS,
+    COUNT,
+    NUMBER,
+    PATH,
+    SWITCH,
+    Kind,
+    Running,
+    Saving,
+    as_names,
+    choice,
+    group,
+    keeping,
+    option,
+)
+from fastagg._utils.stores import PathLike
 from fastagg._utils.validation import as_choice, as_real
-from fastagg._workflows.bag_columns import exposure_column
-from fastagg._workflows.census import Roles
-from fastagg._workflows.labels import LabelReader
-from fastagg._workflows.release.recurring import RecurringOptions
-from fastagg._workflows.specs import BagOptions, LabelOptions, Names, as_names, require_free
+from fastagg._workflows.specs import SCHEDULER, Bagging, Columns, Labels
 
 
-class Fallback(NamedTuple):
-    """The bounds, if any, for a label that was given none of its own and is not boolean."""
+def _named_bounds(text: str) -> tuple[str, tuple[float, float]]:
+    name, _, pair = text.rpartition("=")
+    low, high = map(float, pair.split(","))
+    return name, (low, high)
 
-    bounds: Any
+
+def _as_consents(words: Any, _: str) -> tuple[str, ...]:
+    found = (word.strip() for each in as_names(words) for word in str(each).split(","))
+    return tuple(as_choice(word, "word for `allow`", CONSENTS) for word in found)
+
+
+def as_budget(budget: object, name: str = "budget") -> float:
+    if (checked := as_real(budget, name)) <= 0:
+        raise InputError(f"`budget` is {budget}. Give a number above 0, such as 4.")
+    return checked
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReleaseOptions(RecurringOptions, BagOptions, LabelOptions):
-    """
-    Parameters
-    ----------
-    label : str or list of str
-        The label column, or several that share the bags and ε. For several, `positive`, `classes`,
-        `missing_labels` and `bounds` are each one for all, or a mapping by label.
-    exposure : str, optional
-        For counts, the column of each row's time at risk. It goes out, and is no feature.
-    strategy : str
-        As in `make_bags`, or "priorboost". Any can be private: the right route is taken.
-    label_weight : float, optional
-        For the "joint" strategy, as in `make_bags`.
-    keep_order : bool
-        Keep the input's order. By default rows are shuffled, to hide a sort by label.
-    small_groups : {"error", "drop", "pool", "hold"}
-        What to do with groups below `min_size`. "hold" keeps them in the `ledger` for later.
-    bags_from : str, optional
-        A column that fixes the bags.
-    publish : str or list of str, optional
-        The only columns that may go out, so that one which is new upstream does not. They go out
-        even if they are ids, or give the label away.
-    allow : str or list of str, optional
-        Consent to what is otherwise refused. "exact-labels": without noise, labels that a receiver
-        can read off. "repeated-persons": noise that protects each row, though a person has
-        several. "new-label": rows that the `ledger` has released under another label's name.
-    """
+class Protection:
+    """The guarantee that is asked for, and what the owner lets pass without one."""
 
-    mode: str = "llp"
-    exposure: str | None = None
-    label_weight: float | None = None
-    keep_order: bool = False
-    small_groups: str = "error"
-    bags_from: str | None = None
-    publish: Names = None
-    allow: Names = None
-    privacy: Privacy | None = None
-    epsilon: float | None = None
-    bounds: Any = None
-    delta: float | None = None
-    _booleans: ClassVar[tuple[str, ...]] = ()
+    epsilon: float | None = option(
+        NUMBER._replace(metavar="E"), "Add noise for label privacy. Smaller is more private."
+    )
+    bounds: Any = option(BOUNDS)
+    bounds_of: Mapping[str, Any] | None = option(
+        Kind("dict", "COL=LO,HI", _named_bounds, repeats="mapping"),
+        "One label's own bounds, in place of `bounds`.",
+    )
+    delta: float | None = option(NUMBER._replace(metavar="D"))
+    privacy: Privacy | None = option(
+        Kind("Privacy", check=lambda privacy, _: as_privacy(privacy)),
+        "The whole guarantee, in place of `epsilon`, `bounds` and `delta`.",
+    )
+    person: str | None = option(
+        COLUMN, "The column that says whose row it is. Then ε is for all of a person's labels."
+    )
+    max_rows: int | None = option(
+        COUNT, "With `person`, the most rows of one person in this release. The rest are left out."
+    )
+    allow: tuple[str, ...] = option(
+        Kind("str or list of str", "WORD", check=_as_consents, repeats="list"),
+        'Consent to what is otherwise refused. "exact-labels": without noise, labels that a '
+        'receiver can read off. "repeated-persons": noise that protects each row, though a person '
+        'has several. "new-label": rows that the `ledger` has released under '
+        'another label\'s name.',
+        (),
+    )
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.publish is not None:
-            self.__dict__["publish"] = as_names(self.publish)
-        words = (word.strip() for each in as_names(self.allow) for word in str(each).split(","))
-        self.__dict__["allow"] = tuple(
-            as_choice(each, "word for `allow`", CONSENTS) for each in words
-        )
-        as_choice(self.strategy, "strategy", RELEASE_STRATEGIES)
-        as_choice(self.mode, "mode", MODES)
-        as_choice(self.small_groups, "way with small groups", SMALL_GROUPS)
-        if self.bags_from is not None and (self.within or self.strategy != "whitened"):
-            raise InputError("`bags_from=` fixes the bags. Leave out `within=` and `strategy=`.")
-        if self.label_weight is not None:
-            as_real(self.label_weight, "label_weight", least=0.0)
-            if "label_weight" not in traits(self.strategy).options:
-                raise InputError("`label_weight` is only for `strategy=joint`. Leave it out.")
-        is_several = len(self.labels) > 1
-        if is_several and traits(self.bagging).sees_labels:
+        if self.epsilon is not None and self.privacy is not None:
+            raise InputError("privacy and epsilon set the same thing. Pass one of them.")
+        if self.max_rows is not None and self.person is None:
+            raise InputError("`max_rows` counts a person's rows. Name the column with `person=`.")
+        if self.is_private and self.person is not None and self.max_rows is None:
             raise InputError(
-                f'strategy "{self.strategy}" follows one label, and there are several. Choose a '
-                "`strategy` that reads only features."
+                "noise for a person grows with their rows. Set the most with `max_rows=`, "
+                "without looking at the labels."
             )
-        if self.epsilon is not None:
-            given = self._bounds()
-            checked = [Privacy(self.epsilon, _pair(each), self.delta or 0.0) for each in given]
-            self._resolve("privacy", "epsilon", checked[0])
-            bounds = {
-                name: each if isinstance(each, Fallback) else privacy.bounds
-                for name, each, privacy in zip(self.labels, given, checked, strict=True)
-            }
-            is_open = is_several or isinstance(given[0], Fallback)
-            self.__dict__.update(bounds=bounds if is_open else None, delta=None)
-        elif self.delta or (
-            self.bounds is not None and not (self.privacy and (is_several or self._unbounded))
+
+    @property
+    def is_private(self) -> bool:
+        return self.epsilon is not None or self.privacy is not None
+
+    def within(self, bounds: Any) -> Privacy:
+        """The guarantee, for labels that are clipped to these."""
+        if self.privacy is None:
+            return Privacy(self.epsilon, bounds, self.delta or 0.0)  # type: ignore[arg-type]
+        own = replace(self.privacy, bounds=bounds)
+        return replace(own, binary=own.binary and own.bounds == self.privacy.bounds)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recurring:
+    """For a release that is made again and again."""
+
+    ledger: PathLike | None = option(
+        PATH._replace(metavar="DIR"),
+        "A ledger's folder. It remembers which rows went out, so that none goes out twice.",
+    )
+    key: tuple[str, ...] = option(
+        COLUMNS, "With `ledger`, the column that tells rows apart, or several that do together.", ()
+    )
+    budget: float | None = option(
+        Kind("float", "EPSILON", float, keeping(as_budget)),
+        "With `ledger`, a cap on the total ε of a person, or else of a row. The ledger's own holds "
+        "too, and so does the last night's if none is given.",
+    )
+
+    def __post_init__(self) -> None:
+        if self.ledger is None:
+            if self.key or self.budget is not None:
+                raise _needs_ledger("`key`" if self.key else "`budget`")
+        elif not isinstance(self.ledger, str | os.PathLike) or self.ledger in ("", "-"):
+            raise InputError("`ledger` is not a path. Name a folder.")
+        elif not self.key:
+            raise InputError("a ledger knows rows by a column. Name it with `key=`.")
+
+
+def _needs_ledger(what: str) -> InputError:
+    return InputError(f"{what} needs a ledger. Name its folder with `ledger=`.")
+
+
+class LabelBounds(NamedTuple):
+    bounds: Any
+    is_own: bool
+    """If not, they give way to 0 and 1 for a label that has just those values."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReleaseSpec:
+    labels: Labels = group()
+    bagging: Bagging = group()
+    saving: Saving = group()
+    mode: str = option(choice(MODES), default="llp")
+    columns: Columns = group()
+    publish: tuple[str, ...] | None = option(
+        COLUMNS,
+        "The only columns that may go out, so that one which is new upstream does not. They go out "
+        "even if they are ids, or give the label away.",
+    )
+    exposure: str | None = option(
+        COLUMN, "For counts, the column of each row's time at risk. It goes out, and is no feature."
+    )
+    keep_order: bool = option(
+        SWITCH,
+        "Keep the input's order. By default rows are shuffled, to hide a sort by label.",
+        False,
+    )
+    protection: Protection = group()
+    recurring: Recurring = group()
+    dry_run: bool = option(
+        SWITCH,
+        "Do all the work and every check, but keep no row, and write and record nothing.",
+        False,
+    )
+    running: Running = group()
+    reading: Reading = group()
+
+    def __post_init__(self) -> None:
+        protection, is_several = self.protection, len(self.labels.label) > 1
+        if is_several and self.traits.sees_labels:
+            raise InputError(
+                f'strategy "{self.bagging.strategy}" follows one label, and there are several. '
+                "Choose a `strategy` that reads only features."
+            )
+        has_bounds = protection.bounds is not None or protection.bounds_of
+        if protection.epsilon is None and (
+            protection.delta or (has_bounds and not (protection.privacy and is_several))
         ):
             raise InputError(
                 "`bounds=` and `delta=` do nothing without `epsilon=`. Add it, or leave them out."
             )
-        if self.privacy is not None:
-            noise_scale(as_privacy(self.privacy), self.min_size if self.mode == "mir" else 1)
-            if not is_several:
-                self.__dict__["privacy"] = self.guarantees[0]
-        self._check_recurring(self.privacy, self.small_groups == "hold")
-
-    def _bounds(self) -> list[Any]:
-        """Each label's. Bounds for all of several labels pass over those that have their own."""
-        is_several = len(self.labels) > 1
-        usual = self.privacy.bounds if isinstance(self.privacy, Privacy) else None
-        is_shared = is_several and not isinstance(self.bounds, Mapping)
-        given = zip(*map(self.by_label, ("bounds", "positive", "classes")), strict=True)
-        found = []
-        for name, (bounds, positive, classes) in zip(self.labels, given, strict=True):
-            if is_shared or bounds is None:
-                bounds = usual if bounds is None else bounds
-                bounds = Fallback(bounds) if is_several or bounds is None else bounds
-            is_two_valued = positive is not None or name in self._booleans
-            if classes is not None or (is_two_valued and isinstance(bounds, Fallback)):
-                bounds = 0, 1
-            found.append(bounds)
-        return found
+        if protection.is_private:
+            self.guarantees()
+        if self.recurring.budget is not None and not protection.is_private:
+            raise InputError("a release without noise is past any `budget`. Add `epsilon=`.")
+        if self.bagging.small_groups == "hold" and self.recurring.ledger is None:
+            raise _needs_ledger("`small_groups=hold`")
 
     @property
-    def _unbounded(self) -> list[str]:
-        """The labels that have no bounds, unless they turn out to be boolean."""
-        return [
-            name
-            for name, each in zip(self.labels, self._bounds(), strict=True)
-            if isinstance(each, Fallback) and each.bounds is None
-        ]
+    def traits(self) -> Strategy:
+        return traits(self.bagging.name)
 
     @property
-    def guarantees(self) -> list[Privacy | None]:
-        """For each label, its own bounds with the ε and δ that all of them share."""
-        if (privacy := self.privacy) is None:
-            return [None] * len(self.labels)
-        given = map(self.by_label, ("positive", "missing_labels", "classes"))
-        found: list[Privacy | None] = []
-        for name, bounds, positive, missing, classes in zip(
-            self.labels, self._bounds(), *given, strict=True
-        ):
-            own = replace(privacy, bounds=_pair(bounds))
-            is_two_valued = positive is not None or name in self._booleans
-            is_binary = is_two_valued and own.bounds == (0, 1) and not _is_between(missing)
-            is_promised = privacy.binary and own.bounds == privacy.bounds
-            found.append(replace(own, binary=classes is None and (is_binary or is_promised)))
-        return found
-
-    def for_types(self, schema: pa.Schema) -> Self:
-        """With what the labels' types settle: a boolean needs no bounds, and takes less noise.
-
-        Text and Python objects are never boolean here, since that would depend on their values.
-        """
-        if self.privacy is None:
-            return self
-        typed = copy(self)
-        typed.__dict__["_booleans"] = tuple(
-            name
-            for name in self.labels
-            if pa.types.is_boolean(schema.field(find_column(name, schema.names, "`label`")).type)
-        )
-        for name in typed._unbounded:
-            raise InputError(
-                f"privacy needs bounds for {quoted(name)}: the lowest and the highest label, "
-                "chosen without looking at the data. Give `bounds=(LOW, HIGH)`, or for text "
-                "its `positive=` value or a list of its `classes=`."
-            )
-        if len(self.labels) == 1:
-            typed.__dict__["privacy"] = typed.guarantees[0]
-        return typed
-
-    @property
-    def bagging(self) -> str:
-        """The strategy, or "given" if a column fixes the bags."""
-        return self.strategy if self.bags_from is None else GIVEN
+    def keys(self) -> tuple[str, ...]:
+        """The columns that are known to tell rows apart."""
+        return self.recurring.key
 
     @property
     def allowed(self) -> list[str]:
         """What the owner has consented to, in words or by the choice of bags."""
-        is_implied = self.privacy is None and asks_for_exact_labels(self.bagging, self.min_size)
-        return sorted({*as_names(self.allow), *[EXACT_LABELS] * is_implied})
+        is_implied = asks_for_exact_labels(self.bagging.name, self.bagging.min_size)
+        implied = [EXACT_LABELS] if is_implied and not self.protection.is_private else []
+        return sorted({*self.protection.allow, *implied})
 
-    def on(self, sample: pa.Table) -> tuple[Roles, LabelReader]:
-        """The columns' roles, and the reader of the label, in a table that begins like `sample`."""
-        columns = sample.column_names
-        reader = self.for_types(sample.schema).reader(columns, self.privacy is not None)
-        fixed = (
-            [] if self.bags_from is None else [find_column(self.bags_from, columns, "`bags_from`")]
+    @property
+    def read_plan(self) -> ReadPlan:
+        labels, columns, publish = self.labels, self.columns, self.publish
+        owners = *self.keys, *filter(None, [self.protection.person])
+        named = {*columns.features, *columns.ignore, *(publish or ())}
+        hidden = tuple(key for key in self.keys if key not in named)
+        plan = columns.read_plan(self.reading, labels.having("classes"), owners, hidden)
+        others = tuple(map(str, (*(plan.unused or ()), *labels.label, self.exposure)))
+        return replace(
+            plan,
+            private_labels=labels.label if self.protection.is_private else (),
+            two_valued=labels.having("positive"),
+            published=None if publish is None else tuple(map(str, (*publish, *labels.label))),
+            no_features=None if columns.features or publish else others,
+            index="kept" if self.keep_order else "cut",
         )
-        groups = fixed or find_columns(self.within, columns, "`within`")
-        for name in set(reader.names).intersection(groups):
-            raise InputError(
-                f"bags grouped by the label column {quoted(name)} would give every label "
-                "away. Choose another column for `within=` or `bags_from=`."
+
+    def label_bounds(self) -> list[LabelBounds]:
+        """Each label's. Those for all of several labels pass over any that has its own."""
+        labels, asked, found = self.labels, self.protection, []
+        is_for_all = not isinstance(asked.bounds, Mapping)
+        is_alone = len(labels.label) == 1 and not asked.bounds_of
+        for name, bounds, own in zip(
+            labels.label,
+            labels.of_each(asked.bounds, "bounds"),
+            labels.of_each(asked.bounds_of, "bounds_of"),
+            strict=True,
+        ):
+            own = bounds if own is None and not is_for_all else own
+            usual = asked.privacy.bounds if bounds is None and asked.privacy else bounds
+            if name in labels.having("classes"):
+                own = 0, 1
+            elif own is None and is_alone:
+                own = usual
+            if own is None and name in labels.having("positive"):
+                own = 0, 1
+            found.append(LabelBounds(usual, False) if own is None else LabelBounds(own, True))
+        return found
+
+    def guarantees(self, booleans: Collection[str] | None = None) -> list[Privacy]:
+        """For each label of a private release, its bounds with the ε and δ that all of them share.
+
+        `booleans` are the labels of that type, which need no bounds. Until they are known, any
+        label may be one.
+        """
+        labels, found = self.labels, []
+        missing = labels.of_each(labels.missing_labels, "missing_labels")
+        for name, (bounds, is_own), filling in zip(
+            labels.label, self.label_bounds(), missing, strict=True
+        ):
+            is_boolean = name in (booleans or ())
+            if bounds is None and booleans is not None and not is_boolean:
+                raise InputError(
+                    f"privacy needs bounds for {quoted(name)}: the lowest and the highest label, "
+                    "chosen without looking at the data. Give `bounds=(LOW, HIGH)`, or for text "
+                    "its `positive=` value or a list of its `classes=`."
+                )
+            own = self.protection.within(
+                (0, 1) if bounds is None or (is_boolean and not is_own) else bounds
             )
-        withheld = [*reader.names, *self._unlisted(columns, reader.names)]
-        dropped = find_columns(self.drop, columns, "`drop`")
-        exposure = exposure_column(self.exposure, columns, self.features, [*withheld, *dropped])
-        unused = fixed if exposure is None else [*fixed, exposure]
-        keys = find_columns(self.key_columns, columns, "`key`")
-        person = [] if self.person is None else [find_column(self.person, columns, "`person`")]
-        chosen = find_columns(self.features, columns, "`features`")
-        unused = [*unused, *(name for name in (*keys, *person) if name not in chosen)]
-        roles = self.roles(sample, withheld, unused, groups, not self.keep_order)
-        roles = replace(roles, exposure=exposure)
-        if self.publish is None:
-            roles = replace(roles, unnamed=self.unnamed(columns, roles)).without_ids(keys)
-        if self.privacy is not None and not person and REPEATED_PERSONS not in self.allowed:
-            found = (each.name for each in sample.schema if may_name_persons(each))
-            roles = replace(roles, may_be_persons=[n for n in found if n not in reader.names])
-        require_free(roles.carried, (BAG, BAG_LABEL))
-        return roles, reader
-
-    def _unlisted(self, columns: list[str], labels: list[str]) -> list[str]:
-        """The columns that `publish` keeps back."""
-        if self.publish is None:
-            return []
-        allowed = find_columns(self.publish, columns, "`publish`")
-        for name in [*labels, *find_columns(self.drop, columns, "`drop`")]:
-            if name in allowed:
-                raise InputError(
-                    f"column {quoted(name)} is the label or dropped, so it cannot go out. "
-                    "Take it out of `publish=`."
-                )
-        for name in find_columns(self.features, columns, "`features`"):
-            if name not in allowed and name not in labels:
-                raise InputError(
-                    f"column {quoted(name)} is a feature, so it must go out. "
-                    "Add it to `publish=`, or take it out of `features=`."
-                )
-        return [name for name in columns if name not in allowed and name not in labels]
-
-
-def _pair(bounds: Any) -> Any:
-    if isinstance(bounds, Fallback):
-        return (0, 1) if bounds.bounds is None else bounds.bounds
-    return bounds
+            is_two_valued = is_boolean or name in labels.having("positive")
+            is_binary = is_two_valued and own.bounds == (0, 1) and not _is_between(filling)
+            has_classes = name in labels.having("classes")
+            found.append(replace(own, binary=not has_classes and (is_binary or own.binary)))
+        return found
 
 
 def _is_between(missing: Any) -> bool:
@@ -266,3 +287,49 @@ def _is_between(missing: Any) -> bool:
         return 0 < float(missing) < 1
     except (TypeError, ValueError):
         return False
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClusterSpec(ReleaseSpec):
+    partition_rows: int | None = option(
+        COUNT._replace(metavar=None),
+        "About how many rows are bagged together. By default as many as fit in `memory_limit`.",
+    )
+    running: Running = group(without=["progress"])
+    reading: Reading = group(without=READING)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.recurring.ledger is not None or self.protection.person is not None:
+            raise InputError(
+                "`ledger` and `person` choose rows by sorting all keys in one place, which a "
+                "cluster does not. Stream the input on one machine, under `memory_limit=`."
+            )
+        if self.keep_order:
+            raise InputError(
+                "a cluster shuffles the rows. Leave `keep_order` out, and sort by an id."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class DaskSpec(ClusterSpec):
+    scheduler: str | None = option(*SCHEDULER)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.scheduler is not None and self.saving.output is None and not self.dry_run:
+            raise InputError("a `scheduler` is left when the call ends. Give an `output` too.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SparkSpec(ClusterSpec):
+    row_key: str = option(
+        COLUMN,
+        "A column that is different in every row, since Spark keeps no order of rows. Like any id "
+        "it stays behind, unless `publish`, `ignore` or `features` names it.",
+        MISSING,
+    )
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return (self.row_key,)

@@ -1,5 +1,6 @@
 """Reading published figures: numbers, intervals such as "<5", and cells that were withheld."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,8 +14,8 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, to_arrow
 from fastagg._columns.numerals import OTHER_MARK, Notation, undecorated
-from fastagg._io.inputs import is_lazy, is_path, opened_lazy
-from fastagg._io.reading import ReadOptions
+from fastagg._io.inputs import opened
+from fastagg._io.reading import Reading, ReadPlan
 from fastagg._utils.errors import InputError, collecting_notices, quoted, reissue
 from fastagg._utils.types import FloatArray
 
@@ -28,41 +29,36 @@ _INTERVALS = {
 }
 
 
-class TotalsFile(NamedTuple):
-    """A path, with what the user said about reading it."""
-
-    path: Any
-    reading: ReadOptions
-
-    @classmethod
-    def of(cls, path: Any, reading: ReadOptions, is_only_file: bool) -> "TotalsFile":
-        """Beside a file of rows, only the spelling of numbers and gaps is taken to be shared."""
-        shared = {name: getattr(reading, name) for name in ("decimal", "thousands", "missing")}
-        return cls(path, reading if is_only_file else ReadOptions(**shared))
-
-
 @contextmanager
-def opened_totals(totals: Any) -> Iterator[tuple[Batch, ReadOptions]]:
-    """The whole table. A text file's cells stay as they were written."""
-    totals, reading = totals if isinstance(totals, TotalsFile) else (totals, ReadOptions())
-    if hasattr(totals, "iloc") and totals.ndim == 1:
-        totals = totals.to_frame()
-    if not is_lazy(totals):
-        yield Batch(to_arrow(totals, named_index=True)), reading
-        return
-    if is_path(totals) and totals == "-":
+def opened_totals(
+    totals: Any, asked: Reading, is_only_file: bool
+) -> Iterator[tuple[Batch, ReadPlan]]:
+    """The whole table. A text file's cells stay as they were written.
+
+    Beside a file of rows, only the spelling of numbers and gaps is taken to be shared.
+    """
+    plan, is_file = ReadPlan(), isinstance(totals, str | os.PathLike)
+    if hasattr(totals, "iloc"):
+        totals = to_arrow(totals.to_frame() if totals.ndim == 1 else totals, named_index=True)
+    if is_file and totals == "-":
         raise InputError("the totals cannot come from standard input. Name a file for `totals`.")
     with ExitStack() as stack:
-        if is_path(totals):
-            just_names = replace(reading, decimal=".", thousands="")
-            with collecting_notices(), opened_lazy(totals, just_names, 0) as source:
-                reading = replace(reading, text=tuple(source.columns))
+        if is_file:
+            shared = ReadPlan(
+                decimal=asked.decimal, thousands=asked.thousands, missing=asked.missing
+            )
+            plan = ReadPlan.of(asked) if is_only_file else shared
+            with (
+                collecting_notices(),
+                opened(totals, replace(plan, decimal=".", thousands="")) as table,
+            ):
+                plan = replace(plan, text=tuple(table.columns))
         with collecting_notices() as notices:
-            source = stack.enter_context(opened_lazy(totals, reading, float("inf")))
+            table = stack.enter_context(opened(totals, plan, float("inf")))
         for notice in notices:
             if notice.code != "total-row":  # Such lines are counted and left out.
                 reissue(notice)
-        yield source.whole(), reading
+        yield table.whole(), plan
 
 
 class Figures(NamedTuple):
@@ -79,7 +75,7 @@ class _Cell(NamedTuple):
 
 
 def read_figures(
-    batch: Batch, totals: list[str], count: str | None, reading: ReadOptions
+    batch: Batch, totals: list[str], count: str | None, reading: ReadPlan
 ) -> dict[str, Figures]:
     names = totals if count is None else [*totals, count]
     written = {

@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 
 from fastagg._columns.encoder import Encoder
-from fastagg._columns.frames import Batch, find_columns
+from fastagg._columns.frames import Batch
 from fastagg._models.censoring import Intervals, settle
 from fastagg._models.exposure import implied_family
 from fastagg._models.families import MULTINOMIAL
+from fastagg._models.predictor import Predictor
 from fastagg._models.problem import Provenance, Settings
 from fastagg._utils.errors import (
     InputError,
@@ -20,16 +21,16 @@ from fastagg._utils.errors import (
     reissue,
     warn,
 )
+from fastagg._utils.names import find_columns
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.bag_columns import exposure_column
 from fastagg._workflows.census import Census, Roles
 from fastagg._workflows.executors.local import Executor
-from fastagg._workflows.fit.arrays import warn_about
-from fastagg._workflows.fit.pipeline import FitOptions, fit_rows
-from fastagg._workflows.labels import LabelReader
+from fastagg._workflows.fit.pipeline import fit_rows, settings_of
+from fastagg._workflows.labels import LabelColumns, LabelReader
 from fastagg._workflows.model import Model
-from fastagg._workflows.predict import predicted
-from fastagg._workflows.specs import as_names
+from fastagg._workflows.predict import TablePredictor
+from fastagg._workflows.specs import Columns, FitSpec
 from fastagg._workflows.totals.figures import opened_totals
 from fastagg._workflows.totals.groups import Groups, labelled_groups
 from fastagg._workflows.totals.join import GROUP, GroupLabels, Join, JoinedExecutor
@@ -44,37 +45,41 @@ _OTHERS_GROUPS = (
 )
 
 
-def fit_totals(executor: Executor, is_release: bool, options: FitOptions) -> Model:
-    if is_release or options.bag or options.label or options.mode == "mir":
+def fit_totals(executor: Executor, is_release: bool, spec: FitSpec, is_only_file: bool) -> Model:
+    if is_release or spec.bag or spec.label or spec.mode == "mir":
         raise InputError(
             "`totals` gives the rows their bags and labels, so they cannot have others. Pass plain "
             "rows, not a release, and leave out `bag=`, `label=` and `mode=`."
         )
     names = executor.head().column_names
-    on = find_columns(options.on, names, "`on`, in the rows")
-    exposure = exposure_column(options.exposure, names, options.features, ())
-    family = implied_family(options.family, exposure is not None)
-    with opened_totals(options.totals) as (lines, reading):
+    on = find_columns(spec.totals.on, names, "`on`, in the rows")
+    exposure = exposure_column(spec.fitting.exposure, names, spec.columns.features, ())
+    family = implied_family(spec.fitting.family, exposure is not None)
+    with opened_totals(spec.totals.totals, spec.reading, is_only_file) as (lines, reading):
         rows = RowGroups.of(executor.map(partial(RowGroups.tally, on)))
-        groups = labelled_groups(rows, lines, reading, options, family, options.dates)
+        groups = labelled_groups(rows, lines, reading, spec.totals, family, spec.columns.dates)
     joined = JoinedExecutor(executor, Join(on, rows.joined.take(groups.places)))
-    roles = _roles(executor, options, on, [rows.keys[each] for each in groups.places], exposure)
-    census = Census.total(joined.map(partial(Census.of, roles, LabelReader(GROUP))))
-    encoder = census.features.encoder(roles.chosen, options.dates).required()
-    model = _Fitter(joined, census, encoder, groups, options, exposure).fit()
+    roles = _roles(
+        executor, spec.columns, on, [rows.keys[each] for each in groups.places], exposure
+    )
+    census = Census.total(
+        joined.map(partial(Census.of, roles, LabelColumns((LabelReader(GROUP),))))
+    )
+    encoder = census.features.encoder(roles.chosen, spec.columns.dates).required()
+    model = _Fitter(joined, census, encoder, groups, spec, exposure).fit()
     cautions = (*model.cautions, Message(_OTHERS_GROUPS, "others-groups"))
-    return warn_about(replace(model, cautions=cautions, _encoder=encoder))
+    return Model._of(replace(model, cautions=cautions), _encoder=encoder)
 
 
 def _roles(
-    executor: Executor, options: FitOptions, on: list[str], keys: list[Key], exposure: str | None
+    executor: Executor, asked: Columns, on: list[str], keys: list[Key], exposure: str | None
 ) -> Roles:
     """A key that all but names the group would explain every total and nothing about rows."""
     head = executor.head()
     columns = zip(on, zip(*keys, strict=True), strict=True)
     ids = [name for name, values in columns if len(set(values)) > len(keys) / 2]
-    barred = *as_names(options.ignore), *as_names(options.drop)
-    if options.features:
+    barred = *asked.ignore, *asked.drop
+    if asked.features:
         ids = []
     elif ids := [name for name in ids if name not in barred]:
         warn(
@@ -83,14 +88,14 @@ def _roles(
             "`features=` overrides this.",
         )
     unused = ids if exposure is None else [*ids, exposure]
-    roles = options.roles(head, unused=unused, shuffled=False)
+    roles = Roles.of(asked, head, unused=unused, shuffled=False)
     return Roles([*roles.candidates, GROUP], roles.candidates, roles.chosen, [], exposure)
 
 
 class _Fitter:
     """Keeps the last of its fits, and what that had to say."""
 
-    model: Model
+    model: Predictor
 
     def __init__(
         self,
@@ -98,19 +103,18 @@ class _Fitter:
         census: Census,
         encoder: Encoder,
         groups: Groups,
-        options: FitOptions,
+        spec: FitSpec,
         exposure: str | None,
     ) -> None:
         self.joined, self.census, self.encoder = joined, census, encoder
         self.totals: Intervals = groups.totals
-        self.options, self.exposure = options, exposure
+        self.running, self.exposure = spec.running, exposure
         self.provenance = Provenance("llp", classes=tuple(groups.classes) or None)
         family = "gaussian" if self.totals.family == MULTINOMIAL else self.totals.family
-        weights = options.weights or "size"
-        self.settings: Settings = replace(options.settings(family), weights=weights)
+        self.settings: Settings = settings_of(spec.fitting, family, weights="size")
         self.cautions: list[str] = []
 
-    def fit(self) -> Model:
+    def fit(self) -> Predictor:
         n_groups, n_parameters = len(self.totals.counts), self.encoder.width + 1
         may_penalise = self.settings.learner == "linear" and self.settings.alpha == 0
         can_hold_out = n_groups >= _FEWEST_TO_HOLD_OUT
@@ -139,7 +143,7 @@ class _Fitter:
     def _fit_to_intervals(self) -> None:
         learner = self.settings.learner
         self.settings = replace(self.settings, alpha=self.model.alpha)
-        self.options = replace(self.options, progress=None)
+        self.running = replace(self.running, progress=None)
         is_settled = settle(self.totals, self._means, self._fit, _MOST_FITS[learner])
         if not is_settled and learner == "linear":
             self.cautions.append(
@@ -164,24 +168,28 @@ class _Fitter:
                 bags,
                 self.settings,
                 self.provenance,
-                self.options,
+                self.running,
             )
 
     def _means(self) -> FloatArray:
         """Each group's mean prediction, in the shape of its totals."""
         sums = np.zeros((len(self.totals.counts), 1 + self.totals.low.shape[1]))
-        model = replace(self.model, _encoder=self.encoder)
+        model = TablePredictor(self.model, self.encoder)
         for groups, some in self.joined.map(partial(_group_sums, model, self.encoder), 2**20):
             sums[groups] += some
         return sums[:, 1:] / sums[:, :1]
 
 
-def _group_sums(model: Model, encoder: Encoder, batch: Batch) -> tuple[IndexArray, FloatArray]:
+def _group_sums(
+    predictor: TablePredictor, encoder: Encoder, batch: Batch
+) -> tuple[IndexArray, FloatArray]:
     """A batch's groups, and for each its number of rows and the sums of their predictions."""
     groups, places = np.unique(batch.table[GROUP].to_numpy(), return_inverse=True)
-    sums = np.zeros((len(groups), 1 + np.size(model.intercept)))
+    sums = np.zeros((len(groups), 1 + np.size(predictor.model.intercept)))
     with collecting_notices():
-        for some, means in predicted(model, encoder, encoder.batches(batch.table), model.exposure):
+        for some, means in predictor.each(
+            encoder, encoder.batches(Batch(batch.table)), predictor.model.exposure
+        ):
             rows = places[some.first : some.first + len(means)]
             np.add.at(sums, rows, np.column_stack([np.ones(len(means)), means]))
     return groups, sums

@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 
 from fastagg._columns import cells
-from fastagg._columns.frames import Batch, find_column, find_columns
-from fastagg._io.reading import ReadOptions
+from fastagg._columns.frames import Batch
+from fastagg._io.reading import ReadPlan
 from fastagg._models.censoring import Intervals
 from fastagg._models.families import MULTINOMIAL
 from fastagg._utils.errors import InputError, counted, listed, quoted, warn
+from fastagg._utils.names import find_column, find_columns
 from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._workflows.specs import Totals
 from fastagg._workflows.totals.figures import read_figures
 from fastagg._workflows.totals.matching import Key, RowGroups, keys_of, respelt
-from fastagg._workflows.totals.options import TotalsOptions
 
 _TOTAL = re.compile(r"(?i)(grand |sub-? ?)?(totals?|sum|all|overall)\b.*|.*\b(sub)?totals?:?")
 _PERCENT = re.compile(r"(?i)%|pct|per ?cent")
@@ -37,8 +38,8 @@ class Groups:
 def labelled_groups(
     rows: RowGroups,
     batch: Batch,
-    reading: ReadOptions,
-    options: TotalsOptions,
+    reading: ReadPlan,
+    options: Totals,
     family: str | None,
     dates: str | None,
 ) -> Groups:
@@ -58,8 +59,8 @@ class _Lines:
         self,
         rows: RowGroups,
         batch: Batch,
-        reading: ReadOptions,
-        options: TotalsOptions,
+        reading: ReadPlan,
+        options: Totals,
         dates: str | None,
     ) -> None:
         columns, self.rows, self.batch = batch.table.column_names, rows, batch

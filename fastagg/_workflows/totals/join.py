@@ -15,6 +15,7 @@ from fastagg._columns.frames import Batch, appended, take
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.bag_columns import read_exposure
 from fastagg._workflows.executors.local import Executor, Partitions, Routing
+from fastagg._workflows.executors.memory import Memory
 from fastagg._workflows.groups import group_keys
 
 _Result = TypeVar("_Result")
