@@ -40,7 +40,9 @@ def claims() -> str:
         print(options, share, file=sys.stderr, flush=True)
         return float(share)
 
-    released = fa.release_table(training, label="ClaimNb", exposure="Exposure", min_size=10, seed=0)
+    released = fa.release_table(
+        training, label="ClaimNb", exposure="Exposure", min_size=10, seed=0, allow="exact-labels"
+    )
     single = training.assign(row=range(len(training)))
     own = {"bag": "row", "label": "ClaimNb", "exposure": "Exposure"}
     rows = []

@@ -23,19 +23,22 @@ def build(n_keys: int, n_rows: int) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    import fastagg as fa
     from fastagg._columns.identities import Distinct, digests_of
     from fastagg._files.ledger.index import Entry
     from fastagg._files.ledger.store import Ledger
 
-    Path("book").mkdir(0o700)
-    ledger = Ledger(Path("book"), "id")
+    fa.create_ledger("book")
+    ledger = Ledger(Path("book"))
+    ledger.know_rows_by(["id"])
     unused = dict.fromkeys(["person", "epsilon", "max_rows", "output", "waiting"])
     unused |= dict.fromkeys(["most_for_a_row", "most_for_a_person"])
     for keys in np.array_split(np.arange(n_keys), N_NIGHTS):
         digests = digests_of(pa.array(keys).cast(pa.large_string()), ledger.subkey("key"))
         ledger.stage_digests(name := uuid.uuid4().hex, "keys", Distinct.of(digests).digests)
         facts = {"labels": ["y"], "n_rows": len(keys), "n_persons": 0, "delta": 0.0, "escape": True}
-        ledger.index.releases.append(Entry(release_id=name, made="", night=name, **facts, **unused))
+        entry = Entry(release_id=name, made="", night=name, version=2, **facts, **unused)
+        ledger.index.releases.append(entry)
     ledger.commit()
 
     rng, n_old = np.random.default_rng(0), n_rows // 100
@@ -47,8 +50,8 @@ def build(n_keys: int, n_rows: int) -> None:
 
 
 def run(flags: str) -> tuple[float, float]:
-    """Seconds, and peak resident GB. The ledger is then put back as it was."""
-    shutil.copy("book/ledger.json", "before.json")
+    """Seconds, and peak resident GB. Each run has its own copy of the ledger."""
+    shutil.copytree("book", "copy")
     start = time.perf_counter()
     command = [sys.executable, "-m", "fastagg", *RELEASE.split(), *flags.split()]
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -56,8 +59,9 @@ def run(flags: str) -> tuple[float, float]:
     seconds = time.perf_counter() - start
     if status:
         raise SystemExit(f"failed: fastagg {RELEASE} {flags}")
-    shutil.copy("before.json", "book/ledger.json")
-    Path("out.parquet").unlink()
+    shutil.rmtree("copy")
+    for path in Path().glob("out.parquet*"):
+        path.unlink()
     return seconds, usage.ru_maxrss * 1024 / 1e9
 
 
@@ -66,7 +70,7 @@ def main(n_keys: int) -> None:
     # In another process, because a child's peak memory counts from its parent's.
     with ProcessPoolExecutor(1, get_context("spawn")) as builder:
         builder.submit(build, n_keys, n_rows).result()
-    cases = {"no ledger": "--ignore id", f"{n_keys:,} keys": "--ledger book --key id"}
+    cases = {"no ledger": "--ignore id", f"{n_keys:,} keys": "--ledger copy --key id --ignore id"}
     run("--ignore id")  # Compiles the kernels.
     rounds = [[run(flags) for flags in cases.values()] for _ in range(N_RUNS)]
     medians = []

@@ -205,7 +205,7 @@ def real() -> str:
         pd.read_csv(data_file(f"adult.{part}.gz"), header=None, comment="|")
         for part in ("data", "test")
     )
-    models = _models(train, "14", {}, min_size=20)
+    models = _models(train, "14", {}, min_size=20, allow="exact-labels")
     full, *scores = (
         roc_auc_score(test[14].str.contains(">"), model.predict(test)) for model in models
     )

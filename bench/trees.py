@@ -48,7 +48,7 @@ def tables() -> Iterator[Data]:
 
 
 def learners(data: Data, epsilon: float | None) -> Iterator[list[object]]:
-    noise = {} if epsilon is None else {"epsilon": epsilon, "bounds": data.bounds}
+    noise = {"epsilon": epsilon, "bounds": data.bounds} if epsilon else {"allow": "exact-labels"}
     for k in 10, 50:
         scores = []
         for seed, training, held in data.splits():
@@ -78,7 +78,9 @@ def on_all_labels(data: Data) -> str:
 def alphas(data: Data) -> list[object]:
     scores = []
     for seed, training, held in data.splits():
-        released = fa.release_table(training, label="y", min_size=50, seed=seed)
+        released = fa.release_table(
+            training, label="y", min_size=50, seed=seed, allow="exact-labels"
+        )
         tried = "auto", *np.geomspace(1e-7, 0.1, 13)
         chosen, *others = (data.score(fa.fit_table(released, alpha=a), held) for a in tried)
         scores.append([chosen, max(others)])
