@@ -58,7 +58,8 @@ def test_classes_and_several_labels():
 def test_a_plan():
     plan = fa.Plan.load(FORMATS / "plan-1.parquet")
     answers = plan.ask.append_column("y", pa.array(range(12)))
-    assert fa.join(plan, answers, label="y").manifest["n_rows"] == 24
+    with pytest.warns(fa.FastaggWarning, match='not published, as ids or an index: "id"'):
+        assert fa.join(plan, answers, label="y").manifest["n_rows"] == 24
 
 
 def test_a_manifest_keeps_unknown_fields_and_refuses_bad_ones(tmp_path):

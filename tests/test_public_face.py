@@ -47,12 +47,13 @@ def test_no_option_is_hidden():
         assert all(p.kind != p.VAR_KEYWORD or p.annotation is Never for p in parameters), name
 
 
-@pytest.mark.filterwarnings("ignore:carried but not used", "ignore:strategy .joint")
+@pytest.mark.filterwarnings(
+    "ignore:carried but not used", "ignore:not published, as ids", "ignore:strategy .joint"
+)
 def test_siblings_take_the_same_options(people):
     unlabelled = people.drop(columns="spend")
-    assert fa.pick(unlabelled, min_size=5, seed=3).ask.equals(
-        fa.pick(unlabelled, min_size=5, rng=3).ask
-    )
+    seeded = [fa.pick(unlabelled, min_size=5, **{name: 3}) for name in ("seed", "rng")]
+    assert seeded[0].table.bag.equals(seeded[1].table.bag)
     grid = {"label": "spend", "min_sizes": 5, "strategies": "random", "repeats": 1, "threads": 1}
     dropped, absent = (
         fa.compare_table(table, drop=drop, seed=0, **grid).rows[0]["score"]
@@ -83,7 +84,9 @@ def test_each_front_end_spells_options_its_own_way(cli, people):
 @pytest.mark.filterwarnings("ignore:carried but not used", "ignore:the published column")
 def test_results_are_public_and_show_users_text_as_text(people):
     table = people.assign(**{MARKUP: people.spend.round()})
-    released = fa.release_table(table, label="spend", min_size=5)
+    released = fa.release_table(
+        table, label="spend", min_size=5, publish=list(table.drop(columns="spend"))
+    )
     X, y, _ = synthetic = fa.make_isotropic(200, 2, rng=0)
     bags, privacy = fa.make_bags(X, min_size=5), fa.Privacy(1, (0, 1))
     compared = fa.compare(X, y, min_sizes=5, strategies={MARKUP: "random"}, repeats=1)

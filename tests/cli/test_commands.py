@@ -136,7 +136,7 @@ def test_the_sample_replaces_nothing(cli):
     assert "exists" in cli("demo --sample people.csv", code=2).stderr
 
 
-ADULT = "--no-header --label column15 --positive >50K"
+ADULT = "--allow exact-labels --no-header --label column15 --positive >50K"
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,7 @@ def test_bad_values(cli, flags, message):
 @pytest.mark.parametrize(("order", "days"), [("dmy", [31, 60, 91]), ("mdy", [1, 2, 3])])
 def test_dates(cli, order, days):
     rows = [f"01/0{2 + row % 3}/2024,{days[row % 3]}\n" for row in range(12)]
-    released(cli, "x,y\n" + "".join(rows), ["--dates", order])
+    released(cli, "x,y\n" + "".join(rows), ["--dates", order, "--allow", "exact-labels"])
     cli("fit out.parquet -o model.json")
     assert fa.Model.load("model.json").coef == pytest.approx([1])
 
@@ -68,9 +68,16 @@ def test_dates(cli, order, days):
 def test_categorical(cli):
     frame = pd.DataFrame({"x": np.arange(90) % 3, "y": np.arange(90) % 3 % 2 * 5.0 + 1 / 3})
     frame.loc[frame.x == 2, "y"] = 9
+    options = {"label": "y", "min_size": 2, "categorical": "x", "allow": "exact-labels"}
+    with pytest.raises(fa.InputError, match="gives the label away"):
+        fa.release_table(frame, **options)
     with pytest.warns(fa.FastaggWarning, match="gives the label away"):
-        in_python = fa.fit_table(fa.release_table(frame, label="y", min_size=2, categorical="x"))
-    released(cli, frame.to_csv(index=False), ["--categorical", "x"])
+        in_python = fa.fit_table(fa.release_table(frame, **options, publish="x"))
+    released(
+        cli,
+        frame.to_csv(index=False),
+        ["--categorical", "x", "--publish", "x", "--allow", "exact-labels"],
+    )
     cli("fit out.parquet -o model.json")
     for model in in_python, fa.Model.load("model.json"):
         assert model.feature_names == ("x = 1", "x = 2")

@@ -27,7 +27,7 @@ def told(cli, line, code=0):
 def test_each_command_gives_one_document(cli):
     document = told(cli, RELEASE)
     assert document["result"]["manifest"] == json.loads(Path("out.csv.manifest.json").read_text())
-    assert "--features" in document["notices"][0]
+    assert "--ignore" in document["notices"][0]
     assert document["text"].startswith("Wrote out.csv")
     assert told(cli, "fit out.csv -o m.json")["result"]["n_rows"] == 600
     assert told(cli, "predict m.json in.csv -o p.csv")["result"]["output"] == "p.csv"
@@ -45,7 +45,7 @@ def test_failures_give_a_document_too(cli):
     assert "--label" in told(cli, RELEASE.replace("spend", "spent"), 2)["error"]
     assert "--nonsense" in told(cli, f"{RELEASE} --nonsense", 2)["error"]
     assert "standard output" in told(cli, "predict m.json in.csv -o -", 2)["error"]
-    assert "id-like" in told(cli, f"{RELEASE} --strict", 1)["notices"][0]
+    assert "as ids" in told(cli, f"{RELEASE} --strict", 1)["notices"][0]
     cli(RELEASE)
     Path("out.csv").write_text("bag,bag_label\n")
     assert told(cli, "audit out.csv", 1)["result"]["violations"]
@@ -55,7 +55,7 @@ def test_strict_writes_nothing_after_a_notice(cli, people):
     for flags in "", PRIVATE:
         cli(f"{RELEASE} --strict {flags}", code=1)
     people.assign(copy=people.spend).to_csv("late.csv", index=False)
-    cli(f"{RELEASE} --strict --drop id".replace("in.csv", "late.csv"), code=1)
+    cli(f"{RELEASE} --strict --drop id".replace("in.csv", "late.csv"), code=2)
     assert sorted(os.listdir()) == ["in.csv", "late.csv"]
     cli(f"{RELEASE} --strict --publish city,income")
     cli("fit out.csv -o m.json")
@@ -70,16 +70,23 @@ def test_strict_writes_nothing_after_a_notice(cli, people):
         ("y,x\n" + "no,1\nno,2\nno,4\n" * 9, "--positive yes"),
         ("y,x\n" + "é,1\nno,2\nno,4\n" * 9, "--positive no"),
         ("y,x\n" + "a,1\nno,2\nno,4\n" * 9 + "Total,3\n", "--positive no"),
-        ("y;x\n" + "1,234;1\n1,234;2\n1,234;4\n" * 9, "--bounds 0 2"),
-        ("y,x\n" + "".join(f"{n / 7},{n / 7}\n" for n in range(300)), "--bounds 0 50"),
+        ("y,x\n" + "".join(f"{n / 7},{n / 7}\n" for n in range(300)), "--bounds 0 50 --publish x"),
     ],
-    ids=["no positive", "encoding", "total", "decimal mark", "disguise"],
+    ids=["no positive", "encoding", "total", "disguise"],
 )
 def test_labels_cannot_fail_a_strict_private_release(cli, text, flags):
     Path("in.csv").write_bytes(text.encode("cp1252"))
     line = f"release in.csv --label y -k 5 -o out.csv --strict --epsilon 1 {flags}"
     assert told(cli, line)["notices"]
     assert Path("out.csv").exists()
+
+
+def test_an_ambiguous_private_number_is_not_guessed(cli):
+    Path("in.csv").write_text("y;x\n" + "1,234;1\n1,234;2\n1,234;4\n" * 9)
+    line = "release in.csv --label y -k 5 -o out.csv --strict --epsilon 1 --bounds 0 2"
+    assert "--decimal" in told(cli, line, 2)["error"]
+    assert not Path("out.csv").exists()
+    cli(f"{line} --decimal ,")
 
 
 def test_a_dry_run_tells_what_the_real_one_writes(cli):
@@ -101,6 +108,7 @@ def test_publish_refuses_a_contradiction(cli, flags):
     assert "--publish" in cli(f"{RELEASE} {flags}", code=2).stderr
 
 
+@pytest.mark.filterwarnings("ignore:carried but not used, as a saved index")
 @pytest.mark.parametrize(("publish", "index"), [(["income"], None), (["income", "id"], "id")])
 def test_publish_covers_a_pandas_index(people, publish, index):
     frame = people.set_index(["id", "city"])

@@ -13,7 +13,7 @@ import fastagg as fa
 from fastagg._evaluation import deduction
 from fastagg._evaluation.worst_case import Range, Seen, fixed_rows
 
-pytestmark = pytest.mark.filterwarnings("ignore:carried but not used")
+EXACT = {"label": "y", "allow": "exact-labels"}
 
 
 def nights(rng, y, n_nights, k, modes=("llp",)):
@@ -122,22 +122,24 @@ def people():
 
 
 def test_subgroups_are_counted_with_or_without_the_original(people):
-    released = fa.release_table(people, label="y", min_size=10, rng=0)
+    released = fa.release_table(people, **EXACT, ignore="id", min_size=10, rng=0)
     table = released.table
     expected = table.bag_label.isin([0, 1]).groupby(table.age).agg(["size", "sum"])
     worst = fa.audit_table(released, by=["age", "x"]).worst_case
     found = [(each.value, each.n_rows, each.n_fixed) for each in worst.subgroups]
     assert found[:2] == [(age, *expected.loc[age]) for age in ("young", "old")]
     assert [size for _, size, _ in found[2:]] == [66] * 10
-    hidden = fa.release_table(people, label="y", min_size=10, drop="age", rng=0)
+    hidden = fa.release_table(people, **EXACT, ignore="id", min_size=10, drop="age", rng=0)
     assert fa.audit_table(hidden, people, by="age").worst_case.subgroups[0].value == "young"
-    noisy = fa.release_table(people, label="y", min_size=10, positive=1, epsilon=9)
+    noisy = fa.release_table(people, label="y", min_size=10, ignore="id", positive=1, epsilon=9)
     assert fa.audit_table(noisy).worst_case.n_fixed == 0
 
 
 def test_rows_are_recognised_across_files_of_any_format(people, cli, tmp_path):
     made = [
-        fa.release_table(people[start:][:600], label="y", min_size=5, strategy="random", rng=start)
+        fa.release_table(
+            people[start:][:600], **EXACT, ignore="id", min_size=5, strategy="random", rng=start
+        )
         for start in (0, 30, 60)
     ]
     for each, name in zip(made, ["old-1.csv", "old-2.parquet", "new.csv"], strict=True):
@@ -160,14 +162,14 @@ def test_rows_are_recognised_across_files_of_any_format(people, cli, tmp_path):
         )
     with pytest.raises(fa.InputError, match=r"new\.csv.* is the same release"):
         fa.audit_table(made[2], previous=tmp_path / "new.csv")
-    other = fa.release_table(people, label="x", min_size=5)
+    other = fa.release_table(people, label="x", ignore="id", min_size=5)
     with pytest.raises(fa.InputError, match="another label"):
         fa.audit_table(made[2], previous=[other])
 
 
 def test_rows_that_look_alike_are_not_paired_by_guess(people):
     first, second = (
-        fa.release_table(people[["age", "y"]], label="y", min_size=5, strategy="random", rng=seed)
+        fa.release_table(people[["age", "y"]], **EXACT, min_size=5, strategy="random", rng=seed)
         for seed in (0, 1)
     )
     with pytest.warns(fa.FastaggWarning, match="660 rows could not be told"):

@@ -210,6 +210,7 @@ def test_a_cluster_reads_the_table_that_one_machine_reads(monkeypatch, quiet):
     later.to_parquet("in/year=2024/later")
     put("in/_temporary/0/part", id=[-1])
     options = {"label": "y", "min_size": 3, "strategy": "random", "features": "x"}
+    options["publish"] = "id,x,code,year,large,kind,tags,new"
     fastagg.dask.release(os.path.abspath("in"), **options).save("cluster")
     release_table("in", **options).save("local.parquet")
     here, there = (
@@ -223,7 +224,9 @@ def test_a_cluster_reads_the_table_that_one_machine_reads(monkeypatch, quiet):
 
 def test_a_release_has_checksums_and_no_row_numbers_from_dask(quiet):
     dd.from_pandas(ROWS.to_pandas(), 2).to_parquet("in")
-    release_table("in", label="x", min_size=3, strategy="random").save("out.parquet")
+    release_table("in", label="x", min_size=3, strategy="random", publish="id,code,year").save(
+        "out.parquet"
+    )
     assert read("out.parquet").column_names == ["id", "code", "year", "bag", "bag_label"]
     stored = Path("out.parquet").read_bytes()
     Path("out.parquet").write_bytes(stored.replace(b"12E3", b"12E4", 1))

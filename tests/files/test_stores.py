@@ -63,7 +63,7 @@ def test_a_whole_job_runs_in_a_store(lake, cli, output):
         lake.put_object(Key=f"in/code={code}/part", Body=ROWS.to_parquet())
     lake.put_object(Key="in/_temporary/part", Body=ROWS.to_parquet())
     for source in "s3://lake/in/*/part", "s3://lake/in/":
-        cli(RELEASE, source, "-o", f"s3://lake/a/{output}")
+        cli(f"{RELEASE} --publish x,code", source, "-o", f"s3://lake/a/{output}")
     cli(f"audit s3://lake/a/{output} --original s3://lake/in")
     cli(f"fit s3://lake/a/{output} --features x -o s3://lake/a/model.json")
     cli("predict s3://lake/a/model.json s3://lake/in -o s3://lake/a/new.csv")
@@ -86,7 +86,7 @@ def test_plans_go_through_a_store(lake, cli):
 
 
 def test_an_upload_that_breaks_off_changes_nothing(lake, cli, monkeypatch):
-    line = f"{RELEASE} s3://lake/in.parquet -o s3://lake/out.csv"
+    line = f"{RELEASE} --publish x s3://lake/in.parquet -o s3://lake/out.csv"
     cli(line)
     before, upload = contents(lake), Remote.upload
 
@@ -138,7 +138,7 @@ def test_mistakes_are_named(lake, cli, source, output, cause):
 
 
 def test_a_cluster_replaces_a_folder_in_a_store_whole_or_unreadably(lake, monkeypatch, quiet):
-    release = partial(fastagg.dask.release, label="y", min_size=4, strategy="random")
+    release = partial(fastagg.dask.release, label="y", min_size=4, strategy="random", publish="x")
     release("s3://lake/in.parquet", partition_rows=20).save("s3://lake/out")
     released, move = release("s3://lake/in.parquet", partition_rows=40), Remote.replace
 

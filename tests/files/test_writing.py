@@ -82,7 +82,8 @@ def small_pieces(cli, people, monkeypatch):
 
 @pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.parquet", "out.arrow"])
 def test_pieces_are_written_in_order(cli, small_pieces, name):
-    cli(f"release in.parquet --label spend -k 5 --strategy random --keep-order -o {name}")
+    flags = "--strategy random --keep-order --ignore id"
+    cli(f"release in.parquet --label spend -k 5 {flags} -o {name}")
     table = fa.TableRelease.load(name).table.to_pandas()
     assert table.id.tolist() == list(range(5000))
     assert table.city.tolist() == small_pieces.city.tolist()

@@ -9,7 +9,7 @@ import pytest
 
 from fastagg import InputError
 from fastagg._columns.frames import Batch
-from fastagg._columns.identities import Distinct, digests_of, identities
+from fastagg._columns.identities import Distinct, digests_of, filled_identities
 from fastagg._files.ledger.segments import Finder, write_segment
 
 # From `openssl mac SIPHASH`, under the key 00 01 ... 0f.
@@ -25,7 +25,9 @@ SIPHASH = {
 
 
 def spelt(values, kind=None):
-    return identities(Batch(pa.table({"id": pa.array(values, kind)})), "id", "key").to_pylist()
+    return filled_identities(
+        Batch(pa.table({"id": pa.array(values, kind)})), "id", "key"
+    ).to_pylist()
 
 
 def test_digests_are_siphash():

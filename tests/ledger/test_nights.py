@@ -19,14 +19,14 @@ from typer.testing import CliRunner
 import fastagg as fa
 from fastagg._cli import app
 
-pytestmark = pytest.mark.filterwarnings("ignore:starting a new ledger")
-NIGHT = "release in.parquet --label y -k 5 --ledger book --key id"
-USUAL = {"label": "y", "min_size": 5, "ledger": "book", "key": "id"}
+NIGHT = "release in.parquet --label y -k 5 --ledger book --key id --ignore id"
+USUAL = {"label": "y", "min_size": 5, "ledger": "book", "key": "id", "ignore": "id"}
 forks = pytest.mark.skipif(sys.platform != "linux", reason="forking a used process needs Linux")
 
 
 @pytest.fixture
 def events(rng, cli):
+    fa.create_ledger("book")
     frame = pd.DataFrame({"id": np.arange(3000) + 7_000_000, "a": rng.normal(size=3000)})
     frame["b"], frame["shop"] = rng.normal(size=3000), rng.choice(["north", "south"], 3000)
     return frame.assign(y=1 + 2 * frame.a - frame.b + rng.normal(size=3000))
@@ -81,12 +81,13 @@ def ended(child):
 @forks
 def test_thirty_overlapping_nights_with_kills(events, cli, rng):
     noise = {"epsilon": 8, "bounds": (-8, 10), "features": ["a", "b"], "effort": "fast"}
-    whole = fa.fit_table(
-        fa.release_table(events.drop(columns="id"), label="y", min_size=5, **noise)
-    )
+    with pytest.warns(fa.FastaggWarning, match="1 of 3,000 rows .* clipped"):
+        at_once = fa.release_table(events.drop(columns="id"), label="y", min_size=5, **noise)
+    whole = fa.fit_table(at_once)
     events.loc[rng.choice(2500, 60, replace=False), "shop"] = "rare"
     events.loc[2990:, "shop"] = "rare"
     seen, killed = {}, []
+    fa.create_ledger("trial")
     # Children find the kernels and the modules loaded.
     fa.release_table(events[:50], **USUAL | {"ledger": "trial"}).save("trial.parquet")
     fa.release_table(events[:50], **USUAL | {"ledger": "trial"})
@@ -118,7 +119,7 @@ def test_thirty_overlapping_nights_with_kills(events, cli, rng):
 
 @forks
 def test_jobs_at_once_take_turns(events):
-    fa.release_table(events[:50], label="y", min_size=5, person="id")  # Loads the kernels.
+    fa.release_table(events[:50], label="y", min_size=5, person="id", ignore="id")  # Loads kernels.
     for job in range(3):
         events[100 * job : 100 * job + 300].to_parquet(f"in{job}.parquet", index=False)
     lines = [f"{NIGHT.replace('in.', f'in{job}.')} -o out{job}.parquet" for job in range(3)]
@@ -128,7 +129,7 @@ def test_jobs_at_once_take_turns(events):
 
 def test_repeats_are_counted_and_a_finished_night_changes_nothing(events, night, cli):
     first = night(events[:100], "1.parquet")
-    assert "new ledger" in first["notices"][0]
+    assert not first["notices"]
     assert first["result"]["manifest"]["version"] == 1
     assert "id" not in first["result"]["manifest"]["features"]
     tonight = pd.concat([events[50:150].assign(y=lambda rows: -rows.y), events[140:150]])
@@ -142,15 +143,15 @@ def test_repeats_are_counted_and_a_finished_night_changes_nothing(events, night,
     assert night(events[:200], "3.parquet", "--dry-run")["result"]["manifest"]["n_rows"] == 50
     assert files() == before
     events[:100].rename(columns={"y": "z"}).to_csv("in.csv", index=False)
-    assert (
-        "100 of 100" in cli("release in.csv --label z -k 5 --ledger book --key id -o z.csv").stdout
-    )
+    line = "release in.csv --label z -k 5 --ledger book --key id --allow new-label -o z.csv"
+    assert "100 of 100" in cli(line).stdout
     assert "3 releases of 250 rows" in cli("ledger book").stdout
 
 
 def test_a_new_ledger_is_not_started_by_a_strict_job_or_a_rehearsal(events, night):
-    for flags, code in ("--strict", 1), ("--dry-run", 0):
-        assert "new ledger" in night(events[:50], "1.parquet", flags, code)["notices"][0]
+    shutil.rmtree("book")
+    for flags in "--strict", "--dry-run":
+        assert "no ledger in book" in night(events[:50], "1.parquet", flags, code=2)["error"]
     assert os.listdir() == ["in.parquet"]
 
 
@@ -205,6 +206,7 @@ def test_a_streamed_night(events, night):
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas, pa.table, "path"])
+@pytest.mark.filterwarnings("ignore:.* were clipped")
 def test_in_python_a_release_waits_until_it_is_saved(events, cli, kind):
     def release(rows, **more):
         rows.to_parquet("in.parquet")
@@ -258,7 +260,7 @@ def test_a_damaged_ledger_is_refused(events, night, name):
         ({"ledger": None}, "ledger="),
         ({"ledger": None, "key": None, "small_groups": "hold"}, "ledger="),
         ({"ledger": "s3://bucket/book"}, "on a disk"),
-        ({"ledger": "."}, "other files"),
+        ({"ledger": "."}, "no ledger"),
         ({"key": "a"}, "go out again"),
         ({"person": "y"}, "is the label"),
         ({"budget": 1}, "epsilon="),
@@ -274,16 +276,13 @@ def test_refusals(events, changes, remedy):
 
 
 def test_clusters_refuse(cli):
-    import fastagg.spark
-
     assert "one machine" in cli(f"{NIGHT} --scheduler none -o out", code=2).stderr
-    with pytest.raises(fa.InputError, match="one machine"):
-        fastagg.spark.release_batches(label="y", min_size=5, row_key="id", person="user")
 
 
 def test_a_ledger_of_version_1(cli):
     shutil.copytree(Path(__file__).parents[1] / "formats" / "ledger-1", "book")
     rows = pa.table({"id": range(5, 16), "user": range(5, 16), "x": range(11), "y": [1] * 11})
+    rows = rows.append_column("shop", pa.array(["north"] * 11))
     noise = {"epsilon": 1, "bounds": (0, 1), "person": "user", "max_rows": 1, "budget": 1}
     released = fa.release_table(rows, **USUAL | noise)
     assert sorted(released.table["id"].to_pylist()) == [*range(10, 16), 100, 101]
@@ -298,7 +297,8 @@ def test_a_row_goes_out_once_for_each_of_several_labels(events, cli):
     def night(some, flags, output):
         some.to_csv("in.csv", index=False)
         line = (
-            f"release in.csv -k 5 --ledger book --key id --publish id,b --small-groups hold {flags}"
+            f"release in.csv -k 5 --ledger book --key id --publish id,b --small-groups hold "
+            f"--allow new-label --allow exact-labels {flags}"
         )
         return json.loads(cli(f"{line} -o {output} --json").stdout)["result"]
 

@@ -14,7 +14,7 @@ from fastagg._files.manifest import ManifestRecord
 from fastagg._privacy.persons import for_each_row
 
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:starting a new ledger", "ignore:.*id-like", "ignore:.*fewer than . persons"
+    "ignore:not published, as ids", "ignore:.*fewer than . persons"
 )
 PERSONS = {"label": "y", "min_size": 4, "person": "user", "max_rows": 3}
 
@@ -57,7 +57,10 @@ def test_a_persons_epsilon_by_enumeration():
 def test_rows_above_the_cap_go_without_regard_to_labels_or_order(visits, tmp_path, route):
     def kept(frame, name):
         frame.to_csv(path := tmp_path / "in.csv", index=False)
-        more = {"ledger": tmp_path / name, "key": "id"} if route == "ledger" else {}
+        more = {"ignore": "id"}
+        if route == "ledger":
+            fa.create_ledger(tmp_path / name)
+            more |= {"ledger": tmp_path / name, "key": "id"}
         table = path if route == "path" else frame
         released = fa.release_table(table, **PERSONS, **more, epsilon=1, bounds=(0, 1), seed=3)
         found = pd.DataFrame({name: np.array(released.table[name]) for name in ("id", "user")})
@@ -74,6 +77,7 @@ def test_rows_above_the_cap_go_without_regard_to_labels_or_order(visits, tmp_pat
 @pytest.mark.parametrize("by", ["person", "key"])
 def test_twins_are_chosen_by_chance_and_not_by_place(tmp_path, by):
     table = pd.DataFrame({"user": np.tile(np.arange(2000), 2), "y": np.repeat([0.0, 1.0], 2000)})
+    fa.create_ledger(tmp_path / "book")
     more = {"max_rows": 1} if by == "person" else {"ledger": tmp_path / "book"}
     more |= {by: "user", "epsilon": 50, "bounds": (0, 1), "strategy": "random", "seed": 0}
     released = fa.release_table(table, label="y", min_size=4, **more)
@@ -92,21 +96,24 @@ def test_the_unit_is_stated(visits, cli):
     released = fa.TableRelease.load("out.csv")
     released.manifest["privacy"]["max_rows"] = 2
     assert fa.audit_table(released).violations == ("a person has more than 2 rows",)
-    cli(line)
+    cli(f"{line} --allow repeated-persons --overwrite")
     assert "guarantee: a row" in cli("audit out.csv").stdout
 
 
 def test_the_owner_hears_of_bags_with_few_persons(visits):
     visits = visits.drop(columns="id")
     with pytest.warns(fa.FastaggWarning, match="fewer than 4 persons") as heard:
-        released = fa.release_table(visits.assign(x=visits.user % 50), **PERSONS)
+        released = fa.release_table(
+            visits.assign(x=visits.user % 50), **PERSONS, allow="exact-labels"
+        )
     persons = released.table.groupby("bag").user.nunique()
     assert str(heard[-1].message).startswith(f"{(persons < 4).sum()} of {len(persons)} bags")
 
 
 def test_a_budget_caps_each_persons_total(visits, cli):
+    cli("ledger book --create")
     line = "release in.csv --label y -k 4 --ledger book --key id --person user --max-rows 3"
-    line += " --epsilon 0.1 --bounds 0 1 --budget 0.3 --json"
+    line += " --epsilon 0.1 --bounds 0 1 --budget 0.3 --ignore user --json"
 
     def night(day, users, code=0, flags=""):
         rows = visits[: len(users)].assign(id=np.arange(len(users)) + 1000 * day, user=users)
@@ -128,9 +135,11 @@ def test_a_budget_caps_each_rows_total_over_labels(visits, tmp_path):
     def release(label, rows, **more):
         table = rows.rename(columns={"y": label})
         usual = {"label": label, "min_size": 4, "ledger": tmp_path / "book", "key": "id"}
+        usual["allow"] = ["new-label", "exact-labels", "repeated-persons"]
         (released := fa.release_table(table, **usual, **more)).save(tmp_path / f"{label}.csv")
         return released.manifest
 
+    fa.create_ledger(tmp_path / "book")
     noise = {"epsilon": 1, "bounds": (0, 1), "budget": 2.5}
     release("bare", visits[:10])
     assert release("a", visits[:100], **noise)["left_out"] == {"over budget": 10}

@@ -24,8 +24,9 @@ def test_few_bags_are_a_caution_until_ridge_shrinks_the_fit(rng):
     fa.fit(X[:, :18], released)
 
 
+@pytest.mark.filterwarnings("ignore:the published columns")
 def test_all_that_is_new_makes_one_notice(table, cli):
-    model = fa.fit_table(fa.release_table(table, label="y", min_size=4))
+    model = fa.fit_table(fa.release_table(table, label="y", min_size=4, publish="x,z,kind"))
     odd = table.assign(x=table.x * 100, z=np.nan, kind="c")
     with pytest.warns(fa.FastaggWarning, match='"kind": "c".*empty in "z".*"x" lie far') as caught:
         model.predict(odd)
@@ -35,8 +36,9 @@ def test_all_that_is_new_makes_one_notice(table, cli):
     assert str(caught[0].message) in cli("predict model.json odd.csv -o out.csv").stderr
 
 
+@pytest.mark.filterwarnings("ignore:the published columns")
 def test_gaps_that_training_had_are_no_surprise(table):
-    model = fa.fit_table(fa.release_table(table, label="y", min_size=4))
+    model = fa.fit_table(fa.release_table(table, label="y", min_size=4, publish="x,z,kind"))
     model.predict(table[:0])
     model.predict(table[:1].assign(z=np.nan, kind=""))
     with pytest.warns(fa.FastaggWarning, match='empty in "kind"'):

@@ -64,10 +64,9 @@ def test_the_score_takes_the_noise_out(rng, route, seeded_noise):
     assert 1.5 * low - 0.5 * high < model.score(X, clean) < 1.5 * high - 0.5 * low < low + 0.5
 
 
-@pytest.mark.filterwarnings("ignore:carried but not used")
 def test_a_model_knows_its_own_release(cli, people):
     own, other = (
-        fa.release_table(people, label="spend", min_size=k, epsilon=99, bounds=(0, 200))
+        fa.release_table(people, label="spend", min_size=k, drop="id", epsilon=99, bounds=(0, 200))
         for k in (5, 6)
     )
     own.save("own.csv")

@@ -12,7 +12,6 @@ import pytest
 
 import fastagg as fa
 import fastagg.dask
-from fastagg.spark import release_batches
 
 PLAIN, BINARY = fa.Privacy(1.0, (0, 1)), fa.Privacy(1.0, binary=True)
 CLICKS = np.arange(200) % 3 == 0
@@ -55,6 +54,7 @@ def test_arrays_go_by_their_type(y, expected):
 def test_a_boolean_column_takes_less_noise_on_every_route(frame, bounds, tmp_path):
     options, keyed = PRIVATE | {"bounds": bounds}, frame.assign(id=np.arange(200))
     frame.to_parquet(tmp_path / "in.parquet")
+    fa.create_ledger(tmp_path / "ledger")
     nightly = {"ledger": tmp_path / "ledger", "key": "id", "person": "id", "max_rows": 1}
     for released in (
         fa.release_table(frame, **options),
@@ -64,8 +64,6 @@ def test_a_boolean_column_takes_less_noise_on_every_route(frame, bounds, tmp_pat
     ):
         assert released.manifest["privacy"]["binary"]
         assert is_randomised_response(np.asarray(released.table["bag_label"]))
-    function = release_batches(**options, row_key="id", partition_id=lambda: 0)
-    assert is_randomised_response(next(function([pa.record_batch(keyed)]))["bag_label"])
 
 
 def test_text_and_objects_promise_nothing(frame, tmp_path):
@@ -87,7 +85,7 @@ def test_a_gap_filled_between_0_and_1_is_no_promise(frame):
     [
         ("--bounds 0 9", [[0, 1], [0, 9], [0, 9]]),
         ("--bounds 0 9 --bounds-of b=2,3", [[0, 1], [0, 9], [2, 3]]),
-        ("--bounds 0 2 --bounds -1 9 --bounds 2 3", [[0, 2], [-1, 9], [2, 3]]),
+        ("--bounds-of y=0,2 --bounds-of a=-1,9 --bounds-of b=2,3", [[0, 2], [-1, 9], [2, 3]]),
     ],
 )
 def test_each_of_several_labels_gets_its_own_bounds(cli, frame, flags, expected):
@@ -102,9 +100,9 @@ def test_each_of_several_labels_gets_its_own_bounds(cli, frame, flags, expected)
 
 def test_the_command_points_to_less_noise(cli, frame):
     frame.astype({"y": int}).to_csv("in.csv", index=False)
-    line = "release in.csv --label y -k 5 --epsilon 1 --strict -o r.csv"
+    line = "release in.csv --label y -k 5 --epsilon 1 --strict --overwrite -o r.csv"
     assert "--positive 1 gives less noise" in cli(f"{line} --bounds 0 1").stdout
     for flags in "--bounds 0 2", "--positive 1", "--positive y=1":
         assert "less noise" not in cli(f"{line} {flags}").stdout
     assert json.loads(Path("r.csv.manifest.json").read_text())["label"]["positive"] == "1"
-    assert "2 times for 1 label" in cli(f"{line} --bounds 0 1 --bounds 0 2", code=2).stderr
+    assert "--bounds-of" in cli(f"{line} --bounds 0 1 --bounds 0 2", code=2).stderr

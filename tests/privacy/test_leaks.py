@@ -16,7 +16,6 @@ import pytest
 import fastagg as fa
 import fastagg.dask
 from fastagg._utils.choices import STRATEGIES
-from fastagg.spark import release_batches
 
 PRIVATE = {"label": "y", "min_size": 5, "epsilon": 1, "bounds": (-4, 4)}
 FLAGS = "--label y -k 5 --epsilon 1 --bounds -4 4"
@@ -38,7 +37,7 @@ def bags_of(table):
 
 @pytest.fixture(autouse=True)
 def _ids_are_expected():
-    warnings.filterwarnings("ignore", "carried but not used, as id-like|the input is above")
+    warnings.filterwarnings("ignore", "not published, as ids|.* were clipped|the input is above")
     warnings.filterwarnings("ignore", "strategy .* (is exact|works on)")
 
 
@@ -57,17 +56,19 @@ def fix_noise(monkeypatch):
         (lambda frame: [frame.b.rename("shop"), frame.y], ["shop"]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the index is not published")
 def test_an_index_that_repeats_a_withheld_column_is_left_out(index, kept):
     frame = made(200)
-    with pytest.warns(fa.FastaggWarning, match="index repeats"):
-        table = fa.release_table(frame.set_index(index(frame)), drop="user", **PRIVATE).table
+    indexed = frame.set_index(index(frame))
+    table = fa.release_table(indexed, drop="user", ignore=kept, **PRIVATE).table
+    assert list(table) == ["a", "b", "bag", "bag_label"]
     assert table.index.names == (kept or [None])
     assert kept or table.index.equals(pd.RangeIndex(200))
 
 
-def test_an_innocent_index_comes_back_unless_dropped():
+def test_an_innocent_index_comes_back_if_named():
     frame = made(200).set_index("user")
-    table = fa.release_table(frame, **PRIVATE).table
+    table = fa.release_table(frame, ignore="user", **PRIVATE).table
     assert table.a.equals(frame.a[table.index])
     assert fa.release_table(frame, drop=iter(["user"]), **PRIVATE).table.index.name is None
     assert fa.pick(frame, min_size=5, drop=iter(["y"])).ask.index.isin(frame.index).all()
@@ -117,12 +118,14 @@ def test_categories_keep_neither_the_inputs_order_nor_rows_left_out(cli, route, 
         warnings.filterwarnings("ignore", ".* ordered categories")
         if route in ("file", "streamed"):
             limit = "--memory-limit 1MB" if route == "streamed" else ""
-            cli(f"release in.parquet {FLAGS} -o out.parquet {limit}")
+            cli(f"release in.parquet {FLAGS} --ignore user -o out.parquet {limit}")
         elif route == "dask":
-            fastagg.dask.release(dd.from_pandas(frame, 2), **PRIVATE).save("out.parquet")
+            fastagg.dask.release(dd.from_pandas(frame, 2), ignore="user", **PRIVATE).save(
+                "out.parquet"
+            )
         else:
             convert = {"pandas": pd.DataFrame, "arrow": pa.table, "polars": pl.from_pandas}[route]
-            fa.release_table(convert(frame), **PRIVATE).save("out.parquet")
+            fa.release_table(convert(frame), ignore="user", **PRIVATE).save("out.parquet")
     table = pq.read_table("out.parquet")
     for chunk in table["user"].chunks:
         assert chunk.dictionary.to_pylist() == sorted(chunk.to_pylist())
@@ -130,6 +133,7 @@ def test_categories_keep_neither_the_inputs_order_nor_rows_left_out(cli, route, 
         assert table["size"].chunk(0).dictionary.to_pylist() == ["small", "large"]
 
 
+@pytest.mark.filterwarnings("ignore:carried but not used, as id-like")
 def test_polars_text_buffers_hold_only_published_rows():
     frame = made(200)
     ask = fa.pick(pl.from_pandas(frame), min_size=5, drop="y").ask
@@ -144,9 +148,8 @@ def test_seeded_bags_do_not_depend_on_the_inputs_order(cli, strategy, limit, noi
     frame, bags = made(3000), []
     for each in frame, frame.sample(frac=1, random_state=0):
         each.to_csv("in.csv", index=False)
-        cli(
-            f"release in.csv --label y -k 5 --seed 4 --strategy {strategy} -o r.csv {limit} {noise}"
-        )
+        flags = f"--seed 4 --strategy {strategy} --ignore user --overwrite {limit} {noise}"
+        cli(f"release in.csv --label y -k 5 -o r.csv {flags}")
         bags.append(bags_of(pd.read_csv("r.csv")))
     assert bags[0] == bags[1]
 
@@ -172,25 +175,6 @@ def test_a_seed_does_not_tell_which_row_was_drawn(rng):
     )
     assert np.array_equal(released, again)
     assert np.mean(y[replayed.astype(int)] == released) == pytest.approx(1 / 5, abs=0.05)
-
-
-@pytest.mark.parametrize("strategy", ["random", "labels"])
-def test_spark_noise_is_fresh_for_other_rows_or_labels(strategy):
-    function = release_batches(row_key="user", partition_id=lambda: 0, strategy=strategy, **PRIVATE)
-    frame = made(500).assign(y=0.0)
-    first, retried, relabelled, other = (
-        pa.Table.from_batches(function([pa.record_batch(each)])).to_pandas()
-        for each in (
-            frame,
-            frame[::-1].reset_index(drop=True),
-            frame.assign(y=np.eye(500)[0]),
-            made(500, 1).assign(y=0.0),
-        )
-    )
-    assert first.equals(retried)
-    assert not set(first.bag) & set(other.bag)
-    for each in relabelled, other:
-        assert len(set(first.bag_label) & set(each.bag_label)) < 2
 
 
 def test_a_dask_frame_that_changes_between_passes_is_refused():
@@ -231,15 +215,15 @@ def test_no_valid_label_stops_a_private_release():
 def private_release(cli, frame, route, suffix, strategy, mode, seed):
     """All that a receiver sees, as its table, the sizes of its parts, and its manifest."""
     options = PRIVATE | {"strategy": strategy, "mode": mode, "effort": "fast", "seed": seed}
-    output = f"out.{suffix}"
-    if route == "spark":
-        function = release_batches(row_key="user", partition_id=lambda: 0, **options)
-        return pa.Table.from_batches(function([pa.record_batch(frame)])).to_pandas(), [], {}
+    output, has_ids = f"out.{suffix}", "user" in frame
+    options["ignore"] = ["user"] * has_ids
     if route == "dask":
-        fastagg.dask.release(dd.from_pandas(frame, 3), partition_rows=700, **options).save("parts")
+        fastagg.dask.release(dd.from_pandas(frame, 3), partition_rows=700, **options).save(
+            "parts", overwrite=True
+        )
         output = "parts"
     elif route == "frame":
-        fa.release_table(frame, **options).save(output)
+        fa.release_table(frame, **options).save(output, overwrite=True)
     else:
         source = f"in.{suffix}"
         {"csv": frame.to_csv, "parquet": frame.to_parquet, "arrow": frame.to_feather}[suffix](
@@ -250,7 +234,8 @@ def private_release(cli, frame, route, suffix, strategy, mode, seed):
         )
         limit = "--memory-limit 1MB" if route == "streamed" else ""
         cli(
-            f"release {source} {FLAGS} {flags} -o {output} {limit}",
+            f"release {source} {FLAGS} {flags} -o {output} --overwrite {limit}",
+            *["--ignore", "user"] * has_ids,
             *["--drop", "column1"] * (suffix == "csv"),
         )
     released = fa.TableRelease.load(output)
@@ -258,12 +243,12 @@ def private_release(cli, frame, route, suffix, strategy, mode, seed):
     return released.table.to_pandas(), parts, released.manifest | {"release_id": 0, "sha256": 0}
 
 
-@pytest.mark.parametrize("route", ["frame", "file", "streamed", "dask", "spark"])
+@pytest.mark.parametrize("route", ["frame", "file", "streamed", "dask"])
 @pytest.mark.parametrize("strategy", [*STRATEGIES, "priorboost"])
 def test_one_changed_label_changes_only_noisy_values(cli, fix_noise, monkeypatch, strategy, route):
     chance = random.Random(f"{strategy} {route}")
     frame = made(2000, chance.randrange(99))
-    if route != "spark" and chance.random() < 0.4:
+    if chance.random() < 0.4:
         frame = frame.assign(a=frame.a.round(), user="same").drop(columns="user")  # Many twins.
     changed = frame.copy()
     changed.loc[chance.randrange(2000), "y"] = chance.choice([0.0, -1.23456789012345, 1.7e308])
@@ -282,7 +267,7 @@ def test_one_changed_label_changes_only_noisy_values(cli, fix_noise, monkeypatch
     assert seen[0] == seen[1]
 
 
-@pytest.mark.parametrize("route", ["frame", "file", "streamed", "dask", "spark"])
+@pytest.mark.parametrize("route", ["frame", "file", "streamed", "dask"])
 @pytest.mark.parametrize("labels", [["kind"], ["y", "kind"]])
 def test_one_changed_class_changes_only_noisy_values(cli, fix_noise, monkeypatch, labels, route):
     """The changed row is the only one of its class, and the only one that is no plain number."""
@@ -327,8 +312,11 @@ def test_one_changed_class_changes_only_noisy_values(cli, fix_noise, monkeypatch
 def test_a_label_in_disguise_is_named(rng, label, disguise):
     frame = made(2000)
     frame = frame.assign(y=label(frame.y), late=disguise(frame.y, rng))
+    options = {"label": "y", "min_size": 5, "features": "a", "allow": "exact-labels"}
+    with pytest.raises(fa.InputError, match=r'column "late" all but .* drop='):
+        fa.release_table(frame, ignore="late", **options)
     with pytest.warns(fa.FastaggWarning, match='column "late" all but .* drop='):
-        released = fa.release_table(frame, label="y", min_size=5, features="a")
+        released = fa.release_table(frame, publish="a,b,late", **options)
     assert fa.audit_table(released, frame).disclosure.revealing_columns == ("late",)
 
 

@@ -67,7 +67,6 @@ def test_large_bags_of_clustered_labels_are_exact(rng, min_size):
         (1e9 + np.array([0, 1, 2, 10, 11]), 2, [0, 0, 0, 1, 1]),
         (1.7e12 + np.array([0, 1, 2, 10, 11]), 2, [0, 0, 0, 1, 1]),
         ([1, 2, 3, 4, -1e30, -1e30], 2, [1, 1, 2, 2, 0, 0]),
-        ([4, 4, 4, 4, 4, 9], 3, [0, 0, 0, 1, 1, 1]),
         ([1.7e308, -1.7e308, 1.6e308, -1.6e308], 2, [1, 0, 1, 0]),
         ([3, 1, 2], 3, [0, 0, 0]),
         ([5], 1, [0]),
@@ -75,6 +74,13 @@ def test_large_bags_of_clustered_labels_are_exact(rng, min_size):
 )
 def test_known_answers(labels, min_size, ids):
     assert label_bags(labels, min_size).ids.tolist() == ids
+
+
+def test_any_of_the_tied_rows_may_join_the_outlier():
+    found = np.array([label_bags([4, 4, 4, 4, 4, 9], 3, rng=seed).ids for seed in range(30)])
+    assert (np.sort(found) == [0, 0, 0, 1, 1, 1]).all()
+    assert found[:, -1].all()
+    assert found.any(axis=0).all()
 
 
 def test_an_outlier_leaves_the_other_rows_optimal(rng):
@@ -114,7 +120,8 @@ def test_binary_labels_give_about_n_over_k_bags(rng):
 )
 def test_any_layout_of_labels(rng, convert):
     labels = rng.integers(0, 2, 50) * 1.0
-    assert np.array_equal(label_bags(convert(labels), 4).ids, label_bags(labels, 4).ids)
+    converted, plain = (label_bags(each, 4, rng=0).ids for each in (convert(labels), labels))
+    assert np.array_equal(converted, plain)
 
 
 @pytest.mark.parametrize("kind", ["normal", "ties", "sorted", "last digits"])

@@ -12,7 +12,7 @@ from sklearn.metrics import mean_poisson_deviance
 import fastagg as fa
 import fastagg.dask
 
-USUAL = {"label": "claims", "exposure": "years", "min_size": 5, "seed": 0}
+USUAL = {"label": "claims", "exposure": "years", "min_size": 5, "seed": 0, "allow": "exact-labels"}
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def test_counts_or_rates(policies):
 
 def test_every_route_gives_one_model(policies, cli, quiet):
     policies.to_csv("in.csv", sep=";", decimal=",", index=False)
-    cli("release in.csv --label claims --exposure years -k 5 -o out.csv")
+    cli("release in.csv --label claims --exposure years -k 5 --allow exact-labels -o out.csv")
     released = fa.TableRelease.load("out.csv")
     released.save("out.parquet")
     counts = fa.fit_table(released).predict(policies)

@@ -11,7 +11,7 @@ import pytest
 import fastagg as fa
 from fastagg._utils.choices import STRATEGIES
 
-pytestmark = pytest.mark.filterwarnings("ignore:carried but not used, as id-like")
+pytestmark = pytest.mark.filterwarnings("ignore:not published, as ids")
 KINDS = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}
 
 
@@ -23,8 +23,9 @@ def released(table, **options):
 def test_the_same_kind_comes_back_and_fits(people, kind, tmp_path):
     people["city"] = people.city.astype("category")
     table = KINDS[kind](people)
-    with pytest.warns(fa.FastaggWarning, match='id-like: "id"'):
-        result = released(table)
+    with pytest.warns(fa.FastaggWarning, match='ids or an index: "id"'):
+        released(table)
+    result = released(table, ignore="id")
     assert type(result.table) is type(table)
     frame = result.table if kind == "pandas" else result.table.to_pandas()
     assert frame.id.tolist() != people.id.tolist()
@@ -134,11 +135,11 @@ def test_two_valued_labels_default_to_binomial(people):
         (high, {"epsilon": 9, "bounds": (0, 1)}, "gaussian"),
         (high, {"epsilon": 9, "positive": True}, "binomial"),
     ]:
-        model = fa.fit_table(released(people.assign(spend=labels), **options))
+        model = fa.fit_table(released(people.assign(spend=labels), allow="exact-labels", **options))
         assert model.family == family
         assert model.predict(people).mean() == pytest.approx(high.mean(), abs=0.05)
     with pytest.raises(fa.InputError, match=r'matches no row.*"<=50K\.", ">50K\."'):
-        released(people.assign(spend=np.where(high, ">50K.", "<=50K.")), positive=">50K")
+        released(people.assign(spend=np.where(high, ">50K.", "<=50K.")), positive=">60K")
 
 
 def test_bags_from_a_column(people):
@@ -206,8 +207,9 @@ def test_categories_that_look_like_slips_are_named(people, twin):
     assert f"city = {twin}" in model.feature_names
 
 
+@pytest.mark.filterwarnings("ignore:carried but not used, as id-like")
 def test_a_bare_table_needs_its_loss(people):
-    result = released(people)
+    result = released(people, ignore="id")
     with pytest.raises(fa.InputError, match="name the loss"):
         fa.fit_table(result.table)
     assert fa.fit_table(result.table, loss="bag").coef == pytest.approx(fa.fit_table(result).coef)
@@ -219,8 +221,9 @@ def test_a_bare_table_needs_its_loss(people):
 @pytest.mark.parametrize("strategy", [*STRATEGIES, "priorboost"])
 @pytest.mark.usefixtures("quiet")
 def test_any_strategy_can_be_private(people, strategy, mode):
+    columns = list(people.drop(columns="spend"))  # The second label follows from "age".
     first, second = (
-        released(table, strategy=strategy, mode=mode, epsilon=1, bounds=(0, 200))
+        released(table, strategy=strategy, mode=mode, publish=columns, epsilon=1, bounds=(0, 200))
         for table in (people, people.assign(spend=people.age > 40))
     )
     assert not fa.audit_table(first, people).violations
@@ -272,7 +275,7 @@ def test_audit_matches_shuffled_rows_to_the_original(people):
 
 
 def test_pick_and_join(people):
-    plan = fa.pick(people.drop(columns="spend"), min_size=10, id="id", rng=0)
+    plan = fa.pick(people.drop(columns="spend"), min_size=10, id="id", ignore="id", rng=0)
     answers = people[people.id.isin(plan.ask.id)][["id", "spend"]]
     result = fa.join(plan, pd.concat([answers[3:], answers[3:5]]), label="spend")
     assert (result.manifest["mode"], result.manifest["unanswered_bags"]) == ("mir", 3)

@@ -13,7 +13,9 @@ import pytest
 
 import fastagg as fa
 
-RELEASE = {"label": "y", "min_size": 5, "strategy": "random", "seed": 0}
+# The label is an exact sum of the features, so these must be named to go out.
+pytestmark = pytest.mark.filterwarnings("ignore:the published column")
+RELEASE = {"label": "y", "min_size": 5, "strategy": "random", "seed": 0, "publish": "x,shop"}
 
 
 @pytest.fixture
@@ -71,10 +73,11 @@ def test_a_lazy_table_is_compared_picked_from_and_joined(table, kind):
     assert set(joined["bag_label"].to_pylist()) == set(asked["y"].to_pylist())
 
 
-@pytest.mark.filterwarnings("ignore:the program itself needs", "ignore:the published column")
+@pytest.mark.filterwarnings("ignore:the program itself needs")
 def test_a_path_streams_as_on_the_command_line(table, cli):
     as_csv(pa.concat_tables([table] * 10))
-    cli("release in.csv --label y -k 5 --strategy random --seed 0 --memory-limit 1MB -o cli.csv")
+    flags = "--strategy random --seed 0 --publish x,shop --memory-limit 1MB"
+    cli(f"release in.csv --label y -k 5 {flags} -o cli.csv")
     released = fa.release_table("in.csv", memory_limit="1MB", **RELEASE)
     released.save("python.csv")
     assert released.manifest["n_partitions"] > 1

@@ -184,6 +184,7 @@ def test_durations_are_spelt_as_pandas_reads_them(rng, unit):
 COUNTS = [1, 2, 3, None, 50, 700]
 WORDS = pa.array(["a", "b", None, "c", "a", "long enough to lie outside a view"])
 SINGLE = {
+    "uuid": pa.array([bytes([each] * 16) for each in range(6)], pa.uuid()),
     "duration": pa.array(COUNTS, pa.duration("ms")),
     "time": pa.array(COUNTS, pa.time32("s")),
     "zoned": pa.array(COUNTS, pa.timestamp("ms", "Europe/Oslo")),
@@ -202,7 +203,6 @@ COMPOSITE = {
     "list view": pa.array([[1], [], None] * 2, pa.list_view(pa.int8())),
     "struct": pa.StructArray.from_arrays([WORDS.cast(pa.string_view())], ["a"]),
     "map": pa.array([[("k", 1)]] * 6, pa.map_(pa.string(), pa.int8())),
-    "uuid": pa.array([bytes([each] * 16) for each in range(6)], pa.uuid()),
     "interval": pa.array([(1, 2, 3)] * 6, pa.month_day_nano_interval()),
     "union": pa.UnionArray.from_sparse(pa.array([0, 1] * 3, "int8"), [pa.array(COUNTS), WORDS]),
 }
@@ -242,7 +242,7 @@ def test_polars_and_pandas_read_categories_that_were_written_in_pieces(cli, monk
     words = [f"w{row // 10}" for row in range(3000)]
     table = pl.DataFrame({"kind": pl.Series(words, dtype=pl.Categorical), "y": range(3000)})
     table.with_columns(tags=pl.lit(["new"])).write_ipc("in.arrow")
-    cli(f"release in.arrow {RELEASE} -o out.arrow")
+    cli(f"release in.arrow {RELEASE} --publish kind,tags -o out.arrow")
     assert pl.read_ipc("out.arrow")["kind"].to_list() == words
     assert pd.read_feather("out.arrow")["kind"].tolist() == words
 

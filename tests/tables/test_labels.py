@@ -14,7 +14,6 @@ import fastagg as fa
 import fastagg.dask
 from fastagg._models.shared_budget import SharedProvenance
 from fastagg._privacy.several import share_of
-from fastagg.spark import release_batches
 
 SEVERAL = {"label": ["click", "spend", "party"], "min_size": 5, "ignore": "id"}
 
@@ -32,6 +31,7 @@ def voters():
 
 
 def released_by(route, cli, frame, flags, **options):
+    options["allow"] = "exact-labels"
     if route == "frame":
         return fa.release_table(frame, **options)
     if route == "dask":
@@ -39,7 +39,7 @@ def released_by(route, cli, frame, flags, **options):
         return fa.TableRelease.load("out")
     frame.to_csv("in.csv", index=False)
     limit = "--memory-limit 1MB" if route == "streamed" else ""
-    cli(f"release in.csv -k 5 --ignore id -o out.csv {flags} {limit}")
+    cli(f"release in.csv -k 5 --ignore id --allow exact-labels -o out.csv {flags} {limit}")
     return fa.TableRelease.load("out.csv")
 
 
@@ -222,17 +222,8 @@ def test_one_draw_of_two_labels_spends_epsilon_and_no_more():
     assert 0.6999 < np.ptp(alike_but_first, axis=0).max() <= 0.7
 
 
-def test_partitions_alone_need_their_classes_listed(voters):
-    options = {"label": "party", "min_size": 5, "row_key": "id", "partition_id": lambda: 0}
-    batches = [pa.record_batch(voters[["id", "age", "party"]])]
-    with pytest.raises(fa.InputError, match="list the classes"):
-        next(release_batches(**options)(batches))
-    batch = next(release_batches(classes=["teal", "red", "green"], **options)(batches))
-    assert batch.schema.names[3:] == ["bag_label_teal", "bag_label_red", "bag_label_green"]
-
-
 def test_answers_may_be_classes(voters):
-    plan = fa.pick(voters[["id", "age"]], min_size=5, id="id", rng=0)
+    plan = fa.pick(voters[["id", "age"]], min_size=5, id="id", ignore="id", rng=0)
     answers = voters.loc[plan.ask.id, ["id", "party"]]
     rows = fa.join(plan, answers, label="party").table.merge(answers)
     np.testing.assert_array_equal(rows.filter(like="bag_label_"), pd.get_dummies(rows.party))

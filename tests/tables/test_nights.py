@@ -78,7 +78,7 @@ def test_a_very_noisy_night_does_no_harm(learner, is_binary):
     tables = [each.assign(y=each.y + 3 * (each.x > 0)) for each in tables]
     tables = [each.assign(y=1 * (each.y > 0) if is_binary else each.y) for each in tables]
     noise = {"positive": 1} if is_binary else {"bounds": (-9, 9)}
-    made = [released(tables[0]), released(tables[1], epsilon=0.03, **noise)]
+    made = [released(tables[0], allow="exact-labels"), released(tables[1], epsilon=0.03, **noise)]
     models = [fa.fit_table(each, learner=learner, rng=0, alpha="auto") for each in (made[0], made)]
     alone, both = (np.mean((model.predict(tables[2]) - tables[2].y) ** 2) for model in models)
     assert both < 1.25 * alone
@@ -86,9 +86,10 @@ def test_a_very_noisy_night_does_no_harm(learner, is_binary):
 
 def test_a_night_without_a_positive_label_is_still_binary():
     clicks = night(0).assign(y=lambda table: 1 * (table.y > 0.5))
-    model = fa.fit_table([released(clicks), released(night(1).assign(y=0))])
+    made = [released(each, allow="exact-labels") for each in (clicks, night(1).assign(y=0))]
+    model = fa.fit_table(made)
     assert model.family == "binomial"
-    assert fa.fit_table([released(clicks), released(night(1))]).family == "gaussian"
+    assert fa.fit_table([made[0], released(night(1))]).family == "gaussian"
 
 
 @pytest.mark.parametrize(
@@ -123,7 +124,7 @@ def test_dask_gives_the_same_model(tmp_path):
 def test_nights_of_classes_and_of_several_labels():
     tables = [night(n, n_rows=2000) for n in range(2)]
     tables = [each.assign(kind=np.array([*"pqr"])[np.digitize(each.y, [0, 1])]) for each in tables]
-    options = {"label": "kind", "classes": [*"pqr"], "drop": "y"}
+    options = {"label": "kind", "classes": [*"pqr"], "drop": "y", "allow": "exact-labels"}
     made = [released(tables[0], **options), released(tables[1], epsilon=0.03, **options)]
     alone, both = (fa.fit_table(each).predict(tables[1]) for each in (made[0], made))
     assert np.abs(np.asarray(alone) - np.asarray(both)).mean() < 0.01

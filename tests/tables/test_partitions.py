@@ -20,12 +20,12 @@ from fastagg._files.read import opened
 from fastagg._tables.release.job import Job
 from fastagg._tables.release.routing import Router
 from fastagg._utils.choices import STRATEGIES
-from fastagg.spark import release_batches
 from tests.oracles import within_share
 
 pytestmark = pytest.mark.filterwarnings("ignore:carried but not used, as id-like")
 N = 30_000
 SMALL = "--memory-limit 8MB"
+RELEASE = "release in.parquet --label y --publish id,a,b,c,shop"
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def assert_whole(table, frame, min_size=10, private=False):
 def test_streamed_releases_are_whole(cli, frame, strategy):
     frame.to_parquet("in.parquet")
     cli(
-        f"release in.parquet --label y -k 10 -o r.parquet --effort fast {SMALL} --strategy",
+        f"{RELEASE} -k 10 -o r.parquet --effort fast {SMALL} --strategy",
         strategy,
     )
     assert_whole(pd.read_parquet("r.parquet"), frame)
@@ -79,7 +79,7 @@ def test_streamed_releases_are_whole(cli, frame, strategy):
 def test_streamed_private_groups(cli, frame, options):
     frame.to_csv("in.csv", index=False)
     cli(
-        f"release in.csv --label y -k 10 -o r.csv {SMALL} --within shop "
+        f"release in.csv --label y -k 10 -o r.csv {SMALL} --within shop --publish id,a,b,c,shop "
         f"--epsilon 2 --bounds -4 4 {options}"
     )
     table = pd.read_csv("r.csv")
@@ -95,7 +95,7 @@ def test_batches_in_which_every_row_is_dropped(cli, frame, options):
     frame.assign(tags=[[row] for row in range(N)]).to_parquet("in.parquet")
     cli(
         f"release in.parquet --label y -k 10 -o r.parquet {SMALL} --missing-labels drop "
-        f"--effort fast --features a,b {options}"
+        f"--effort fast --features a,b --publish id,a,b,c,shop,tags {options}"
     )
     assert_whole(pd.read_parquet("r.parquet"), frame[9000:].reset_index(drop=True))
 
@@ -103,11 +103,12 @@ def test_batches_in_which_every_row_is_dropped(cli, frame, options):
 def test_a_large_table_is_partitioned_in_memory(cli, frame, rng, monkeypatch):
     frame = frame.assign(**{f"e{n}": rng.lognormal(size=N) for n in range(9)})
     frame.to_parquet("in.parquet")
-    cli("release in.parquet --label y -k 2 -o whole.parquet --effort fast")
+    line = f"release in.parquet --label y -k 2 --publish {','.join(frame.drop(columns='y'))}"
+    cli(f"{line} -o whole.parquet --effort fast")
     monkeypatch.setattr("fastagg._tables.release.pipeline._QUICKEST_ROWS", 8000)
     monkeypatch.setattr("fastagg._tables.release.pipeline._FEWEST_BAGS", 1)
     monkeypatch.setattr("tempfile.TemporaryFile", None)
-    cli("release in.parquet --label y -k 2 -o parts.parquet --effort fast")
+    cli(f"{line} -o parts.parquet --effort fast")
     assert fa.TableRelease.load("parts.parquet").manifest["n_partitions"] == 8
     X = frame.drop(columns=["id", "shop", "y"]).apply(lambda column: column / column.std())
     whole, parts = (
@@ -161,11 +162,8 @@ def test_partitions_side_by_side_repeat_on_any_number_of_threads(frame, tmp_path
     monkeypatch.setattr("fastagg._tables.release.pipeline._QUICKEST_ROWS", 4000)
     monkeypatch.setattr("fastagg._tables.release.pipeline._FEWEST_BAGS", 1)
     frame.drop(columns="shop").to_parquet(path := tmp_path / "in.parquet")
-    shares = []
-    one, many = (
-        fa.release_table(path, label="y", min_size=10, rng=0, threads=n, progress=shares.append)
-        for n in (1, 5)
-    )
+    shares, usual = [], {"label": "y", "min_size": 10, "rng": 0, "publish": "id,a,b,c"}
+    one, many = (fa.release_table(path, **usual, threads=n, progress=shares.append) for n in (1, 5))
     assert one.table.equals(many.table)
     assert shares == 2 * [done / 8 for done in range(1, 9)]
     assert_whole(many.table.to_pandas(), frame)
@@ -178,7 +176,8 @@ def test_partitions_are_written_by_bag_and_fitted_with_no_shuffle(
     cli, frame, monkeypatch, suffix, options
 ):
     frame.drop(columns="shop").assign(y=np.exp(frame.y / 4)).to_parquet("in.parquet")
-    cli(f"release in.parquet --label y -k 7 -o r{suffix} --effort fast {SMALL}")
+    flags = f"--publish id,a,b,c --effort fast {SMALL}"
+    cli(f"release in.parquet --label y -k 7 -o r{suffix} {flags}")
     table = (pd.read_csv if suffix == ".csv" else pd.read_parquet)(f"r{suffix}")
     assert table.bag.is_monotonic_increasing
     assert abs(np.corrcoef(table.id[:3000], np.arange(3000))[0, 1]) < 0.2
@@ -207,7 +206,8 @@ def test_a_bag_longer_than_a_batch_stays_whole(cli, rng):
 def test_batches_in_pairs_give_the_same_release_and_the_first_error(frame, tmp_path, monkeypatch):
     def released(snug):
         monkeypatch.setattr("fastagg._tables.memory._SNUG", snug)
-        return fa.release_table(path, label="y", min_size=10, rng=0, memory_limit="8MB", threads=4)
+        usual = {"label": "y", "min_size": 10, "rng": 0, "publish": "id,a,b,c,shop"}
+        return fa.release_table(path, **usual, memory_limit="8MB", threads=4)
 
     frame.to_parquet(path := tmp_path / "in.parquet")
     assert released(0).table.equals(released(np.inf).table)
@@ -233,7 +233,7 @@ def test_a_full_scratch_disk_is_named(cli, frame):
 
 def test_partitions_ignore_the_files_order(cli, frame):
     frame.to_parquet("in.parquet")
-    cli(f"release in.parquet --label y -k 10 -o r.parquet {SMALL} --strategy random --seed 0")
+    cli(f"{RELEASE} -k 10 -o r.parquet {SMALL} --strategy random --seed 0")
     assert fa.TableRelease.load("r.parquet").manifest["n_partitions"] > 3
     table = pd.read_parquet("r.parquet")
     assert table.bag_label.var() == pytest.approx(frame.y.var() / 10, rel=0.1)
@@ -245,7 +245,7 @@ def test_streamed_label_bags_are_exact_while_the_column_fits(cli, frame):
     best = within_share(frame[["y"]], fa.make_bags(y=frame.y, min_size=10, strategy="labels").ids)
     for limit, slack in ("8MB", 1e-9), ("2MB", 0.01):
         result = cli(
-            "release in.parquet --label y -k 10 -o r.parquet --strategy labels --memory-limit",
+            f"{RELEASE} -k 10 -o r.parquet --strategy labels --memory-limit",
             limit,
         )
         assert ("exact within each" in result.stderr) == (limit == "2MB")
@@ -303,7 +303,12 @@ def test_partitions_below_the_minimum_size_are_merged(frame, monkeypatch):
 
     monkeypatch.setattr(Router, "parts", lopsided)
     released = fastagg.dask.release(
-        dd.from_pandas(frame, 3), label="y", min_size=10, partition_rows=5000, strategy="random"
+        dd.from_pandas(frame, 3),
+        label="y",
+        min_size=10,
+        partition_rows=5000,
+        strategy="random",
+        publish="id,a,b,c,shop",
     )
     assert released.manifest["n_partitions"] == 1
     assert_whole(released.table.compute(), frame)
@@ -349,6 +354,7 @@ def test_a_retry_gives_identical_bytes(frame, monkeypatch):
         "bounds": (-4, 4),
         "partition_rows": 9000,
         "effort": "fast",
+        "publish": "id,a,b,c,shop",
     }
     fastagg.dask.release(dd.from_pandas(frame, 3), label="y", min_size=10, **options)
     assert retried == [True] * 8
@@ -358,7 +364,8 @@ def test_a_cluster_from_the_command_line(cli, frame, client):
     dd.from_pandas(frame.assign(y=frame.y.abs()), 3).to_parquet("in", write_index=False)
     scheduler = f"--scheduler {client.scheduler.address}"
     for _ in range(2):  # The second run replaces the first.
-        cli(f"release in --label y -k 10 -o out --within shop --memory-limit 60MB {scheduler}")
+        flags = f"--within shop --publish id,a,b,c,shop --memory-limit 60MB {scheduler}"
+        cli(f"release in --label y -k 10 -o out {flags}")
     assert_whole(pd.read_parquet("out"), frame.assign(y=frame.y.abs()))
     cli("audit out --original in")
     cli(f"fit out -o cluster.json --family poisson {scheduler}")
@@ -390,7 +397,12 @@ def test_a_killed_worker_loses_nothing(frame, client, tmp_path):
     table = dd.from_pandas(frame, 4).map_partitions(die_on_the_fifth_read, meta=frame[:0])
     with client.as_current():
         released = fastagg.dask.release(
-            table, label="y", min_size=10, strategy="labels", partition_rows=8000
+            table,
+            label="y",
+            min_size=10,
+            strategy="labels",
+            partition_rows=8000,
+            publish="id,a,b,c,shop",
         )
         released.save(tmp_path / "out")
         model = fastagg.dask.fit(released)
@@ -446,17 +458,3 @@ def test_an_input_that_changes_between_passes_is_refused(cli, frame, monkeypatch
     result = cli(f"release in --label y -k 10 -o r.csv {SMALL} --strategy {strategy}", code=2)
     assert "changed while it was being read" in result.stderr
     assert os.listdir() == ["in"]
-
-
-@pytest.mark.usefixtures("quiet")
-def test_arrow_batches_repeat_in_any_order(frame):
-    options = {"label": "y", "min_size": 10, "row_key": "id", "epsilon": 1, "bounds": (-4, 4)}
-    function = release_batches(partition_id=lambda: 3, effort="fast", **options)
-    first, second = (
-        pa.Table.from_batches(
-            function(pa.Table.from_pandas(rows, preserve_index=False).to_batches(4000))
-        )
-        for rows in (frame, frame[::-1])
-    )
-    assert first.equals(second)
-    assert_whole(first.to_pandas(), frame, private=True)

@@ -1,6 +1,7 @@
 """Releases on a real local Spark."""
 
 import os
+import random
 import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -15,7 +16,7 @@ from fastagg.spark import release
 from tests.oracles import within_share
 
 pytestmark = pytest.mark.usefixtures("spark")
-USUAL = {"label": "y", "min_size": 10, "row_key": "id"}
+USUAL = {"label": "y", "min_size": 10, "row_key": "id", "ignore": "id"}
 PRIVATE = {"epsilon": 1.0, "bounds": (-5, 5)}
 
 
@@ -54,20 +55,22 @@ def test_a_release_is_whole_and_as_good_as_dasks(cli, frame, rows):
     cli("audit out --original events")
     cli("fit out -o model.json")
     assert fa.Model.load("model.json").coef == pytest.approx([1, -1, 0], abs=0.1)
-    other = fastagg.dask.release(dd.from_pandas(rows, 3), label="y", min_size=10, **options)
+    other = fastagg.dask.release(
+        dd.from_pandas(rows, 3), label="y", min_size=10, ignore="id", **options
+    )
     theirs, X = other.table.compute().sort_values("id"), rows[list("abc")].to_numpy()
     assert within_share(X, table.bag.to_numpy()) < 1.05 * within_share(X, theirs.bag.to_numpy())
     release(frame.orderBy("c"), **USUAL, **options).save("again")
     assert by_id("again").equals(table)
 
 
-@pytest.mark.filterwarnings("ignore:the input is above the memory limit")
+@pytest.mark.filterwarnings("ignore:the input is above the memory limit", "ignore:.* were clipped")
 @pytest.mark.parametrize("strategy", ["whitened", "labels"])
 def test_noise_is_drawn_once_and_a_changed_input_is_refused(cli, spark, rows, strategy):
     rows.to_csv("in.csv", index=False, float_format="%+.4f")
     frame = spark.read.csv(os.path.abspath("in.csv"), header=True, inferSchema=True)
     released = release(
-        frame, **USUAL, **PRIVATE, ignore="shop", partition_rows=3000, strategy=strategy
+        frame, **USUAL | {"ignore": "id,shop"}, **PRIVATE, partition_rows=3000, strategy=strategy
     )
     released.save("first")
     released.unpersist()
@@ -79,6 +82,42 @@ def test_noise_is_drawn_once_and_a_changed_input_is_refused(cli, spark, rows, st
     with pytest.raises(fa.InputError, match="changed"):
         released.save("third")
     assert not [name for name in os.listdir() if "third" in name]
+
+
+def test_a_boolean_label_takes_less_noise_and_each_release_draws_its_own(frame):
+    clicks = frame.selectExpr("id", "a", "y > 0 as y")
+    options = {"mode": "mir", "epsilon": 1.0, "strategy": "random", "min_size": 1}
+    first, second = (release(clicks, **USUAL | options) for _ in range(2))
+    labels = [each.table.toPandas().sort_values("id").bag_label for each in (first, second)]
+    assert first.manifest["privacy"]["binary"]
+    assert labels[0].nunique() == 2
+    assert labels[0].tolist() != labels[1].tolist()
+
+
+@pytest.mark.usefixtures("quiet")
+@pytest.mark.parametrize("label", ["y", "kind"])
+def test_one_changed_label_changes_only_noisy_values(spark, rows, tmp_path, monkeypatch, label):
+    """The changed row is far out of bounds, or the only one of its class."""
+    rows = rows.assign(kind=np.where(rows.y > 0, "1", "2"))[["id", "a", "b", label]]
+    changed = rows.copy()
+    changed.loc[77, label] = 1.7e308 if label == "y" else "rare"
+    noise = PRIVATE if label == "y" else {"epsilon": 1.0, "classes": ["1", "2", "rare"]}
+    seen = []
+    for place, each in enumerate([rows, changed]):
+        monkeypatch.setattr("secrets.token_bytes", random.Random(0).randbytes)
+        each.to_parquet(path := str(tmp_path / f"in{place}"))
+        options = USUAL | noise | {"label": label, "partition_rows": 3000}
+        released = release(spark.read.parquet(path), **options)
+        table = released.table.toPandas()
+        published = table[["id", "a", "b", "bag"]].to_dict("list")
+        seen.append((list(table), published, released.manifest | {"release_id": 0}))
+    assert seen[0] == seen[1]
+
+
+def test_a_ledger_is_refused(frame, tmp_path):
+    fa.create_ledger(tmp_path / "book")
+    with pytest.raises(fa.InputError, match="one machine"):
+        release(frame, **USUAL, ledger=tmp_path / "book", key="id")
 
 
 def test_groups_are_counted_over_the_whole_table(frame, rows):
@@ -116,7 +155,7 @@ def test_types_and_odd_names_survive(cli, spark, quiet):
         for n in range(20)
     ]
     frame = spark.createDataFrame(data, schema)
-    released = release(frame, **USUAL)
+    released = release(frame, **USUAL | {"ignore": "id,m"})
     released.save("out")
     for table in released.table, spark.read.parquet(os.path.abspath("out")):
         assert sorted(table.drop("bag", "bag_label").collect()) == sorted(frame.drop("y").collect())
