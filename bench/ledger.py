@@ -25,8 +25,8 @@ def build(n_keys: int, n_rows: int) -> None:
 
     import fastagg as fa
     from fastagg._columns.identities import Distinct, digests_of
-    from fastagg._files.ledger.index import Entry
-    from fastagg._files.ledger.store import Ledger
+    from fastagg._io.ledger.index import Entry
+    from fastagg._io.ledger.store import Ledger
 
     fa.create_ledger("book")
     ledger = Ledger(Path("book"))

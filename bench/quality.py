@@ -12,7 +12,7 @@ from sklearn.metrics import mean_poisson_deviance, r2_score, roc_auc_score
 
 import fastagg as fa
 from bench.common import data_file, gaussian, markdown, standardised, within_share
-from fastagg._strategies.spectral.swaps import Trades
+from fastagg._bagging.spectral.swaps import Trades
 from fastagg._utils.types import FloatArray
 from tests.oracles import partitions, spectrum
 

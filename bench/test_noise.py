@@ -3,7 +3,7 @@ import pytest
 
 from bench import peers
 from fastagg._kernels import noise
-from fastagg._privacy.entropy import Entropy
+from fastagg._labels.entropy import Entropy
 
 COUNT, SCALE = 200_000, 2**20
 

@@ -109,4 +109,4 @@ def people(rng):
 def seeded_noise(monkeypatch):
     """Replaces the system's entropy beneath the public interface, so that a test repeats."""
     source = SimpleNamespace(urandom=np.random.default_rng(1).bytes)
-    monkeypatch.setattr("fastagg._privacy.entropy.os", source)
+    monkeypatch.setattr("fastagg._labels.entropy.os", source)

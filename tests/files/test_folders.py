@@ -16,8 +16,8 @@ import pytest
 
 import fastagg.dask
 from fastagg import FastaggWarning, InputError, release_table
-from fastagg._files.read import opened
-from fastagg._files.write import typed
+from fastagg._io.read import opened
+from fastagg._io.write import typed
 
 CODES = ["007", "7", "12E3", "NA", "a b/c=d%", None]
 ROWS = pa.table(
@@ -201,7 +201,7 @@ def test_a_part_that_fails_its_checksum_is_named():
 
 
 def test_a_cluster_reads_the_table_that_one_machine_reads(monkeypatch, quiet):
-    monkeypatch.setattr("fastagg._tables.dask_executor._PART_BYTES", 1)
+    monkeypatch.setattr("fastagg._workflows.executors.dask._PART_BYTES", 1)
     large = [2**60 + 1, None] * 12
     table = ROWS.append_column("y", ROWS["x"]).append_column("large", pa.array(large))
     frame = pl.from_arrow(table).with_columns(kind=pl.col("code").cast(pl.Categorical), tags=[1])

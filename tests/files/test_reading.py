@@ -18,9 +18,9 @@ from hypothesis import strategies as st
 import fastagg as fa
 from fastagg._columns import cells
 from fastagg._columns.dates import spelt_days
-from fastagg._files.options import ReadOptions
-from fastagg._files.read import opened
-from fastagg._files.write import save_tables, typed
+from fastagg._io.reading import ReadOptions
+from fastagg._io.read import opened
+from fastagg._io.write import save_tables, typed
 
 TITLE, WINDOWS = "skipped 1 title line", ".* was read as Windows-1252"
 CLEAN = "name,x,y\nZoë,1.5,2\nAl,2500.75,3\nBo,-4,5\n"

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from fastagg._files.spill import spilling, split
+from fastagg._io.spill import spilling, split
 
 WORDS = pa.array(["a", None, "a word too long to lie in a view"] * 100)
 COLUMNS = {

@@ -14,7 +14,7 @@ from moto.server import ThreadedMotoServer
 
 import fastagg as fa
 import fastagg.dask
-from fastagg._files.read import opened
+from fastagg._io.read import opened
 from fastagg._utils.stores import Remote
 
 RELEASE = "release --label y -k 4 --strategy random"

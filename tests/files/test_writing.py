@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastagg as fa
-from fastagg._files.write import save_tables
+from fastagg._io.write import save_tables
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_another_releases_manifest_is_refused(two_releases, tmp_path, suffix):
 def small_pieces(cli, people, monkeypatch):
     """An input that is written in several pieces, with the disk synced between them."""
     monkeypatch.setattr("fastagg._columns.frames._PIECE_BYTES", 1)
-    monkeypatch.setattr("fastagg._files.write._SYNC_BYTES", 1)
+    monkeypatch.setattr("fastagg._io.write._SYNC_BYTES", 1)
     frame = people.sample(5000, replace=True, random_state=0).assign(id=range(5000))
     frame.astype({"city": "category"}).to_parquet("in.parquet", index=False)
     return frame

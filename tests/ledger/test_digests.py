@@ -10,7 +10,7 @@ import pytest
 from fastagg import InputError
 from fastagg._columns.frames import Batch
 from fastagg._columns.identities import Distinct, digests_of, filled_identities
-from fastagg._files.ledger.segments import Finder, write_segment
+from fastagg._io.ledger.segments import Finder, write_segment
 
 # From `openssl mac SIPHASH`, under the key 00 01 ... 0f.
 SIPHASH = {
@@ -71,7 +71,7 @@ def test_other_keys():
 
 
 def test_digests_that_share_a_half_are_told_apart(rng, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastagg._files.ledger.segments._GROUP_ROWS", 50)
+    monkeypatch.setattr("fastagg._io.ledger.segments._GROUP_ROWS", 50)
     halves = np.array([0, 2**64 - 1, *rng.integers(0, 2**64, 18, np.uint64)], np.uint64)
     drawn = rng.choice(halves, (2, 300))
     ours, theirs = Distinct.of(drawn), Distinct.of(rng.choice(halves, (2, 300)))

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import fastagg as fa
-from fastagg._files.manifest import ManifestRecord
-from fastagg._privacy.persons import for_each_row
+from fastagg._io.manifest import ManifestRecord
+from fastagg._labels.privacy import for_each_row
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:not published, as ids", "ignore:.*fewer than . persons"

@@ -13,13 +13,13 @@ import pyarrow as pa
 import pytest
 
 import fastagg as fa
-from fastagg._files.manifest import ManifestRecord
+from fastagg._io.manifest import ManifestRecord
 from fastagg._kernels import noise
 from fastagg._models.problem import Provenance
 from fastagg._privacy import calibration, labels
-from fastagg._privacy.calibration import mechanism, noise_variances
-from fastagg._privacy.entropy import Entropy
-from fastagg._privacy.persons import for_each_row
+from fastagg._labels.calibration import mechanism, noise_variances
+from fastagg._labels.entropy import Entropy
+from fastagg._labels.privacy import for_each_row
 
 
 class Script:

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import fastagg as fa
-from fastagg._privacy.calibration import CHANCES, GRID_STEPS
-from fastagg._privacy.classes import (
+from fastagg._labels.calibration import CHANCES, GRID_STEPS
+from fastagg._labels.class_mechanisms import (
     AMONG_CLASSES,
     class_mechanism,
     class_noise_scales,

@@ -12,7 +12,7 @@ import pytest
 import fastagg as fa
 from fastagg._kernels import noise
 from fastagg._privacy import calibration, labels
-from fastagg._privacy.labels import noisy_bag_labels, noisy_rows
+from fastagg._labels.mechanisms import noisy_bag_labels, noisy_rows
 
 STEPS = 64
 SUPPORT = np.arange(-4000, 4001)

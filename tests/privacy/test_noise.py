@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from fastagg._kernels import noise
-from fastagg._privacy.calibration import gaussian_sigma
-from fastagg._privacy.entropy import Entropy
+from fastagg._labels.calibration import gaussian_sigma
+from fastagg._labels.entropy import Entropy
 
 KINDS = {"laplace": noise.LAPLACE, "gaussian": noise.GAUSSIAN}
 both_kinds = pytest.mark.parametrize("kind", KINDS)

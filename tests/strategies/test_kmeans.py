@@ -11,11 +11,11 @@ import fastagg as fa
 from fastagg._design.whitening import Space
 from fastagg._kernels.kmeans import fan
 from fastagg._kernels.kmeans.block import Partition, measure_bags
-from fastagg._strategies.kmeans.clustering import Clustering
-from fastagg._strategies.kmeans.fan import fan_out
-from fastagg._strategies.kmeans.points import aligned, whitened_points
-from fastagg._strategies.kmeans.tree import sort_into_leaves
-from fastagg._strategies.request import Groups, Request
+from fastagg._bagging.kmeans.clustering import Clustering
+from fastagg._bagging.kmeans.splits import fan_out
+from fastagg._bagging.kmeans.points import aligned, whitened_points
+from fastagg._bagging.kmeans.splits import sort_into_leaves
+from fastagg._bagging.request import Groups, Request
 from tests.oracles import assert_sizes, centroids, full_r2, r2, within_share
 
 CASC = {
@@ -102,7 +102,7 @@ def test_wide_cuts_lower_the_cost_and_keep_sizes_groups_and_seeds(rng, monkeypat
     assert one.n_bags == sum(np.bincount(within) // 10)
     assert one.sizes.min() == 10
     assert set(np.bincount(one.ids, within) % one.sizes) == {0}
-    monkeypatch.setattr("fastagg._strategies.kmeans.clustering._FEWEST_TO_FAN", np.inf)
+    monkeypatch.setattr("fastagg._bagging.kmeans.clustering._FEWEST_TO_FAN", np.inf)
     halved = fa.make_bags(X, min_size=10, within=within, rng=0)
     assert within_share(X, one.ids) < within_share(X, halved.ids)
 

@@ -34,12 +34,12 @@ def words(rng, n_rows, width, length):
 
 @pytest.fixture
 def never_dense(monkeypatch):
-    monkeypatch.setattr("fastagg._strategies.mixed.kmeans._SMALL_VALUES", 0)
+    monkeypatch.setattr("fastagg._bagging.mixed.kmeans._SMALL_VALUES", 0)
 
 
 @pytest.fixture
 def by_levels_alone(monkeypatch):
-    monkeypatch.setattr("fastagg._strategies.mixed.small._MOST_VALUES", 0)
+    monkeypatch.setattr("fastagg._bagging.mixed.small._MOST_VALUES", 0)
 
 
 @pytest.mark.usefixtures("never_dense")
@@ -127,7 +127,7 @@ def test_a_small_table_of_related_categories_gets_the_bags_of_dense_whitening(rn
         return prediction_variance(X.toarray(), fa.make_bags(form, min_size=15, rng=0).ids)
 
     ours, dense = variance(X), variance(X.toarray())
-    monkeypatch.setattr("fastagg._strategies.mixed.small._MOST_VALUES", 0)
+    monkeypatch.setattr("fastagg._bagging.mixed.small._MOST_VALUES", 0)
     assert ours < min(1.03 * dense, 0.97 * variance(X))
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastagg as fa
-from fastagg._strategies.spectral.swaps import Trades
+from fastagg._bagging.spectral.swaps import Trades
 from tests.oracles import centroids, spectrum, within_share
 
 

@@ -13,7 +13,7 @@ from scipy import special
 import fastagg as fa
 import fastagg.dask
 from fastagg._models.shared_budget import SharedProvenance
-from fastagg._privacy.several import share_of
+from fastagg._labels.noise import share_of
 
 SEVERAL = {"label": ["click", "spend", "party"], "min_size": 5, "ignore": "id"}
 

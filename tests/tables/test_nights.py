@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import fastagg as fa
-from fastagg._privacy.entropy import Entropy
+from fastagg._labels.entropy import Entropy
 
 
 def night(seed, shops="abc", n_rows=600):

@@ -4,7 +4,7 @@ import pytest
 import statsmodels.api as sm
 
 import fastagg as fa
-from fastagg._files.source import Source
+from fastagg._io.table import Source
 
 pytestmark = pytest.mark.filterwarnings("ignore:the program itself", "ignore:carried but not used")
 N = 20_000
@@ -12,7 +12,7 @@ N = 20_000
 
 @pytest.fixture(autouse=True, params=[np.inf, 0], ids=["in turn", "in pairs"])
 def snug(request, monkeypatch):
-    monkeypatch.setattr("fastagg._tables.memory._SNUG", request.param)
+    monkeypatch.setattr("fastagg._workflows.executors.memory._SNUG", request.param)
 
 
 @pytest.fixture

@@ -16,9 +16,9 @@ from distributed import Client, LocalCluster
 
 import fastagg as fa
 import fastagg.dask
-from fastagg._files.read import opened
-from fastagg._tables.release.job import Job
-from fastagg._tables.release.routing import Router
+from fastagg._io.read import opened
+from fastagg._workflows.release.job import Job
+from fastagg._workflows.release.routing import Router
 from fastagg._utils.choices import STRATEGIES
 from tests.oracles import within_share
 
@@ -105,8 +105,8 @@ def test_a_large_table_is_partitioned_in_memory(cli, frame, rng, monkeypatch):
     frame.to_parquet("in.parquet")
     line = f"release in.parquet --label y -k 2 --publish {','.join(frame.drop(columns='y'))}"
     cli(f"{line} -o whole.parquet --effort fast")
-    monkeypatch.setattr("fastagg._tables.release.pipeline._QUICKEST_ROWS", 8000)
-    monkeypatch.setattr("fastagg._tables.release.pipeline._FEWEST_BAGS", 1)
+    monkeypatch.setattr("fastagg._workflows.release.partitions._QUICKEST_ROWS", 8000)
+    monkeypatch.setattr("fastagg._workflows.release.partitions._FEWEST_BAGS", 1)
     monkeypatch.setattr("tempfile.TemporaryFile", None)
     cli(f"{line} -o parts.parquet --effort fast")
     assert fa.TableRelease.load("parts.parquet").manifest["n_partitions"] == 8
@@ -159,8 +159,8 @@ def test_rare_rows_meet_in_one_partition(rng, tmp_path, kind, options):
 
 @pytest.mark.filterwarnings("ignore:the published column")
 def test_partitions_side_by_side_repeat_on_any_number_of_threads(frame, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastagg._tables.release.pipeline._QUICKEST_ROWS", 4000)
-    monkeypatch.setattr("fastagg._tables.release.pipeline._FEWEST_BAGS", 1)
+    monkeypatch.setattr("fastagg._workflows.release.partitions._QUICKEST_ROWS", 4000)
+    monkeypatch.setattr("fastagg._workflows.release.partitions._FEWEST_BAGS", 1)
     frame.drop(columns="shop").to_parquet(path := tmp_path / "in.parquet")
     shares, usual = [], {"label": "y", "min_size": 10, "rng": 0, "publish": "id,a,b,c"}
     one, many = (fa.release_table(path, **usual, threads=n, progress=shares.append) for n in (1, 5))
@@ -186,7 +186,7 @@ def test_partitions_are_written_by_bag_and_fitted_with_no_shuffle(
         oracle = sm.GLM(means.bag_label, sm.add_constant(means[[*"abc"]]), sm.families.Poisson())
     else:
         oracle = sm.OLS(means.bag_label, sm.add_constant(means[[*"abc"]]))
-    monkeypatch.setattr("fastagg._files.spill.Spill.add", None)
+    monkeypatch.setattr("fastagg._io.spill.Spill.add", None)
     model = fa.fit_table(f"r{suffix}", memory_limit="8MB", **options)
     assert model.n_bags == len(means)
     assert model.coef == pytest.approx(oracle.fit().params[1:], abs=1e-7)
@@ -205,7 +205,7 @@ def test_a_bag_longer_than_a_batch_stays_whole(cli, rng):
 @pytest.mark.filterwarnings("ignore:the program itself", "ignore:the published column")
 def test_batches_in_pairs_give_the_same_release_and_the_first_error(frame, tmp_path, monkeypatch):
     def released(snug):
-        monkeypatch.setattr("fastagg._tables.memory._SNUG", snug)
+        monkeypatch.setattr("fastagg._workflows.executors.memory._SNUG", snug)
         usual = {"label": "y", "min_size": 10, "rng": 0, "publish": "id,a,b,c,shop"}
         return fa.release_table(path, **usual, memory_limit="8MB", threads=4)
 
@@ -287,8 +287,8 @@ def test_long_repeated_text_is_read_in_small_batches(tmp_path):
 
 @pytest.mark.parametrize("reader_bytes", [1, 200_000])
 def test_a_wide_file_is_read_in_bands(frame, tmp_path, monkeypatch, reader_bytes):
-    monkeypatch.setattr("fastagg._files.parquet._READER_BYTES", reader_bytes)
-    monkeypatch.setattr("fastagg._files.parquet._BATCH_BYTES", 200_000)
+    monkeypatch.setattr("fastagg._io.parquet._READER_BYTES", reader_bytes)
+    monkeypatch.setattr("fastagg._io.parquet._BATCH_BYTES", 200_000)
     table = pa.Table.from_pandas(frame.astype({"shop": "category"}).rename(columns={"a": "n.b"}))
     table = table.append_column("n", pa.array([{"b": [row]} for row in range(N)]))
     pq.write_table(table, tmp_path / "in.parquet", row_group_size=11_000)
@@ -454,7 +454,7 @@ def test_an_input_that_changes_between_passes_is_refused(cli, frame, monkeypatch
         frame.to_parquet("in/first.parquet")
     else:
         frame.to_csv("in", index=False)
-    monkeypatch.setattr("fastagg._tables.release.job._advise", lambda *_: alter())
+    monkeypatch.setattr("fastagg._workflows.release.job._advise", lambda *_: alter())
     result = cli(f"release in --label y -k 10 -o r.csv {SMALL} --strategy {strategy}", code=2)
     assert "changed while it was being read" in result.stderr
     assert os.listdir() == ["in"]

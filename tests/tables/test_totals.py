@@ -15,7 +15,7 @@ from scipy.special import expit, softmax
 
 import fastagg as fa
 import fastagg.dask
-from fastagg._tables.totals.matching import respelt
+from fastagg._workflows.totals.matching import respelt
 
 USUAL = {"on": "zip", "total": "buyers", "count": "people"}
 
