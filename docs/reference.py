@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpydoc.docscrape import NumpyDocString  # type: ignore[import-untyped]
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from fastagg import __version__
 from fastagg._cli import app

@@ -2,6 +2,8 @@ import gc
 import os
 import sys
 import warnings
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -9,10 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 from fastagg import FastaggWarning
 from fastagg._cli import app
+from fastagg._utils.thresholds import thresholds, using_thresholds
 
 settings.register_profile(
     "seeded",
@@ -70,6 +73,13 @@ def quiet():
     """For tests whose subject is not the notices."""
     with warnings.catch_warnings(action="ignore", category=FastaggWarning):
         yield
+
+
+@pytest.fixture
+def set_thresholds():
+    """Changes some of the `Thresholds` for the rest of a test."""
+    with ExitStack() as stack:
+        yield lambda **sizes: stack.enter_context(using_thresholds(replace(thresholds(), **sizes)))
 
 
 @pytest.fixture

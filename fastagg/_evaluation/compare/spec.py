@@ -31,7 +31,7 @@ def _beside_no_noise(text: str) -> list[float | None]:
 @dataclass(frozen=True, kw_only=True)
 class Comparing:
     min_sizes: int | Iterable[int] = option(
-        _several("int or list of int", "K,K", int),
+        _several("int or list of int", "10,50", int),
         "The bag sizes to try.",
         (10, 50),
         ["-k", "--min-sizes"],

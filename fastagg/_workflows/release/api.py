@@ -46,9 +46,9 @@ def release_table(table: Any, spec: ReleaseSpec) -> TableRelease:
     inputs, memory = paths_among(table), Memory.of(spec.running.memory_limit)
     output, folder = spec.saving.output, spec.recurring.ledger
     outputs = [] if output is None else [output, manifest_path(output)]
-    require_separate([*outputs, *filter(None, [folder])], inputs)
     with ExitStack() as stack:
         ledger = folder and stack.enter_context(LedgerFolder.locked(folder, spec.dry_run))
+        require_separate([*outputs, *filter(None, [folder])], inputs)
         if output is not None:
             kind_of(output)
             # Whether a night's own release may be replaced is known once its keys are.
