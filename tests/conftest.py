@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, settings
 from click.testing import CliRunner
+from hypothesis import HealthCheck, settings
 
 from fastagg import FastaggWarning
 from fastagg._cli import app

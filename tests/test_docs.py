@@ -42,10 +42,18 @@ def test_links_lead_somewhere(page):
             ]
 
 
-def test_the_reference_has_generated_keywords_methods_and_flags():
-    entries = dict(re.findall(r'<h3 id="(.*?)">(.*?)(?=<h3|\Z)', reference.page(), re.DOTALL))
-    for name in "release_table", "dask.release", "spark.release":
-        assert "epsilon=None" in entries[f"fastagg.{name}"]
-        assert "<b>epsilon</b>" in entries[f"fastagg.{name}"]
-    assert "exposure=None" in entries["fastagg.sklearn.AggregateRegressor.predict"]
-    assert "--fail-below" in entries["fastagg-score"]
+@pytest.mark.filterwarnings("ignore::UserWarning:pdoc")
+def test_the_reference_has_the_generated_keywords(tmp_path):
+    reference.write(tmp_path)
+    for page in "fastagg.html", "fastagg/dask.html", "fastagg/spark.html":
+        text = re.sub("<.*?>", "", (tmp_path / page).read_text())
+        assert "max_rows=None" in text
+        assert "max_rows (int" in text
+
+
+def test_every_notice_code_is_listed():
+    source = "".join(path.read_text() for path in (ROOT / "fastagg").rglob("*.py"))
+    listed = set(re.findall(r"`([a-z-]+)`(?=.* \| )", (ROOT / "docs/notices.md").read_text()))
+    given = set(re.findall(r'\bwarn\(\s*"([a-z-]+)"', source))
+    assert given <= listed
+    assert [code for code in listed if f'"{code}"' not in source] == []

@@ -1,6 +1,7 @@
 """Imports run one way: from a layer to those before it, or within it."""
 
 import ast
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import fastagg
@@ -12,14 +13,13 @@ LAYERS = [
     "_kernels",
     "_bags",
     "_design",
-    "_classes _labels _privacy _release",
-    "_strategies",
+    "_labels",
+    "_bagging",
     "_columns",
     "_models",
-    "_priorboost _datasets",
     "_evaluation",
-    "_files",
-    "_tables",
+    "_io",
+    "_workflows",
     "sklearn dask spark",
     "_cli",
     "__main__",
@@ -52,3 +52,35 @@ def test_no_module_imports_from_a_later_layer():
         if LAYER_OF.get(name.split(".")[1], len(LAYERS)) > LAYER_OF[parts[0]]
     ]
     assert not upward, "\n".join(upward)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    paths = {
+        ".".join(["fastagg", *parts]).removesuffix(".__init__"): path
+        for path, parts in MODULES.items()
+    }
+    needs = {
+        module: {
+            name if name in paths else name.rpartition(".")[0] for name in imported_names(path)
+        }
+        for module, path in paths.items()
+    }
+    assert set(TopologicalSorter(needs).static_order()) >= set(paths)
+
+
+def test_only_the_table_of_strategies_imports_by_name():
+    hidden = ("import_module", "resolve_name", "__import__")
+    users = [p.name for p in MODULES if any(word in p.read_text("utf-8") for word in hidden)]
+    assert users == ["make.py"]
+
+
+def test_the_command_line_takes_only_specs_from_behind_the_public_names():
+    names = {
+        name
+        for path, parts in MODULES.items()
+        if parts[0] == "_cli"
+        for name in imported_names(path)
+    }
+    inner = {name for name in names if name.startswith("fastagg._")}
+    allowed = ("fastagg._cli", "fastagg._utils", "fastagg.__version__")
+    assert [n for n in inner if not (n.startswith(allowed) or ".spec" in n)] == []

@@ -14,6 +14,7 @@ from fastagg._models.families import MULTINOMIAL
 from fastagg._utils.types import FloatArray
 
 _POINTS, _REACH = 96, 6.0
+_FARTHEST = 300.0  # Standard deviations. Beyond it a density loses its digits.
 _MEMORY, _TOLERANCE = 5, 1e-3
 
 
@@ -92,14 +93,18 @@ def _normal_moments(
     low: FloatArray, high: FloatArray, counts: FloatArray, centres: FloatArray, variance: float
 ) -> tuple[FloatArray, FloatArray]:
     """E[T] and E[(T − centre)²] / count within each interval."""
-    deviations = np.sqrt(max(variance, 1e-200) * counts)[:, None]
-    nearest, reach = np.clip(centres, low, high), _REACH * deviations[:, 0]
-    first, last = np.maximum(low, nearest - reach), np.minimum(high, nearest + reach)
-    points = first[:, None] + (last - first)[:, None] * (np.arange(_POINTS) + 0.5) / _POINTS
-    squares = (points - centres[:, None]) ** 2
-    weights = np.exp((squares.min(axis=1, keepdims=True) - squares) / deviations**2 / 2)
-    weights /= weights.sum(axis=1, keepdims=True)
-    return np.sum(weights * points, axis=1), np.sum(weights * squares, axis=1) / counts
+    from scipy.stats import truncnorm  # Its `stats` loops in Python, so the moments are by hand.
+
+    deviations = np.sqrt(max(variance, 1e-200) * counts)
+    nearest = np.clip(centres, low, high)
+    near = np.clip((nearest - centres) / deviations, -_FARTHEST, _FARTHEST)
+    ends = near + np.clip((np.array([low, high]) - nearest) / deviations, -_FARTHEST, _FARTHEST)
+    ends[1] = np.maximum(ends[1], ends[0] + 1e-6)
+    heights = truncnorm.pdf(ends, *ends)
+    mean, moments = np.clip(heights[0] - heights[1], *ends), ends * heights
+    spread = np.clip(1 + moments[0] - moments[1] - mean**2, 0, (ends[1] - ends[0]) ** 2 / 4)
+    totals = np.clip(nearest + deviations * (mean - near), low, high)
+    return totals, ((totals - centres) ** 2 + deviations**2 * spread) / counts
 
 
 def settle(

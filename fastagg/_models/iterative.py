@@ -4,7 +4,6 @@ It minimises loss + ½ Σⱼ penaltiesⱼ θⱼ² in coordinates where the colum
 matrix has a unit diagonal. A step is one pass, at a cost for each stored value.
 """
 
-from collections import deque
 from collections.abc import Callable
 from operator import methodcaller
 
@@ -83,37 +82,20 @@ def minimise(
     evaluate: Callable[[FloatArray], tuple[float, FloatArray]], size: int, tolerance: float
 ) -> tuple[FloatArray, bool]:
     """From 0, where the Hessian is about the identity: the last point, and convergence."""
-    point, history = np.zeros(size), deque[tuple[FloatArray, FloatArray, float]](maxlen=_MEMORY)
-    value, gradient = evaluate(point)
-    for _ in range(_MOST_STEPS):
-        step = -_times_inverse_hessian(gradient, history)
-        gain = -float(gradient @ step)
-        if gain <= tolerance:
-            return point + step, True
-        for _ in range(40):
-            new_value, new_gradient = evaluate(point + step)
-            if new_value <= value + 1e-4 * (gradient @ step) and np.isfinite(new_gradient).all():
-                break
-            step *= 0.3
-        else:
-            return point, gain < 1e3 * tolerance
-        change = new_gradient - gradient
-        if (curvature := float(step @ change)) > 0:
-            history.append((step, change, curvature))
-        point, value, gradient = point + step, new_value, new_gradient
-    return point, False
+    from scipy.optimize import minimize
 
+    first, slope = evaluate(np.zeros(size))
+    if (unit := float(np.linalg.norm(slope))) ** 2 <= tolerance:
+        return -slope, True
 
-def _times_inverse_hessian(
-    vector: FloatArray, history: deque[tuple[FloatArray, FloatArray, float]]
-) -> FloatArray:
-    """The two-loop recursion, over past steps, their changes of gradient, and their products."""
-    vector, shares = vector.copy(), []
-    for step, change, curvature in reversed(history):
-        shares.append(step @ vector / curvature)
-        vector -= shares[-1] * change
-    if history:
-        vector *= history[-1][2] / (history[-1][1] @ history[-1][1])
-    for (step, change, curvature), share in zip(history, reversed(shares), strict=True):
-        vector += (share - change @ vector / curvature) * step
-    return vector
+    def scaled(point: FloatArray) -> tuple[float, FloatArray]:
+        """In units where SciPy's first step, of length 1, is Newton's."""
+        value, gradient = evaluate(unit * point) if point.any() else (first, slope)
+        if not (value < first + unit**2 and np.isfinite(gradient).all()):
+            return 1.0, point / (point @ point)  # A wall: its line search fails at an overflow.
+        return (value - first) / unit**2, gradient / unit
+
+    options = {"maxcor": _MEMORY, "maxiter": _MOST_STEPS, "maxls": 40, "gtol": 0.0}
+    options["ftol"] = tolerance / unit**2 / 2
+    found = minimize(scaled, np.zeros(size), jac=True, method="L-BFGS-B", options=options)
+    return unit * found.x, bool(unit**2 * (found.jac @ found.jac) < 1e3 * tolerance)

@@ -115,6 +115,7 @@ def takes(spec: Any) -> Callable[[Callable[..., _Result]], Callable[..., _Result
                 return function(*values, checked)
 
         run.__signature__ = signature  # type: ignore[attr-defined]
+        del run.__wrapped__  # Tools that follow it would show the spec, and not its keywords.
         return documented(run, options=described)
 
     return decorate

@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 import fastagg as fa
 from fastagg._columns import cells
 from fastagg._columns.dates import spelt_days
-from fastagg._io.reading import ReadOptions
 from fastagg._io.read import opened
+from fastagg._io.reading import ReadOptions
 from fastagg._io.write import save_tables, typed
 
 TITLE, WINDOWS = "skipped 1 title line", ".* was read as Windows-1252"

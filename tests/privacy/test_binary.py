@@ -11,15 +11,15 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
+from fastagg._privacy import calibration, labels
 
 import fastagg as fa
 from fastagg._io.manifest import ManifestRecord
 from fastagg._kernels import noise
-from fastagg._models.problem import Provenance
-from fastagg._privacy import calibration, labels
 from fastagg._labels.calibration import mechanism, noise_variances
 from fastagg._labels.entropy import Entropy
 from fastagg._labels.privacy import for_each_row
+from fastagg._models.problem import Provenance
 
 
 class Script:

@@ -8,10 +8,10 @@ import itertools
 
 import numpy as np
 import pytest
+from fastagg._privacy import calibration, labels
 
 import fastagg as fa
 from fastagg._kernels import noise
-from fastagg._privacy import calibration, labels
 from fastagg._labels.mechanisms import noisy_bag_labels, noisy_rows
 
 STEPS = 64

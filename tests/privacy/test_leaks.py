@@ -257,7 +257,9 @@ def test_one_changed_label_changes_only_noisy_values(cli, fix_noise, monkeypatch
     if strategy not in BLIND:
         # These bags follow from noisy labels, so hold those still. Whatever differs then has
         # reached the release by some other way.
-        monkeypatch.setattr("fastagg._labels.mechanisms._on_grid", lambda y, *_: np.zeros(len(y), int))
+        monkeypatch.setattr(
+            "fastagg._labels.mechanisms._on_grid", lambda y, *_: np.zeros(len(y), int)
+        )
         monkeypatch.setattr("fastagg._labels.entropy.Entropy.bound_to", lambda self, *_: self)
     seen = []
     for each in frame, changed:

@@ -8,14 +8,13 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import fastagg as fa
+from fastagg._bagging.kmeans.clustering import Clustering
+from fastagg._bagging.kmeans.points import aligned, whitened_points
+from fastagg._bagging.kmeans.splits import fan_out, sort_into_leaves
+from fastagg._bagging.request import Groups, Request
 from fastagg._design.whitening import Space
 from fastagg._kernels.kmeans import fan
 from fastagg._kernels.kmeans.block import Partition, measure_bags
-from fastagg._bagging.kmeans.clustering import Clustering
-from fastagg._bagging.kmeans.splits import fan_out
-from fastagg._bagging.kmeans.points import aligned, whitened_points
-from fastagg._bagging.kmeans.splits import sort_into_leaves
-from fastagg._bagging.request import Groups, Request
 from tests.oracles import assert_sizes, centroids, full_r2, r2, within_share
 
 CASC = {

@@ -6,9 +6,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import fastagg as fa
+from fastagg._bagging.sorted import runs
 from fastagg._bags import sorting
 from fastagg._bags.sorting import sorted_order
-from fastagg._bagging.sorted import runs
 from tests.oracles import assert_sizes, exact_cost, exact_optimum, exact_spread, partitions
 
 SLACK = 1 + Fraction(1, 10**9)

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from fastagg._models.shared_budget import SharedProvenance
 from scipy import special
 
 import fastagg as fa
 import fastagg.dask
-from fastagg._models.shared_budget import SharedProvenance
 from fastagg._labels.noise import share_of
 
 SEVERAL = {"label": ["click", "spend", "party"], "min_size": 5, "ignore": "id"}

@@ -17,9 +17,9 @@ from distributed import Client, LocalCluster
 import fastagg as fa
 import fastagg.dask
 from fastagg._io.read import opened
+from fastagg._utils.choices import STRATEGIES
 from fastagg._workflows.release.job import Job
 from fastagg._workflows.release.routing import Router
-from fastagg._utils.choices import STRATEGIES
 from tests.oracles import within_share
 
 pytestmark = pytest.mark.filterwarnings("ignore:carried but not used, as id-like")

@@ -56,7 +56,7 @@ class Comparing:
     learners: str | Iterable[str] | None = option(
         _several("str or list of str", "linear,trees"),
         'Of "linear" and "trees", each set against itself on all labels. Naming '
-        'them also tunes the '
+        "them also tunes the "
         "linear fit's `alpha` on held-out bags, unless one is given. By default a linear fit is "
         "tuned only if it does not converge without a penalty.",
     )

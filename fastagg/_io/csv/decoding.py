@@ -7,6 +7,7 @@ import re
 import shutil
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -14,24 +15,10 @@ from fastagg._utils.errors import InputError, quoted, warn
 
 _BLOCK = 2**22
 _SAMPLE = 2**15
-_UNSUPPORTED = {
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"%PDF": "a PDF document",
-    b"SQLite format": "an SQLite database",
-    b"\x89HDF": "an HDF5 file",
-    b"\x93NUMPY": "a NumPy array",
-    b"\x89PNG": "an image",
-    b"Obj\x01": "an Avro file",
-    b"\x80\x04": "a pickle",
-    b"\x80\x05": "a pickle",
-    b"<?xml": "an XML file",
-    b"<!DOCTYPE": "a web page",
-    b"<html": "a web page",
-    b'{"': "a JSON file",
-    b"[{": "a JSON file",
-    b"{\n": "a JSON file",
-    b"[\n": "a JSON file",
-}
+_ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "utf_16_le", "utf_16_be"]
+"""In the order in which they are believed. The first two need a byte-order mark."""
+_REMEDY = "It may be damaged, or no text but, say, an Excel workbook. Save it as CSV or Parquet."
+_MARKUP = re.compile(rb'\{["\n]|\[[{\n]|<(\?xml|!DOCTYPE|html)')
 
 
 def head_of(path: Path, size: int = 4096) -> bytes:
@@ -47,8 +34,7 @@ def unpacked(path: Path, name: str, scratch: Callable[[], Path]) -> Path:
     """`path`, or if it is compressed a scratch file of its contents."""
     from xopen import xopen
 
-    with path.open("rb") as file:
-        file.raw.name = ""  # type: ignore[attr-defined]  # xopen would trust a suffix over content.
+    with open(os.open(path, os.O_RDONLY), "rb") as file:  # With no name, its content decides.
         try:
             is_zip = head_of(path).startswith(b"PK\x03\x04")
             with _only_member(file, name) if is_zip else xopen(file, "rb", threads=0) as source:
@@ -78,14 +64,12 @@ def _only_member(file: IO[bytes], name: str) -> IO[bytes]:
 
 def as_utf8(path: Path, name: str, encoding: str | None, scratch: Callable[[], Path]) -> Path:
     """`path`, or if it is in another encoding a scratch file of its text."""
-    head = head_of(path)
-    for magic, kind in _UNSUPPORTED.items():
-        if head.startswith(magic):
-            raise unsupported(name, kind)
+    if _MARKUP.match(head_of(path)):
+        raise unsupported(name, "JSON, XML or a web page")
     if not encoding:
         if not (sample := _first_non_ascii(path)):
             return path
-        encoding = _detect_encoding(sample, is_wide=4 * head.count(0) > len(head))
+        encoding = _encoding_of(sample)
     text = _transcode(path, name, encoding, None if encoding == "utf-8" else scratch())
     if encoding == "cp1252":
         warn(
@@ -107,48 +91,40 @@ def _first_non_ascii(path: Path) -> bytes:
     return b""
 
 
-def _detect_encoding(sample: bytes, is_wide: bool) -> str:
+def _encoding_of(sample: bytes) -> str:
     from charset_normalizer import from_bytes
 
-    # Left to itself it takes some short files for UTF-16, and some valid UTF-8 for Windows-1252.
-    unmarked = ["utf_16_le", "utf_16_be"] if is_wide else ["utf_8", "cp1252"]
-    matches = from_bytes(
-        sample,
-        cp_isolation=["utf_16", "utf_32", *unmarked],
-        threshold=math.inf,
-        preemptive_behaviour=False,
+    found = from_bytes(
+        sample, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
     )
-    found = [match.encoding for match in matches]
-    return "utf-8" if "utf_8" in found or not found else found[0].replace("_", "-")
+    # Its own ranking takes some short files for UTF-16, and some valid UTF-8 for Windows-1252.
+    tables = [each.encoding for each in found if _is_text(str(each), each.encoding)]
+    return min(tables or ["utf_8"], key=_ENCODINGS.index).replace("_", "-")
+
+
+def _is_text(text: str, encoding: str) -> bool:
+    """Nearly any bytes are UTF-16 of some kind, so with no mark that must look like a table."""
+    is_unmarked = encoding.startswith("utf_16_")
+    return "\0" not in text and (not is_unmarked or len(re.findall("[\r\n\t,;|]", text)) > 1)
 
 
 def _transcode(path: Path, name: str, encoding: str, copy: Path | None) -> Path:
     """Check that `path` is text in `encoding`, and write that text to `copy` if there is one."""
-    try:
-        " ".encode(encoding)  # Refuses codecs, such as hex, that are not text encodings.
-        decoder = codecs.getincrementaldecoder(encoding)()
-    except LookupError:
-        raise InputError(f"unknown encoding {quoted(encoding)}. Try utf-8 or cp1252.") from None
     line = 1
     with path.open("rb") as source, open(copy or os.devnull, "wb") as target:
-        while True:
-            block = source.read(_BLOCK)
-            try:
-                text = decoder.decode(block, final=not block)
-            except UnicodeError as error:
-                line += block[: getattr(error, "start", 0)].count(b"\n")
-                raise InputError(
-                    f"line {line:,} of {name} is not {encoding} text. If the file is not damaged, "
-                    "name its encoding with `encoding=`."
-                ) from error
-            if "\0" in text:
-                line += text[: text.index("\0")].count("\n")
-                raise InputError(
-                    f"{name} has binary data on line {line:,}. It is damaged, or is not a CSV, "
-                    "Parquet or Arrow file. Save it as one of those."
-                )
-            if not block:
-                return copy or path
-            line += text.count("\n")
-            if copy:
-                target.write(text.encode())
+        try:
+            " ".encode(encoding)  # Refuses codecs, such as hex, that are not text encodings.
+            for text in codecs.iterdecode(iter(partial(source.read, _BLOCK), b""), encoding):
+                line += text.partition("\0")[0].count("\n")
+                if "\0" in text:
+                    raise InputError(f"{name} has binary data on line {line:,}. {_REMEDY}")
+                target.write(text.encode() if copy else b"")
+        except LookupError:
+            raise InputError(f"unknown encoding {quoted(encoding)}. Try utf-8 or cp1252.") from None
+        except UnicodeError as error:
+            line += getattr(error, "object", b"")[: getattr(error, "start", 0)].count(b"\n")
+            raise InputError(
+                f"line {line:,} of {name} is not {encoding} text. If it is text of another kind, "
+                f"name that with `encoding=`. {_REMEDY}"
+            ) from error
+    return copy or path

@@ -83,7 +83,7 @@ class Protection:
         'Consent to what is otherwise refused. "exact-labels": without noise, labels that a '
         'receiver can read off. "repeated-persons": noise that protects each row, though a person '
         'has several. "new-label": rows that the `ledger` has released under '
-        'another label\'s name.',
+        "another label's name.",
         (),
     )
 
