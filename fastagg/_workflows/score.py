@@ -18,7 +18,7 @@ from fastagg._utils.names import columns_among
 from fastagg._utils.types import FloatArray
 from fastagg._workflows.executors.local import Executor, LocalExecutor
 from fastagg._workflows.executors.memory import Memory
-from fastagg._workflows.fit.pipeline import ReleasedColumns
+from fastagg._workflows.fit.columns import ReleasedColumns
 from fastagg._workflows.fit.releases import Stated, require_alike
 from fastagg._workflows.predict import TablePredictor
 from fastagg._workflows.specs import ScoreSpec

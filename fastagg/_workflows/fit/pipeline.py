@@ -1,47 +1,37 @@
 """The steps of every fit to a released table: a census, a shuffle by bag, and passes."""
 
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from fastagg._bags import Bags
 from fastagg._bags.orders import inverse
-from fastagg._columns import cells
 from fastagg._columns.encoder import Encoder, category_places, raw_matrix
 from fastagg._columns.frames import Batch, take
-from fastagg._columns.hashing import row_hashes
-from fastagg._io.write import typed
-from fastagg._labels.aggregation import one_label_a_bag
-from fastagg._labels.label import BAG, BAG_LABEL, Label, is_bag_label
+from fastagg._labels.label import Label, is_bag_label
 from fastagg._models.block_passes import new_part
 from fastagg._models.centroids import condensed, needs_only_centroids
 from fastagg._models.exposure import implied_family
 from fastagg._models.linear import fit_parts
 from fastagg._models.passes import Part
-from fastagg._models.pooling import weighed, weighed_bags, with_noise
+from fastagg._models.pooling import weighed, weighed_bags
 from fastagg._models.predictor import Predictor
 from fastagg._models.problem import Provenance, Settings
 from fastagg._models.trees.learner import TreeInputs, fit_trees
-from fastagg._utils.errors import InputError, listed, quoted, warn
-from fastagg._utils.names import find_column, find_columns
+from fastagg._utils.errors import InputError, warn
+from fastagg._utils.names import find_columns
 from fastagg._utils.options import Running
 from fastagg._utils.threads import available_cores
-from fastagg._utils.types import FloatArray
 from fastagg._workflows.bag_columns import (
     BagSource,
-    bag_labels,
     bag_parts,
-    exposure_column,
-    read_exposure,
     sorted_range,
 )
 from fastagg._workflows.census import Census, Roles
 from fastagg._workflows.executors.local import Executor, Routing
+from fastagg._workflows.fit.columns import ReleasedColumns
 from fastagg._workflows.fit.one_pass import in_one_pass
 from fastagg._workflows.fit.releases import Stated
 from fastagg._workflows.labels import LabelColumns, LabelReader
@@ -60,92 +50,6 @@ def settings_of(asked: Fitting, family: str, weights: str = "equal") -> Settings
         asked.learner,
         asked.params,
     )
-
-
-@dataclass(frozen=True)
-class ReleasedColumns:
-    """The columns of bag ids and bag labels, and the two labels that count as 0 and 1."""
-
-    bag: str
-    label: str
-    limits: tuple[float, float] = (0.0, 1.0)
-    exposure: str | None = None
-    described: Label | None = None
-    """What the manifest says of the label. For classes, `label` is the first of its columns."""
-    pooled: tuple[Provenance, ...] = ()
-
-    @classmethod
-    def of(
-        cls,
-        columns: list[str],
-        bag: str | None,
-        label: str | None,
-        stated: Stated | None = None,
-    ) -> "ReleasedColumns":
-        bag = find_column(bag or BAG, columns, "the bag ids (`bag=`)")
-        described = None if stated is None else _chosen(stated.labels, label, columns)
-        if described is None or (described.columns == [BAG_LABEL] and label in columns):
-            found = [find_column(label or BAG_LABEL, columns, "the bag labels (`label=`)")]
-        else:
-            found = [find_column(name, columns, "the bag labels") for name in described.columns]
-        return cls(bag, found[0], described=described)
-
-    @property
-    def labels(self) -> list[str]:
-        described = self.described
-        return described.columns if described is not None and described.classes else [self.label]
-
-    @property
-    def names(self) -> list[str]:
-        return [self.bag, *self.labels] + ([] if self.exposure is None else [self.exposure])
-
-    def exposed(
-        self, name: str | None, columns: list[str], features: Any = ()
-    ) -> "ReleasedColumns":
-        return replace(self, exposure=exposure_column(name, columns, features, self.names))
-
-    def exposures(self, batch: Batch) -> FloatArray | None:
-        return None if self.exposure is None else read_exposure(batch, self.exposure)
-
-    def require_filled(self, batch: Batch) -> None:
-        ids = batch.table[self.bag]
-        is_whole = pa.types.is_integer(ids.type)
-        no_id = ids.is_null() if is_whole else pc.equal(cells.texts(batch.table, self.bag), "")
-        for name, gaps, wanted in (
-            *((n, np.isnan(cells.numbers(batch, n)), "its bag's label") for n in self.labels),
-            (self.bag, cells.flags(no_id), "a bag"),
-        ):
-            if gaps.any():
-                raise InputError(
-                    f"column {quoted(name)} is empty {batch.where(gaps.argmax())}. "
-                    f"Give every row {wanted}."
-                )
-
-    def read(self, table: pa.Table) -> tuple[Bags, FloatArray]:
-        """The bags, under whole-number keys that are the same in any batch, and their labels."""
-        place = table.column_names.index(self.bag)
-        if cells.mark(table.field(place)) == cells.INTEGERS:
-            table = table.set_column(place, self.bag, typed(table.select([place]))[0])
-        bags, labels = bag_labels(table, self.bag, self.labels)
-        if not pa.types.is_integer(table.field(place).type):
-            keys = one_label_a_bag(row_hashes(table, [self.bag], {}).view(np.int64), bags)[0]
-            bags = replace(bags, _keys=keys)
-        if self.pooled:
-            bags = with_noise(bags, self.pooled, self.limits[1] - self.limits[0])
-        return bags, (labels - self.limits[0]) / (self.limits[1] - self.limits[0])
-
-
-def _chosen(labels: list[Label], asked: str | None, columns: list[str]) -> Label:
-    """The manifest's label that is asked for, by its own name or by its column's."""
-    names = [label.name for label in labels]
-    if asked is None and len(labels) > 1:
-        raise InputError(f"the release has the labels {listed(names)}. Choose one with `label=`.")
-    if asked is None or (labels[0].columns == [BAG_LABEL] and asked in columns):
-        return labels[0]
-    stems = [label.stem for label in labels]
-    if asked not in names and asked in stems:
-        return labels[stems.index(asked)]
-    return labels[names.index(find_column(asked, names, "`label` among the release's labels"))]
 
 
 def fit_release(executor: Executor, stated: Stated | None, spec: FitSpec) -> Model:
