@@ -1,8 +1,10 @@
-"""Slow, plain solutions that share no code with fastagg."""
+"""Slow, plain solutions that share no code with fastagg, but for the loss under `ScoreLoss`."""
 
 from fractions import Fraction
 
 import numpy as np
+
+from fastagg._models.losses import MeanLoss
 
 
 def partitions(items, min_size):
@@ -85,3 +87,29 @@ def assert_sizes(bags, n_rows, min_size):
     assert sizes.sum() == n_rows
     assert sizes.tolist() == bags.sizes.tolist()
     assert min_size <= sizes.min() <= sizes.max() < 2 * min_size
+
+
+class ScoreLoss:
+    """The loss and its derivatives in the rows' raw scores.
+
+    With v = g′(f) / k on a bag b of k rows, its block of Fisher's matrix is `fisher[b]` v vᵀ,
+    and of the Hessian `exact[b]` v vᵀ + diag(`exact_diagonal`). `bound` holds the row sums of
+    Fisher's matrix: a diagonal that bounds it, as trees need.
+    """
+
+    def __init__(self, family, bags, labels, weights, scores, offset=0.0):
+        scores, ids = scores + offset, bags.ids
+        sizes = bags.sizes.reshape(-1, *[1] * (scores.ndim - 1))
+
+        def by_bag(values):
+            sums = np.zeros(labels.shape)
+            np.add.at(sums, ids, values)
+            return sums
+
+        means, complements = (by_bag(f(scores)) / sizes for f in (family.mean, family.complement))
+        outer = MeanLoss(family, labels, weights.reshape(sizes.shape), means, complements)
+        self.slopes = family.mean_slope(scores) / sizes[ids]
+        self.value, self.gradient = outer.value, outer.gradient[ids] * self.slopes
+        self.fisher, self.exact = outer.fisher, outer.fisher * (1 + outer.excess)
+        self.exact_diagonal = (outer.gradient / sizes)[ids] * family.mean_curvature(scores)
+        self.bound = (outer.fisher * by_bag(self.slopes))[ids] * self.slopes

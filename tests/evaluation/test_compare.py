@@ -145,9 +145,9 @@ def test_the_recommendation_converged_and_is_the_more_private_of_near_ties():
         return [blank | {"score": score} for score in scores]
 
     outcomes = {
-        Cell("a", "llp", "bag", 50, 1.0): trials([0.9, 0.9, 0.9], converged=False),
-        Cell("b", "llp", "bag", 5, None): trials([0.80, 0.70, 0.75]),
-        Cell("c", "llp", "bag", 5, 4.0): trials([0.78, 0.71, 0.74]),
-        Cell("d", "llp", "bag", 5, 2.0): trials([0.79, 0.69, 0.74]),
+        Cell("a", "llp", "bag", 50, 1.0, "linear"): trials([0.9, 0.9, 0.9], converged=False),
+        Cell("b", "llp", "bag", 5, None, "linear"): trials([0.80, 0.70, 0.75]),
+        Cell("c", "llp", "bag", 5, 4.0, "linear"): trials([0.78, 0.71, 0.74]),
+        Cell("d", "llp", "bag", 5, 2.0, "linear"): trials([0.79, 0.69, 0.74]),
     }
     assert fa.Comparison._of(outcomes, "gaussian", 99, 3, "").recommendation.strategy == "c"

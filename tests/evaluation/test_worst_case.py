@@ -10,7 +10,6 @@ from scipy.linalg import null_space
 from scipy.optimize import linprog
 
 import fastagg as fa
-from fastagg._evaluation import deduction
 from fastagg._evaluation.worst_case import Range, Seen, fixed_rows
 
 EXACT = {"label": "y", "allow": "exact-labels"}
@@ -102,12 +101,12 @@ def test_a_number_drawn_twice_fixes_the_row_that_both_bags_share():
     assert worst.subgroups[0].n_fixed == worst.subgroups[0].n_rows > 20
 
 
-def test_a_system_past_the_limit_and_changed_labels_are_noticed(monkeypatch):
+def test_a_system_past_the_limit_and_changed_labels_are_noticed(set_thresholds):
     rng = np.random.default_rng(0)
     seen = nights(rng, y := rng.normal(size=40), 5, 3)
     with pytest.warns(fa.FastaggWarning, match="contradict"):
         fixed_rows([*seen, *nights(rng, y + 1, 1, 3)], Range())
-    monkeypatch.setattr(deduction, "MOST_BAGS", 5)
+    set_thresholds(most_solved_bags=5)
     with pytest.warns(fa.FastaggWarning, match="more labels may be fixed"):
         fixed_rows(seen, Range())
 

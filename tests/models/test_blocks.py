@@ -28,10 +28,10 @@ def case(rng):
 @pytest.mark.filterwarnings("ignore:the instance loss shrinks")
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("family", FAMILIES)
-def test_direct_and_iterative_fits_equal_the_dense_fit(case, family, loss, monkeypatch):
+def test_direct_and_iterative_fits_equal_the_dense_fit(case, family, loss, set_thresholds):
     blocks, X, release = case
     options = {"family": family, "loss": loss, "weights": "size", "intercept": loss != "instance"}
-    monkeypatch.setattr("fastagg._models.descent._SCORING_STEPS", 2)
+    set_thresholds(scoring_steps=2)
     dense = fa.fit(X, release, **options)
     for features in blocks, scipy.sparse.coo_matrix(X):
         model = fa.fit(features, release, **options)
@@ -39,7 +39,7 @@ def test_direct_and_iterative_fits_equal_the_dense_fit(case, family, loss, monke
         assert model.stderr == pytest.approx(dense.stderr, rel=1e-5)
         assert model.predict(features) == pytest.approx(dense.predict(X), abs=1e-8)
     dense = fa.fit(X, release, alpha=1e-3, **options)
-    monkeypatch.setattr("fastagg._models.problem._MOST_DIRECT", {True: 0, False: 0})
+    set_thresholds(most_direct_linear=0, most_direct_glm=0)
     model = fa.fit(blocks, release, alpha=1e-3, **options)
     assert model.converged
     assert model.coef == pytest.approx(dense.coef, abs=1e-4)
@@ -48,10 +48,10 @@ def test_direct_and_iterative_fits_equal_the_dense_fit(case, family, loss, monke
 
 @pytest.mark.parametrize("dense_cells", [0, 10**9])
 @pytest.mark.parametrize("family", FAMILIES[:2])
-def test_nested_levels_are_named(case, family, dense_cells, monkeypatch):
+def test_nested_levels_are_named(case, family, dense_cells, monkeypatch, set_thresholds):
     _, X, release = case
     X = np.column_stack([X[:, 5:], X[:, 5:8].sum(axis=1), np.zeros(len(X))])
-    monkeypatch.setattr("fastagg._models.block_passes._DENSE_CELLS", dense_cells)
+    set_thresholds(dense_tile_cells=dense_cells)
     monkeypatch.setattr("fastagg._models.problem.Problem.is_underdetermined", False)
     with pytest.warns(fa.FastaggWarning, match="columns 0, 1, 2, 18, 19"):
         dense, sparse = (fa.fit(f, release, family=family) for f in (X, scipy.sparse.csr_array(X)))
@@ -79,7 +79,7 @@ def test_levels_that_outnumber_the_bags_get_a_penalty(rng):
     assert len(model.summary().splitlines()) < 50
 
 
-def test_sparse_input_wherever_x_is_taken(case, monkeypatch):
+def test_sparse_input_wherever_x_is_taken(case, set_thresholds):
     _, X, release = case
     sparse, bags, y = (
         scipy.sparse.csc_array(X),
@@ -100,7 +100,7 @@ def test_sparse_input_wherever_x_is_taken(case, monkeypatch):
     ):
         assert measure(sparse) == pytest.approx(measure(X), rel=1e-6)
     assert fa.priorboost(sparse, y, min_size=5, rng=0).labels.var() > 0.6 * y.var()
-    monkeypatch.setattr("fastagg._evaluation.describe._MOST_EIGENVALUES", 0)
+    set_thresholds(most_eigenvalues=0)
     assert fa.describe_bags(bags, sparse).feature_share == pytest.approx(
         fa.describe_bags(bags, X).feature_share
     )

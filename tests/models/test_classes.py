@@ -9,7 +9,6 @@ import statsmodels.api as sm
 from scipy import optimize, sparse, special
 
 import fastagg as fa
-from fastagg._models import softmax
 
 NAMES = np.array(["red", "green", "blue"])
 
@@ -84,7 +83,7 @@ def test_bags_of_one_row_give_multinomial_logit(loss):
 
 @pytest.mark.parametrize("loss", ["instance", "bag", "aggregate"])
 @pytest.mark.parametrize(("mode", "alpha"), [("llp", 0), ("mir", 0.01)])
-def test_both_solvers_reach_the_minimum_of_the_literal_loss(loss, mode, alpha, monkeypatch):
+def test_both_solvers_reach_the_minimum_of_the_literal_loss(loss, mode, alpha, set_thresholds):
     X, codes, _ = sample(300, 2)
     bags = fa.Bags.from_ids(np.round(X[:, 0] * 8 + X[:, 1]).astype(int) * 2 + (X[:, 1] > 0))
     release = fa.release(codes, bags, classes="auto", mode=mode, rng=0)
@@ -97,7 +96,7 @@ def test_both_solvers_reach_the_minimum_of_the_literal_loss(loss, mode, alpha, m
     best = optimize.minimize(objective, np.zeros(9), tol=1e-7).x.reshape(3, 3)
     expected = special.softmax(X @ best[1:] + best[0], axis=1)
     for most_direct in 600, 0:
-        monkeypatch.setattr(softmax, "_MOST_DIRECT", most_direct)
+        set_thresholds(most_direct_softmax=most_direct)
         for features in X, sparse.csr_array(X):
             model = fa.fit(features, release, loss=loss, alpha=alpha, weights="size")
             np.testing.assert_allclose(model.predict(features), expected, atol=2e-4)

@@ -14,8 +14,8 @@ import fastagg as fa
 from fastagg._design.blocks import as_features
 from fastagg._models import block_passes, problem
 from fastagg._models.families import FAMILY
-from fastagg._models.losses import ScoreLoss
 from fastagg.sklearn import AggregateRegressor, BagKFold, bag_scorer
+from tests.oracles import ScoreLoss
 
 COEF = np.array([0.5, -0.3, 0.0])
 
@@ -54,7 +54,7 @@ def test_bags_of_one_row_equal_statsmodels(rng, stored):
 
 
 @pytest.mark.parametrize("loss", ["instance", "bag", "aggregate"])
-def test_every_solver_minimises_the_literal_loss(rng, monkeypatch, loss):
+def test_every_solver_minimises_the_literal_loss(rng, set_thresholds, loss):
     X, years, _, released = claims(rng)
     X[np.abs(X) < 0.1] = 0
     best = minimize(
@@ -63,9 +63,9 @@ def test_every_solver_minimises_the_literal_loss(rng, monkeypatch, loss):
     models = [fa.fit(X, released, exposure=years, loss=loss)]
     X = scipy.sparse.csr_array(X)
     models.append(fa.fit(X, released, exposure=years, loss=loss))
-    monkeypatch.setattr(block_passes, "_DENSE_CELLS", 0)
+    set_thresholds(dense_tile_cells=0)
     models.append(fa.fit(X, released, exposure=years, loss=loss))
-    monkeypatch.setattr(problem, "_MOST_DIRECT", {False: 0})
+    set_thresholds(most_direct_glm=0)
     models.append(fa.fit(X, released, exposure=years, loss=loss))
     for model in models:
         assert [*model.coef, model.intercept] == pytest.approx(best, abs=1e-4)

@@ -7,7 +7,6 @@ from scipy.special import expit
 from sklearn.metrics import mean_poisson_deviance, roc_auc_score
 
 import fastagg as fa
-from fastagg._models import descent
 from tests.oracles import centroids
 
 FAMILIES = {"binomial": sm.families.Binomial(), "poisson": sm.families.Poisson()}
@@ -120,8 +119,8 @@ def test_rare_columns_do_not_hold_back_the_rest(family, rng, quiet):
     assert literal_loss(np.append(model.intercept, model.coef), *arguments) <= oracle.fun + 1e-10
 
 
-def test_running_out_of_steps_is_reported(monkeypatch):
-    monkeypatch.setattr(descent, "_MOST_STEPS", 1)
+def test_running_out_of_steps_is_reported(set_thresholds):
+    set_thresholds(most_newton_steps=1)
     with pytest.warns(fa.FastaggWarning, match="did not converge"):
         assert "not converged" in fa.fit(*simulated("binomial", 0), family="binomial").summary()
 

@@ -137,10 +137,10 @@ def test_standard_errors_match_statsmodels(rng):
     )
 
 
-def test_sampled_standard_errors_are_close(rng, monkeypatch):
+def test_sampled_standard_errors_are_close(rng, set_thresholds):
     X, released = rng.normal(size=(200_000, 3)), given_release(rng, 200_000, 70_001)
     sampled = fa.fit(X, released, loss="instance").stderr
-    monkeypatch.setattr("fastagg._models.covariance._SAMPLED_BAGS", 10**9)
+    set_thresholds(covariance_bags=10**9)
     assert sampled == pytest.approx(fa.fit(X, released, loss="instance").stderr, rel=0.05)
 
 

@@ -7,9 +7,9 @@ import statsmodels.api as sm
 from fastagg import Bags
 from fastagg._models.covariance import _gradient_gram
 from fastagg._models.families import FAMILY
-from fastagg._models.losses import ScoreLoss
 from fastagg._models.passes import Objective, Part
 from fastagg._utils.choices import FAMILIES, LOSSES
+from tests.oracles import ScoreLoss
 
 pytestmark = pytest.mark.parametrize("name", FAMILIES)
 

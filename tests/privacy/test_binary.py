@@ -11,11 +11,11 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
-from fastagg._privacy import calibration, labels
 
 import fastagg as fa
-from fastagg._io.manifest import ManifestRecord
+from fastagg._io.manifest import Manifest
 from fastagg._kernels import noise
+from fastagg._labels import calibration, mechanisms
 from fastagg._labels.calibration import mechanism, noise_variances
 from fastagg._labels.entropy import Entropy
 from fastagg._labels.privacy import for_each_row
@@ -48,7 +48,7 @@ def distribution(run, script=(), chance=1.0):
 
 @pytest.fixture
 def coarse(monkeypatch):
-    for module in calibration, labels:
+    for module in calibration, mechanisms:
         monkeypatch.setattr(module, "GRID_STEPS", 2)
         monkeypatch.setattr(module, "CHANCES", 128)
 
@@ -70,9 +70,9 @@ def test_randomised_response_spends_its_epsilon_whatever_the_labels(route, size,
 
     def outputs(y):
         if route == "rows":
-            return distribution(lambda source: labels.noisy_rows(y, privacy, source)[0])
+            return distribution(lambda source: mechanisms.noisy_rows(y, privacy, source)[0])
         return distribution(
-            lambda source: labels.noisy_bag_labels(y, bags, route, privacy, source)[0]
+            lambda source: mechanisms.noisy_bag_labels(y, bags, route, privacy, source)[0]
         )
 
     found = {y: outputs(np.array(y)) for y in itertools.product((-3, 0.5, 1), repeat=size)}
@@ -89,7 +89,7 @@ def test_a_person_with_two_rows_gets_the_whole_guarantee(ids, least):
 
     def outputs(y):
         return distribution(
-            lambda source: tuple(labels.noisy_bag_labels(y, bags, "mir", privacy, source))
+            lambda source: tuple(mechanisms.noisy_bag_labels(y, bags, "mir", privacy, source))
         )
 
     none, both = outputs(np.zeros(2)), outputs(np.ones(2))
@@ -118,7 +118,9 @@ def test_noise_on_counts_spends_its_epsilon(epsilon):
 
     found = {}
     for y in (0, 0), (0, 1), (7, 1):
-        sums = 2 * labels.noisy_bag_labels(np.tile(y, len(chances)), many, "llp", privacy, Pairs())
+        sums = 2 * mechanisms.noisy_bag_labels(
+            np.tile(y, len(chances)), many, "llp", privacy, Pairs()
+        )
         assert (sums == np.rint(sums)).all()
         found[y] = {total: chances[sums == total].sum() for total in range(-20, 21)}
         gaps = sums - np.count_nonzero(y)
@@ -172,7 +174,7 @@ def test_only_the_owners_word_chooses_the_mechanism(options, name):
     table = pa.table({"x": np.arange(200) / 7 % 1, "y": np.arange(200) % 2})
     released = fa.release_table(table, label="y", min_size=10, epsilon=1, **options)
     assert released.manifest["privacy"]["noise"] == name
-    assert ManifestRecord.of(released.manifest).guarantee.binary == (name != "discrete Laplace")
+    assert Manifest.of(released.manifest).guarantee.binary == (name != "discrete Laplace")
 
 
 def test_the_promise_is_pickled_and_shown():

@@ -8,10 +8,10 @@ import itertools
 
 import numpy as np
 import pytest
-from fastagg._privacy import calibration, labels
 
 import fastagg as fa
 from fastagg._kernels import noise
+from fastagg._labels import calibration, mechanisms
 from fastagg._labels.mechanisms import noisy_bag_labels, noisy_rows
 
 STEPS = 64
@@ -38,7 +38,7 @@ class Stub:
 def coarse_grid(monkeypatch):
     monkeypatch.setattr(calibration, "GRID_STEPS", STEPS)
     monkeypatch.setattr(calibration, "_LEAST_SIGMA", 1)
-    monkeypatch.setattr(labels, "GRID_STEPS", STEPS)
+    monkeypatch.setattr(mechanisms, "GRID_STEPS", STEPS)
 
 
 def outputs(mechanism, y, privacy, share=1.0):

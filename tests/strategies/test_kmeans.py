@@ -92,7 +92,7 @@ def test_wide_cuts_fall_between_leaves_and_keep_each_row_in_its_group(seed):
 
 
 @pytest.mark.parametrize("kind", ["gaussian", "clusters", "repeats"])
-def test_wide_cuts_lower_the_cost_and_keep_sizes_groups_and_seeds(rng, monkeypatch, kind):
+def test_wide_cuts_lower_the_cost_and_keep_sizes_groups_and_seeds(rng, set_thresholds, kind):
     centres = rng.normal(size=(2000, 20))[rng.integers(2000, size=60_007)]
     X = {"gaussian": 1, "clusters": 0.1, "repeats": 0}[kind] * rng.normal(size=centres.shape)
     X, within = X + centres * (kind != "gaussian"), np.arange(len(X)) % 7 == 0
@@ -101,7 +101,7 @@ def test_wide_cuts_lower_the_cost_and_keep_sizes_groups_and_seeds(rng, monkeypat
     assert one.n_bags == sum(np.bincount(within) // 10)
     assert one.sizes.min() == 10
     assert set(np.bincount(one.ids, within) % one.sizes) == {0}
-    monkeypatch.setattr("fastagg._bagging.kmeans.clustering._FEWEST_TO_FAN", np.inf)
+    set_thresholds(fewest_rows_to_fan=10**9)
     halved = fa.make_bags(X, min_size=10, within=within, rng=0)
     assert within_share(X, one.ids) < within_share(X, halved.ids)
 

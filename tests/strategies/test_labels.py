@@ -6,9 +6,8 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import fastagg as fa
-from fastagg._bagging.sorted import runs
-from fastagg._bags import sorting
 from fastagg._bags.sorting import sorted_order
+from fastagg._utils.thresholds import Thresholds, using_thresholds
 from tests.oracles import assert_sizes, exact_cost, exact_optimum, exact_spread, partitions
 
 SLACK = 1 + Fraction(1, 10**9)
@@ -44,9 +43,7 @@ def test_the_oracle_agrees_with_enumeration(labels, min_size):
 @given(labels=label_arrays(most=200), min_size=st.integers(1, 20))
 def test_label_bags_reach_the_exact_optimum(labels, min_size, from_both_ends):
     assume(len(labels) >= min_size)
-    with pytest.MonkeyPatch.context() as patch:
-        if from_both_ends:
-            patch.setattr(runs, "_STEP_ROWS", 7)
+    with using_thresholds(Thresholds(run_step_rows=7) if from_both_ends else Thresholds()):
         bags = label_bags(labels, min_size)
     assert_sizes(bags, len(labels), min_size)
     assert exact_cost(labels, bags.ids) <= exact_optimum(labels, min_size) * SLACK
@@ -142,8 +139,7 @@ def test_the_sort_is_stable_across_buckets(rng, kind):
 )
 def test_any_values_reach_their_buckets(values, bucket_rows):
     values += 0.0  # Which of two zeros comes first does not matter.
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sorting, "_BUCKET_ROWS", bucket_rows)
+    with using_thresholds(Thresholds(sort_bucket_rows=bucket_rows)):
         assert np.array_equal(sorted_order(values, 1), np.argsort(values, kind="stable"))
 
 

@@ -33,13 +33,13 @@ def words(rng, n_rows, width, length):
 
 
 @pytest.fixture
-def never_dense(monkeypatch):
-    monkeypatch.setattr("fastagg._bagging.mixed.kmeans._SMALL_VALUES", 0)
+def never_dense(set_thresholds):
+    set_thresholds(dense_kmeans_values=0)
 
 
 @pytest.fixture
-def by_levels_alone(monkeypatch):
-    monkeypatch.setattr("fastagg._bagging.mixed.small._MOST_VALUES", 0)
+def by_levels_alone(set_thresholds):
+    set_thresholds(second_search_values=0)
 
 
 @pytest.mark.usefixtures("never_dense")
@@ -117,7 +117,7 @@ def test_codes_fit_as_well_as_dense_whitening(n_levels, min_size, rng):
     assert ours < 1.05 * dense
 
 
-def test_a_small_table_of_related_categories_gets_the_bags_of_dense_whitening(rng, monkeypatch):
+def test_a_small_table_of_related_categories_gets_the_bags_of_dense_whitening(rng, set_thresholds):
     month = rng.integers(12, size=6000)
     season = (month + (rng.random(6000) < 0.3)) % 12 // 3
     codes = np.c_[month, season, rng.integers(7, size=6000), rng.integers(20, size=6000)]
@@ -127,7 +127,7 @@ def test_a_small_table_of_related_categories_gets_the_bags_of_dense_whitening(rn
         return prediction_variance(X.toarray(), fa.make_bags(form, min_size=15, rng=0).ids)
 
     ours, dense = variance(X), variance(X.toarray())
-    monkeypatch.setattr("fastagg._bagging.mixed.small._MOST_VALUES", 0)
+    set_thresholds(second_search_values=0)
     assert ours < min(1.03 * dense, 0.97 * variance(X))
 
 
