@@ -112,7 +112,7 @@ def test_from_the_command_line(cli, people):
         "compare in.csv --label spend -k 5,20 --strategies random --epsilons 1 "
         "--repeats 2 --json -o r.html"
     )
-    assert len(json.loads(result.stdout)["rows"]) == 8
+    assert len(json.loads(result.stdout)["result"]["rows"]) == 8
     assert Path("r.html").read_text().count("<img") == 3
     assert "error" in cli("compare -k 10 --strategies random --rows 2000 --repeats 1").stdout
 
