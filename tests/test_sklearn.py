@@ -10,6 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import fastagg as fa
 from fastagg.sklearn import AggregateClassifier, AggregateRegressor, BagKFold, bag_scorer
+from tests.utils.strict import only_notice
 
 both = pytest.mark.parametrize(
     ("kind", "family"), [(AggregateRegressor, "gaussian"), (AggregateClassifier, "binomial")]
@@ -76,7 +77,7 @@ def test_it_takes_shares_of_several_classes(rng):
 def test_the_classifier_notices_rows_far_outside_its_range(method, rng):
     X = rng.normal(size=(200, 2))
     classifier = AggregateClassifier().fit(X, rng.integers(0, 2, 200))
-    with pytest.warns(fa.FastaggWarning, match="x0"):
+    with only_notice("unfamiliar-rows", "x0"):
         getattr(classifier, method)(X * [1000, 1])
 
 

@@ -8,6 +8,7 @@ import statsmodels.api as sm
 import fastagg as fa
 from fastagg._design.whitening import Space
 from tests.oracles import centroids
+from tests.utils.strict import only_notice
 
 N = 3000
 STORED = {
@@ -49,7 +50,7 @@ def test_a_constant_with_rounding_errors_is_left_out(rng, kind, family, loss):
     column = CONSTANT[kind](*rng.uniform(0.5, 2, (2, N)))
     assert np.ptp(column) > 0
     padded, released = np.column_stack([X, column]), released_in(5, y)
-    with pytest.warns(fa.FastaggWarning, match=r"determine column 2\."):
+    with only_notice("rank-deficient", "column 2."):
         model = fa.fit(padded, released, loss=loss, family=family)
     plain = fa.fit(X, released, loss=loss, family=family)
     assert model.coef == pytest.approx([*plain.coef, 0], rel=1e-2, abs=1e-9)
@@ -59,7 +60,7 @@ def test_a_constant_with_rounding_errors_is_left_out(rng, kind, family, loss):
 @pytest.mark.parametrize("kind", CONSTANT)
 def test_a_table_does_not_use_such_a_constant(rng, kind):
     a, b = rng.uniform(0.5, 2, (2, N))
-    with pytest.warns(fa.FastaggWarning, match='constant.*"c"'):
+    with only_notice("unused-column", '"c"'):
         fa.release_table(
             pd.DataFrame({"a": a, "c": CONSTANT[kind](a, b), "y": b}), label="y", min_size=5
         )
@@ -71,7 +72,7 @@ def test_rounded_shares_still_sum_to_one(rng, kind, alike):
     shares = np.repeat(rng.dirichlet([3, 3, 3], N // alike), alike, axis=0)
     X = np.column_stack([shares, rng.normal(size=N)])
     released = released_in(30, X @ [1, 2, 6, 1] + rng.normal(size=N))
-    with pytest.warns(fa.FastaggWarning, match="columns 0, 1, 2 and the intercept"):
+    with only_notice("rank-deficient", "columns 0, 1, 2 and the intercept"):
         model = fa.fit(STORED[kind](X), released)
     means = centroids(X, released.bags.ids)
     expected = np.linalg.lstsq(means - means.mean(axis=0), released.labels, rcond=1e-9)[0]

@@ -11,6 +11,7 @@ from scipy.optimize import linprog
 
 import fastagg as fa
 from fastagg._evaluation.worst_case import Range, Seen, fixed_rows
+from tests.utils.strict import only_notice
 
 EXACT = {"label": "y", "allow": "exact-labels"}
 
@@ -104,10 +105,10 @@ def test_a_number_drawn_twice_fixes_the_row_that_both_bags_share():
 def test_a_system_past_the_limit_and_changed_labels_are_noticed(set_thresholds):
     rng = np.random.default_rng(0)
     seen = nights(rng, y := rng.normal(size=40), 5, 3)
-    with pytest.warns(fa.FastaggWarning, match="contradict"):
+    with only_notice("releases-disagree"):
         fixed_rows([*seen, *nights(rng, y + 1, 1, 3)], Range())
     set_thresholds(most_solved_bags=5)
-    with pytest.warns(fa.FastaggWarning, match="more labels may be fixed"):
+    with only_notice("audit-limit"):
         fixed_rows(seen, Range())
 
 
@@ -171,6 +172,6 @@ def test_rows_that_look_alike_are_not_paired_by_guess(people):
         fa.release_table(people[["age", "y"]], **EXACT, min_size=5, strategy="random", rng=seed)
         for seed in (0, 1)
     )
-    with pytest.warns(fa.FastaggWarning, match="660 rows could not be told"):
+    with only_notice("look-alikes", "660 rows"):
         worst = fa.audit_table(first, previous=second).worst_case
     assert (worst.n_shared, worst.n_fixed) == (0, worst.n_fixed_alone)

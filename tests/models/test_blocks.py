@@ -8,6 +8,7 @@ import scipy.sparse
 import fastagg as fa
 from fastagg._design.blocks import Blocks
 from fastagg.sklearn import AggregateClassifier
+from tests.utils.strict import allowing, only_notice
 
 FAMILIES, LOSSES = ["gaussian", "binomial", "poisson"], ["instance", "bag", "aggregate"]
 
@@ -25,7 +26,7 @@ def case(rng):
     return blocks, X, fa.release(y, fa.make_bags(X, min_size=4, strategy="kmeans", rng=0))
 
 
-@pytest.mark.filterwarnings("ignore:the instance loss shrinks")
+@allowing("unsuited-loss")
 @pytest.mark.parametrize("loss", LOSSES)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_direct_and_iterative_fits_equal_the_dense_fit(case, family, loss, set_thresholds):
@@ -53,7 +54,7 @@ def test_nested_levels_are_named(case, family, dense_cells, monkeypatch, set_thr
     X = np.column_stack([X[:, 5:], X[:, 5:8].sum(axis=1), np.zeros(len(X))])
     set_thresholds(dense_tile_cells=dense_cells)
     monkeypatch.setattr("fastagg._models.problem.Problem.is_underdetermined", False)
-    with pytest.warns(fa.FastaggWarning, match="columns 0, 1, 2, 18, 19"):
+    with only_notice("rank-deficient", "columns 0, 1, 2, 18, 19"):
         dense, sparse = (fa.fit(f, release, family=family) for f in (X, scipy.sparse.csr_array(X)))
     assert sparse.coef == pytest.approx(dense.coef, abs=1e-7)
 
@@ -67,7 +68,7 @@ def test_levels_that_outnumber_the_bags_get_a_penalty(rng):
     y = rng.normal(effects[levels])
     bags = fa.Bags.from_ids(levels[:n_rows].argsort().argsort() // 10)
     release = fa.release(y[:n_rows], bags)
-    with pytest.warns(fa.FastaggWarning, match="penalty was chosen"):
+    with only_notice("penalty-chosen"):
         model = fa.fit(X[:n_rows], release)
 
     def error(model):

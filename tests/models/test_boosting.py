@@ -12,6 +12,7 @@ import scipy.sparse
 from scipy.special import expit
 
 import fastagg as fa
+from tests.utils.strict import allowing, only_notice
 
 MEANS = {"gaussian": lambda f: f, "binomial": expit, "poisson": np.exp}
 LOSSES = {
@@ -175,11 +176,11 @@ def test_trees_do_not_learn_noise_from_a_category_of_many_levels(rng):
 def test_too_few_bags_for_trees_is_said(rng):
     X = rng.normal(size=(600, 3))
     release = fa.release(rng.normal(X.sum(axis=1)), fa.make_bags(X, min_size=10, rng=0))
-    with pytest.warns(fa.FastaggWarning, match="no better than a linear fit"):
+    with only_notice("trees-no-better"):
         fa.fit(X, release, learner="trees", rng=0)
 
 
-@pytest.mark.filterwarnings("ignore:on held-out bags")
+@allowing("trees-no-better")
 def test_trees_on_noisy_rare_labels_do_no_harm(rng, seeded_noise):
     X = rng.normal(size=(20_000, 3))
     chances = expit(np.abs(X[:, 0]) - 4)
@@ -207,7 +208,7 @@ def test_tables_give_trees_their_categories_and_gaps(cli, rng):
     assert model.feature_names == ("shop", "x")
     assert pd.read_csv("p.csv").prediction.to_numpy() == pytest.approx(model.predict(frame))
     assert np.std(model.predict("in.csv") - y) < 0.2 * y.std()
-    with pytest.warns(fa.FastaggWarning, match="one in . of the bags|itself needs"):
+    with allowing("memory-limit"), only_notice("sampled-bags"):
         assert (
             fa.fit_table("out.csv", learner="trees", params=QUICK, memory_limit="3MB").n_rows < 4000
         )

@@ -1,10 +1,13 @@
 """Fits and predictions that are allowed, but not in silence."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import fastagg as fa
+from tests.utils.strict import allowing, only_notice
 
 
 @pytest.fixture
@@ -17,18 +20,18 @@ def table(rng):
 def test_few_bags_are_a_caution_until_ridge_shrinks_the_fit(rng):
     X = rng.normal(size=(200, 29))
     released = fa.release(X[:, 0], fa.Bags.from_ids(np.arange(200) // 5))
-    with pytest.warns(fa.FastaggWarning, match="40 bags for 30 effective"):
+    with only_notice("few-bags", "40 bags for 30"):
         fa.fit(X, released)
     fa.fit(X, released, alpha=1)
     fa.fit(X, released, loss="instance")
     fa.fit(X[:, :18], released)
 
 
-@pytest.mark.filterwarnings("ignore:the published columns")
+@allowing("label-in-columns")
 def test_all_that_is_new_makes_one_notice(table, cli):
     model = fa.fit_table(fa.release_table(table, label="y", min_size=4, publish="x,z,kind"))
     odd = table.assign(x=table.x * 100, z=np.nan, kind="c")
-    with pytest.warns(fa.FastaggWarning, match='"kind": "c".*empty in "z".*"x" lie far') as caught:
+    with only_notice("unfamiliar-rows", '"kind": "c"', '"z"', '"x"') as caught:
         model.predict(odd)
     assert len(caught) == 1
     model.save("model.json")
@@ -36,12 +39,12 @@ def test_all_that_is_new_makes_one_notice(table, cli):
     assert str(caught[0].message) in cli("predict model.json odd.csv -o out.csv").stderr
 
 
-@pytest.mark.filterwarnings("ignore:the published columns")
+@allowing("label-in-columns")
 def test_gaps_that_training_had_are_no_surprise(table):
     model = fa.fit_table(fa.release_table(table, label="y", min_size=4, publish="x,z,kind"))
     model.predict(table[:0])
     model.predict(table[:1].assign(z=np.nan, kind=""))
-    with pytest.warns(fa.FastaggWarning, match='empty in "kind"'):
+    with only_notice("unfamiliar-rows", 'empty in "kind"'):
         model.predict(table.assign(kind=""))
 
 
@@ -51,10 +54,12 @@ def test_an_array_model_keeps_its_ranges(rng, cli, n_rows):
     fa.fit(X, fa.release(X.x, fa.Bags.from_ids(np.arange(n_rows) // 4))).save("model.json")
     model = fa.Model.load("model.json")
     model.predict(X.assign(x=X.x + 2))
-    with pytest.warns(fa.FastaggWarning, match='of "x" lie far'):
+    with only_notice("unfamiliar-rows", '"x"'):
         model.predict(X.assign(x=X.x - 5))
     X.assign(x=X.x - 5).to_csv("far.csv", index=False)
-    assert '"x" lie far' in cli("predict model.json far.csv -o out.csv").stderr
+    told = json.loads(cli("predict model.json far.csv -o out.csv --json").stdout)
+    assert told["notice_codes"] == ["unfamiliar-rows"]
+    assert '"x"' in told["notices"][0]
 
 
 def test_compare_treats_any_two_values_as_0_and_1(table):

@@ -9,6 +9,7 @@ import statsmodels.api as sm
 from scipy import optimize, sparse, special
 
 import fastagg as fa
+from tests.utils.strict import allowing, only_notice
 
 NAMES = np.array(["red", "green", "blue"])
 
@@ -109,7 +110,7 @@ def test_many_sparse_columns_get_a_penalty_and_find_the_signal():
     X = sparse.csr_array((np.ones(8000), places))
     codes = np.where(rng.random(4000) < 0.7, levels % 3, rng.integers(3, size=4000))
     bags = fa.Bags.from_ids(np.argsort(np.argsort(levels, kind="stable")) // 3)
-    with pytest.warns(fa.FastaggWarning, match="penalty was chosen"):
+    with only_notice("penalty-chosen"):
         model = fa.fit(X, fa.release(codes, bags, classes="auto"))
     assert np.abs(model.predict(X) - (0.1 + 0.7 * np.eye(3)[levels % 3])).mean() < 0.03
 
@@ -125,7 +126,7 @@ def test_noisy_shares_give_a_fit_near_the_truth(mode):
 
 
 @pytest.mark.parametrize("learner", ["linear", "trees"])
-@pytest.mark.filterwarnings("ignore:on held-out bags the trees")
+@allowing("trees-no-better")
 def test_a_model_keeps_an_empty_class_and_survives_saving(learner, tmp_path):
     X, codes, chances = sample()
     release = fa.release(NAMES[codes], released(X, codes).bags, classes=["none", *NAMES])
@@ -150,10 +151,10 @@ def test_a_model_keeps_an_empty_class_and_survives_saving(learner, tmp_path):
 
 def test_separation_and_repeated_columns_are_told():
     X, codes, _ = sample()
-    with pytest.warns(fa.FastaggWarning, match="rank 4 for 5"):
+    with only_notice("rank-deficient", "rank 4 for 5"):
         fa.fit(np.column_stack([X, X[:, 0]]), released(X, codes))
     flagged = np.column_stack([X, codes == 2])
-    with pytest.warns(fa.FastaggWarning, match="separation"):
+    with only_notice("separation"):
         fa.fit(flagged, released(flagged, codes))
     assert fa.fit(flagged, released(flagged, codes), alpha="auto").converged
 

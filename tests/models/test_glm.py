@@ -8,6 +8,7 @@ from sklearn.metrics import mean_poisson_deviance, roc_auc_score
 
 import fastagg as fa
 from tests.oracles import centroids
+from tests.utils.strict import only_notice
 
 FAMILIES = {"binomial": sm.families.Binomial(), "poisson": sm.families.Poisson()}
 both_families = pytest.mark.parametrize("family", FAMILIES)
@@ -92,14 +93,14 @@ def test_noisy_labels_outside_the_range_are_accepted(family, rng):
 )
 def test_separation_is_reported_and_alpha_cures_it(x, y, family):
     released = fa.Release(fa.Bags.from_ids(np.arange(len(y))), y)
-    with pytest.warns(fa.FastaggWarning, match="separation.*alpha"):
+    with only_notice("separation", "alpha"):
         assert not fa.fit(x, released, family=family).converged
     assert fa.fit(x, released, family=family, alpha=0.1).converged
 
 
 @pytest.mark.parametrize("alpha", [0, 1])
 def test_equal_labels_are_reported(alpha):
-    with pytest.warns(fa.FastaggWarning, match="not all equal"):
+    with only_notice("separation"):
         fa.fit(
             [1, 2, 3, 5],
             fa.Release(fa.Bags.from_ids([0, 1, 2, 2]), [0, 0, 0]),
@@ -121,13 +122,13 @@ def test_rare_columns_do_not_hold_back_the_rest(family, rng, quiet):
 
 def test_running_out_of_steps_is_reported(set_thresholds):
     set_thresholds(most_newton_steps=1)
-    with pytest.warns(fa.FastaggWarning, match="did not converge"):
+    with only_notice("not-converged"):
         assert "not converged" in fa.fit(*simulated("binomial", 0), family="binomial").summary()
 
 
 def test_a_repeated_column_shares_its_coefficient():
     X, released = simulated("poisson", 3)
-    with pytest.warns(fa.FastaggWarning, match="rank 5"):
+    with only_notice("rank-deficient", "rank 5"):
         coef = fa.fit(X[:, [0, 1, 2, 3, 0]], released, family="poisson").coef
     assert coef[[0, 4]] == pytest.approx(fa.fit(X, released, family="poisson").coef[0] / 2)
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import fastagg as fa
 from fastagg._design.dense import gram_of
 from tests.oracles import centroids
+from tests.utils.strict import only_notice
 
 
 def svd_solution(X, ids, labels, loss, alpha=0.0, intercept=True, weights="equal"):
@@ -59,18 +60,18 @@ def test_fits_agree_with_svd(seed, loss, alpha, intercept, weights, layout, n_ro
 )
 def test_rank_deficiency_gives_the_minimum_norm(rng, kind, loss):
     X = rng.normal(size=(120, 3))
-    X, message = {
-        "equal columns": (X[:, [0, 1, 2, 1]], "rank 4 for 5 .* columns 1, 3"),
+    X, *parts = {
+        "equal columns": (X[:, [0, 1, 2, 1]], "rank 4 for 5", "columns 1, 3"),
         "all dummies": (
             np.hstack([X, np.eye(3)[rng.integers(0, 3, 120)]]),
             "3, 4, 5 and the intercept",
         ),
         "constant": (np.column_stack([X, np.full(120, 0.1)]), "column 3"),
         "scaled copy": (np.column_stack([X, 1000 * X[:, 0]]), "columns 0, 3"),
-        "wide": (rng.normal(size=(120, 150)), "only 20 bags"),
+        "wide": (rng.normal(size=(120, 150)), "20 bags"),
     }[kind]
     released = fa.Release(fa.Bags.from_ids(np.arange(120) % 20), rng.normal(size=20))
-    with pytest.warns(fa.FastaggWarning, match=message):
+    with only_notice("rank-deficient", *parts):
         model = fa.fit(X, released, loss=loss)
     coef, level = svd_solution(X, released.bags.ids, released.labels, loss)
     assert model.coef == pytest.approx(coef, abs=1e-9)
@@ -80,7 +81,7 @@ def test_rank_deficiency_gives_the_minimum_norm(rng, kind, loss):
 def test_a_column_with_equal_bag_means_is_undetermined(rng):
     X, ids = rng.normal(size=(300, 2)), np.arange(300) // 10
     X[:, 1] -= centroids(X, ids)[ids, 1]
-    with pytest.warns(fa.FastaggWarning, match="column 1"):
+    with only_notice("rank-deficient", "column 1"):
         assert (
             abs(fa.fit(X, fa.release(rng.normal(size=300), fa.Bags.from_ids(ids))).coef[1]) < 1e-9
         )
@@ -119,7 +120,7 @@ def test_auto_picks_the_loss_and_a_wrong_pairing_warns(rng):
     for strategy, right, wrong in ("labels", "instance", "bag"), ("random", "bag", "instance"):
         released = fa.release(X[:, 0], fa.make_bags(X, X[:, 0], min_size=5, strategy=strategy))
         assert fa.fit(X, released).loss == right
-        with pytest.warns(fa.FastaggWarning, match=f'Use loss="{right}"'):
+        with only_notice("unsuited-loss", f'loss="{right}"'):
             assert "No standard errors" in fa.fit(X, released, loss=wrong).summary()
 
 

@@ -1,5 +1,7 @@
 """Choosing alpha and scoring a model, from bag labels alone."""
 
+import json
+
 import numpy as np
 import pytest
 from sklearn.linear_model import Ridge
@@ -9,6 +11,7 @@ import fastagg as fa
 from fastagg._models import tuning
 from fastagg._models.passes import Part
 from fastagg._models.problem import Problem, Settings
+from tests.utils.strict import allowing, only_notice
 
 
 def test_the_closed_form_is_leaving_each_bag_out(rng):
@@ -24,7 +27,7 @@ def test_the_closed_form_is_leaving_each_bag_out(rng):
     assert found / found.sum() == pytest.approx(errors * bags.sizes / (errors @ bags.sizes))
 
 
-@pytest.mark.filterwarnings("ignore:there are only")
+@allowing("few-bags")
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 def test_auto_is_near_the_best_alpha(rng, family):
     X = rng.normal(size=(4000, 30))
@@ -73,9 +76,10 @@ def test_a_model_knows_its_own_release(cli, people):
     other.save("other.parquet")
     (model := fa.fit_table(own)).save("model.json")
     assert fa.Model.load("model.json").epsilon == 99
-    with pytest.warns(fa.FastaggWarning, match="fitted on this release"):
+    with only_notice("scored-on-training"):
         model.score(own)
-    assert "fitted on this release" in cli("score model.json own.csv --memory-limit 100KB").stderr
+    told = json.loads(cli("score model.json own.csv --memory-limit 100KB --json").stdout)
+    assert "scored-on-training" in told["notice_codes"]
     result = cli("score model.json other.parquet --fail-below 0.9")
     assert str(model.score(other)) in result.stdout
     assert not result.stderr

@@ -2,7 +2,6 @@
 
 import io
 import random
-import warnings
 from pathlib import Path
 
 import dask.dataframe as dd
@@ -16,10 +15,12 @@ import pytest
 import fastagg as fa
 import fastagg.dask
 from fastagg._utils.choices import STRATEGIES
+from tests.utils.strict import allowing, only_notice
 
 PRIVATE = {"label": "y", "min_size": 5, "epsilon": 1, "bounds": (-4, 4)}
 FLAGS = "--label y -k 5 --epsilon 1 --bounds -4 4"
 BLIND = [name for name, strategy in STRATEGIES.items() if "y" not in strategy.reads]
+EXPECTED = "ids-withheld", "clipped", "by-partition"
 
 
 def made(n_rows, seed=0):
@@ -37,8 +38,8 @@ def bags_of(table):
 
 @pytest.fixture(autouse=True)
 def _ids_are_expected():
-    warnings.filterwarnings("ignore", "not published, as ids|.* were clipped|the input is above")
-    warnings.filterwarnings("ignore", "strategy .* (is exact|works on)")
+    with allowing(*EXPECTED):
+        yield
 
 
 @pytest.fixture
@@ -56,7 +57,6 @@ def fix_noise(monkeypatch):
         (lambda frame: [frame.b.rename("shop"), frame.y], ["shop"]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:the index is not published")
 def test_an_index_that_repeats_a_withheld_column_is_left_out(index, kept):
     frame = made(200)
     indexed = frame.set_index(index(frame))
@@ -114,8 +114,7 @@ def test_categories_keep_neither_the_inputs_order_nor_rows_left_out(cli, route, 
     frame["user"] = pd.Categorical(frame.user, [*frame.user, "left out"], ordered=ordered)
     frame["size"] = pd.Categorical.from_codes(frame.b % 2, ["small", "large"], ordered=True)
     frame.to_parquet("in.parquet")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* ordered categories")
+    with allowing(*EXPECTED, "categories-sorted"):
         if route in ("file", "streamed"):
             limit = "--memory-limit 1MB" if route == "streamed" else ""
             cli(f"release in.parquet {FLAGS} --ignore user -o out.parquet {limit}")
@@ -133,7 +132,7 @@ def test_categories_keep_neither_the_inputs_order_nor_rows_left_out(cli, route, 
         assert table["size"].chunk(0).dictionary.to_pylist() == ["small", "large"]
 
 
-@pytest.mark.filterwarnings("ignore:carried but not used, as id-like")
+@allowing(*EXPECTED, "unused-id")
 def test_polars_text_buffers_hold_only_published_rows():
     frame = made(200)
     ask = fa.pick(pl.from_pandas(frame), min_size=5, drop="y").ask
@@ -207,7 +206,7 @@ def test_no_valid_label_stops_a_private_release():
         fa.audit_table(released, frame.assign(y=[1e308, *[0] * 99])).disclosure.clipped_share
         == 0.01
     )
-    with pytest.warns(fa.FastaggWarning, match="matches no row"):
+    with only_notice("positive-unmatched"):
         nobody = fa.release_table(frame.assign(y="no"), positive="yes", **options)
     assert nobody.manifest["label"]["kind"] == "binary"
 
@@ -317,7 +316,7 @@ def test_a_label_in_disguise_is_named(rng, label, disguise):
     options = {"label": "y", "min_size": 5, "features": "a", "allow": "exact-labels"}
     with pytest.raises(fa.InputError, match=r'column "late" all but .* drop='):
         fa.release_table(frame, ignore="late", **options)
-    with pytest.warns(fa.FastaggWarning, match='column "late" all but .* drop='):
+    with only_notice("label-in-columns", 'column "late"', "drop="):
         released = fa.release_table(frame, publish="a,b,late", **options)
     assert fa.audit_table(released, frame).disclosure.revealing_columns == ("late",)
 

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 import fastagg as fa
 from fastagg._utils.choices import STRATEGIES
 from tests.oracles import assert_sizes
+from tests.utils.strict import allowing
 
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 
 
 @every_strategy
-@pytest.mark.filterwarnings("ignore:.* cannot span the:fastagg.FastaggWarning")
 @settings(max_examples=60)
 @given(
     seed=st.integers(0, 2**32),
@@ -22,6 +22,7 @@ every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
     effort=st.sampled_from(["fast", "normal"]),
     shape=st.sampled_from(["normal", "tied", "heavy", "collinear"]),
 )
+@allowing("few-bags")
 def test_sizes_and_groups_hold(strategy, seed, min_size, n_columns, n_groups, effort, shape):
     rng = np.random.default_rng(seed)
     sizes = min_size + rng.integers(0, rng.choice([1, 10, 400]), n_groups)

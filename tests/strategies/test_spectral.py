@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 import fastagg as fa
 from fastagg._bagging.spectral.swaps import Trades
 from tests.oracles import centroids, spectrum, within_share
+from tests.utils.strict import only_notice
 
 
 def bags_of(X, strategy, min_size=10, **options):
@@ -73,7 +74,7 @@ def test_work_is_in_the_span_of_X():
 @pytest.mark.parametrize("strategy", ["condition", "variance", "joint"])
 def test_too_few_bags_are_named(rng, strategy):
     X = rng.normal(size=(50, 8))
-    with pytest.warns(fa.FastaggWarning, match="5 bags cannot span the 8 dimensions"):
+    with only_notice("few-bags", "5 bags", "8 dimensions"):
         bags = bags_of(X, strategy, y=X[:, 0])
     assert fa.describe_bags(bags, X).condition_number == np.inf
 

@@ -10,6 +10,7 @@ import pytest
 
 import fastagg as fa
 from fastagg.sklearn import AggregateRegressor
+from tests.utils.strict import only_notice
 
 KINDS = [
     pd.DataFrame,
@@ -71,7 +72,7 @@ def test_a_series_of_coefficients_is_matched_by_name(X):
 def test_indexes_that_disagree_are_noticed(X, call):
     bags = fa.make_bags(X, min_size=4)
     call(X, X.u, bags)
-    with pytest.warns(fa.FastaggWarning, match="index"):
+    with only_notice("indexes-differ"):
         call(X, X.u[::-1], bags)
 
 
