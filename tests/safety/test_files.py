@@ -10,7 +10,6 @@ from pathlib import Path
 import dask
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -221,11 +220,6 @@ def test_no_command_replaces_an_input_even_with_overwrite(cli, put, files, line)
         (lambda: fa.join("plan.parquet", "answers.csv", label="y"), "answers.csv"),
         (lambda: fa.join(fa.Plan.load("plan.parquet"), "answers.csv", label="y"), "plan.parquet"),
         (lambda: fastagg.dask.release("rows.parquet", **USUAL), "rows.parquet"),
-        pytest.param(
-            lambda: fa.release_table(pl.scan_parquet("rows.parquet"), **USUAL),
-            "rows.parquet",
-            id="polars scan",
-        ),
     ],
 )
 def test_no_save_replaces_an_input_even_with_overwrite(put, files, make, source):

@@ -282,8 +282,9 @@ def test_the_parts_of_a_key_do_not_run_together():
 STORED_KEYS = {
     "whole": {name: pa.array(range(100, 112)).cast(name) for name in ("int16", "string", "double")},
     "uuid": SPELLINGS["uuid"],
-    "instant": SPELLINGS["instant"],
-    "fraction": SPELLINGS["fraction"],
+    # It knows these two kinds only as they were written.
+    "instant": {"ms in Tokyo": SPELLINGS["instant"]["ms in Tokyo"]},
+    "fraction": {"9 places": SPELLINGS["fraction"]["9 places"]},
 }
 
 

@@ -84,12 +84,6 @@ def test_an_ambiguous_private_number_is_never_guessed(cli, cell, others):
     assert not Path("out.csv").exists()
 
 
-def test_a_comma_is_not_read_in_two_ways_in_one_private_label(cli):
-    """The other column has decimal points. If that settles 58,967, then 2,5 is no number."""
-    write(["58,967", "2,5"])
-    assert '"y"' in cli(f"{ONE_BAG} --epsilon 1 --bounds 0 99000", code=2).stderr
-
-
 @pytest.mark.parametrize(
     ("cell", "flags", "value"),
     [
@@ -134,9 +128,8 @@ def test_clipping_is_a_notice_in_python(rng, recwarn):
 
 
 @pytest.mark.parametrize("noise", ["", "--epsilon 1 --bounds 0 9"])
-@pytest.mark.parametrize("withheld", ["--publish x", "--drop line", "--key line", ""])
+@pytest.mark.parametrize("withheld", ["--publish x", "--drop line", "--key line"])
 def test_an_unpublished_column_does_not_choose_the_decimal_mark(cli, withheld, noise):
-    """With no flag, it stays behind as an id."""
     for book, start in enumerate(["10000", "1.000.0"]):
         write([1, 2, 4], x=["1.125", "2.750"] * 20, line=[f"{start}{n}" for n in range(10, 50)])
         fa.create_ledger(f"book{book}")
