@@ -26,10 +26,10 @@ def build(n_keys: int, n_rows: int) -> None:
     import fastagg as fa
     from fastagg._columns.identities import Distinct, digests_of
     from fastagg._io.ledger.index import Entry
-    from fastagg._io.ledger.store import Ledger
+    from fastagg._io.ledger.store import LedgerFolder
 
     fa.create_ledger("book")
-    ledger = Ledger(Path("book"))
+    ledger = LedgerFolder(Path("book"))
     ledger.know_rows_by(["id"])
     unused = dict.fromkeys(["person", "epsilon", "max_rows", "output", "waiting"])
     unused |= dict.fromkeys(["most_for_a_row", "most_for_a_person"])

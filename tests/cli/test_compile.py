@@ -31,7 +31,7 @@ def test_every_kernel_is_compiled_and_later_commands_compile_none(cli, people, m
         for name in re.findall(r"^@kernel\ndef (\w+)", path.read_text(encoding="utf-8"), re.M)
     }
     compiled = json.loads(python("-m", "fastagg", "compile", "--json"))["result"]["kernels"]
-    assert declared == set(compiled), "reach each new kernel from _tables/warm_up.py"
+    assert declared == set(compiled), "reach each new kernel from _workflows/warm_up.py"
     people.assign(shop=[f"s{n % 150}" for n in range(600)]).to_parquet("in.parquet")
     python(
         "-c",

@@ -38,7 +38,8 @@ def test_each_command_gives_one_document(cli):
     ask.assign(y=range(len(ask))).to_csv("ask.csv", index=False)
     assert told(cli, "join plan.parquet ask.csv --label y -o j.csv")["result"]["manifest"]
     compared = told(cli, "compare --rows 400 -k 5 --strategies random --repeats 2")
-    assert compared["rows"] == compared["result"]["rows"]
+    assert "rows" not in compared
+    assert {row["strategy"] for row in compared["result"]["rows"]} == {"random"}
 
 
 def test_failures_give_a_document_too(cli):
@@ -93,7 +94,7 @@ def test_a_dry_run_tells_what_the_real_one_writes(cli):
     line = f"{RELEASE} {PRIVATE} --publish age,city --seed 1"
     dry = told(cli, f"{line} --dry-run")["result"]
     assert os.listdir() == ["in.csv"]
-    assert set(dry) == {"output", "manifest", "withheld"}
+    assert set(dry) == {"output", "manifest", "withheld", "audit"}
     assert dry["withheld"] == ["id", "income", "member", "joined", "spend"]
     real = told(cli, line)["result"]["manifest"]
     for name in "columns", "features", "n_rows", "n_bags", "privacy":

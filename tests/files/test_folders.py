@@ -16,7 +16,7 @@ import pytest
 
 import fastagg.dask
 from fastagg import FastaggWarning, InputError, release_table
-from fastagg._io.read import opened
+from fastagg._io.read import opened_path
 from fastagg._io.write import typed
 
 CODES = ["007", "7", "12E3", "NA", "a b/c=d%", None]
@@ -33,7 +33,7 @@ def below_a_false_key(tmp_path, monkeypatch):
 
 
 def read(path):
-    with opened(os.path.abspath(path)) as source:
+    with opened_path(os.path.abspath(path)) as source:
         return typed(source.whole().table)
 
 
@@ -200,8 +200,8 @@ def test_a_part_that_fails_its_checksum_is_named():
         read("in")
 
 
-def test_a_cluster_reads_the_table_that_one_machine_reads(monkeypatch, quiet):
-    monkeypatch.setattr("fastagg._workflows.executors.dask._PART_BYTES", 1)
+def test_a_cluster_reads_the_table_that_one_machine_reads(set_thresholds, quiet):
+    set_thresholds(dask_part_bytes=1)
     large = [2**60 + 1, None] * 12
     table = ROWS.append_column("y", ROWS["x"]).append_column("large", pa.array(large))
     frame = pl.from_arrow(table).with_columns(kind=pl.col("code").cast(pl.Categorical), tags=[1])

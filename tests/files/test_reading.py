@@ -18,8 +18,8 @@ from hypothesis import strategies as st
 import fastagg as fa
 from fastagg._columns import cells
 from fastagg._columns.dates import spelt_days
-from fastagg._io.read import opened
-from fastagg._io.reading import ReadOptions
+from fastagg._io.read import opened_path
+from fastagg._io.reading import ReadPlan
 from fastagg._io.write import save_tables, typed
 
 TITLE, WINDOWS = "skipped 1 title line", ".* was read as Windows-1252"
@@ -32,7 +32,7 @@ def read(tmp_path):
     def read(content, numeric=None, **options):
         path = tmp_path / "input.CSV"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        with opened(path, ReadOptions(**options)) as source:
+        with opened_path(path, ReadPlan(**options)) as source:
             batch = source.whole()
             return (
                 cells.numbers(batch, numeric).tolist()
@@ -118,7 +118,7 @@ def test_compression_is_written_by_name_and_read_by_content(tmp_path, suffix):
     save_tables([pa.table(VALUES)], path)
     assert b"partial" not in path.read_bytes()
     assert not path.read_bytes().startswith(b"name")
-    with opened(path.rename(tmp_path / "misnamed.gz")) as source:
+    with opened_path(path.rename(tmp_path / "misnamed.gz")) as source:
         assert typed(source.whole().table).to_pydict() == VALUES
 
 
@@ -270,7 +270,7 @@ def test_random_dialects(read, rows, delimiter, marks, grouped, encoding, ending
 def test_written_text_is_inert_and_reads_back(tmp_path, texts, name):
     table = pa.table({"=name": texts, "n": -np.arange(len(texts))})
     save_tables([table], tmp_path / name)
-    with opened(tmp_path / name) as source:
+    with opened_path(tmp_path / name) as source:
         assert typed(source.whole().table).to_pydict() == table.to_pydict()
     written = pd.read_csv(
         tmp_path / name, sep="\t" if "tsv" in name else ",", header=None, dtype=str
@@ -295,7 +295,7 @@ def test_damaged_bytes_are_read_or_refused(read, variant, seed):
 def test_a_partitioned_folder(tmp_path):
     pq.write_to_dataset(pa.table(VALUES), tmp_path / "folder", partition_cols=["y"])
     (tmp_path / "folder" / "_SUCCESS").touch()
-    with opened(tmp_path / "folder") as source:
+    with opened_path(tmp_path / "folder") as source:
         assert source.whole().table.to_pydict() == VALUES
 
 

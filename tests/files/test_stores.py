@@ -14,7 +14,7 @@ from moto.server import ThreadedMotoServer
 
 import fastagg as fa
 import fastagg.dask
-from fastagg._io.read import opened
+from fastagg._io.read import opened_path
 from fastagg._utils.stores import Remote
 
 RELEASE = "release --label y -k 4 --strategy random"
@@ -104,7 +104,7 @@ def test_an_upload_that_breaks_off_changes_nothing(lake, cli, monkeypatch):
 def test_an_object_that_changes_between_passes_is_refused(lake):
     text = ROWS.to_csv().encode()
     lake.put_object(Key="in/a.csv", Body=text)
-    with opened("s3://lake/in") as source:
+    with opened_path("s3://lake/in") as source:
         lake.put_object(Key="in/a.csv", Body=text.replace(b"7", b"8"))
         with pytest.raises(fa.InputError, match="changed while"):
             source.whole()
@@ -117,9 +117,9 @@ def test_a_delta_table_in_a_store(lake, tmp_path):
     deltalake.DeltaTable(tmp_path).delete("x < 2")
     for file in filter(os.path.isfile, tmp_path.rglob("*")):
         lake.put_object(Key=f"t/{file.relative_to(tmp_path)}", Body=file.read_bytes())
-    with opened("s3://lake/t") as source:
+    with opened_path("s3://lake/t") as source:
         assert sorted(source.whole().table["x"].to_pylist()) == ROWS.x[16:].tolist()
-    with pytest.raises(fa.InputError, match="Delta"), opened("s3://lake/t/*.parquet"):
+    with pytest.raises(fa.InputError, match="Delta"), opened_path("s3://lake/t/*.parquet"):
         pass
 
 

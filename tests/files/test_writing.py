@@ -71,10 +71,9 @@ def test_another_releases_manifest_is_refused(two_releases, tmp_path, suffix):
 
 
 @pytest.fixture
-def small_pieces(cli, people, monkeypatch):
+def small_pieces(cli, people, set_thresholds):
     """An input that is written in several pieces, with the disk synced between them."""
-    monkeypatch.setattr("fastagg._columns.frames._PIECE_BYTES", 1)
-    monkeypatch.setattr("fastagg._io.write._SYNC_BYTES", 1)
+    set_thresholds(piece_bytes=1, sync_bytes=1)
     frame = people.sample(5000, replace=True, random_state=0).assign(id=range(5000))
     frame.astype({"city": "category"}).to_parquet("in.parquet", index=False)
     return frame

@@ -70,8 +70,8 @@ def test_other_keys():
             spelt([value], kind)
 
 
-def test_digests_that_share_a_half_are_told_apart(rng, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastagg._io.ledger.segments._GROUP_ROWS", 50)
+def test_digests_that_share_a_half_are_told_apart(rng, tmp_path, set_thresholds):
+    set_thresholds(digest_group_rows=50)
     halves = np.array([0, 2**64 - 1, *rng.integers(0, 2**64, 18, np.uint64)], np.uint64)
     drawn = rng.choice(halves, (2, 300))
     ours, theirs = Distinct.of(drawn), Distinct.of(rng.choice(halves, (2, 300)))

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import fastagg as fa
-from fastagg._io.manifest import ManifestRecord
+from fastagg._io.manifest import Manifest
 from fastagg._labels.privacy import for_each_row
 
 pytestmark = pytest.mark.filterwarnings(
@@ -91,7 +91,7 @@ def test_the_unit_is_stated(visits, cli):
     manifest, audit = fa.TableRelease.load("out.csv").manifest, fa.audit_table("out.csv", "in.csv")
     assert (manifest["version"], manifest["privacy"]["unit"]) == (2, "person")
     assert (audit.unit, audit.max_rows, audit.privacy.epsilon) == ("person", 3, 3)
-    assert ManifestRecord.of(manifest).guarantee.epsilon == 1
+    assert Manifest.of(manifest).guarantee.epsilon == 1
     assert "guarantee: a person" in cli("audit out.csv").stdout
     released = fa.TableRelease.load("out.csv")
     released.manifest["privacy"]["max_rows"] = 2

@@ -122,15 +122,15 @@ def test_a_dictionary_counts_as_its_text(rng, null_level):
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".parquet"])
-def test_too_wide_a_table_is_refused_by_its_first_rows(cli, rng, monkeypatch, suffix):
-    for module in "_columns.survey", "_files.csv.read":
-        monkeypatch.setattr(f"fastagg.{module}.MOST_DENSE_FEATURES", 5)
-    monkeypatch.setattr("fastagg._columns.survey.require_few.__defaults__", (5, "values a row"))
+def test_too_wide_a_table_is_refused_by_its_first_rows(
+    cli, rng, monkeypatch, set_thresholds, suffix
+):
+    set_thresholds(most_dense_features=5)
     frame = pd.DataFrame(rng.normal(size=(50, 7)), columns=[*"abcdef", "y"]).assign(same=0.5)
     frame.to_csv("in.csv", index=False) if suffix == ".csv" else frame.to_parquet("in.parquet")
     line = f"release in{suffix} --label y -k 5 -o r.csv"
     for fewer in "--ignore a", "--drop a", "--features a,b", "--publish a,b":
         cli(f"{line} {fewer}")
-    later = "_files.csv.notation.NumberReader.settle", "_columns.survey.Survey.encoder"
+    later = "_io.csv.notation.NumberReader.settle", "_columns.survey.Survey.encoder"
     monkeypatch.setattr(f"fastagg.{later[suffix != '.csv']}", None)
     assert "at least 6 values a row" in cli(line, code=2).output

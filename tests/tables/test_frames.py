@@ -51,9 +51,9 @@ def test_the_same_kind_comes_back_and_fits(people, kind, tmp_path):
 
 @pytest.mark.parametrize("is_huge", [False, True])
 @pytest.mark.usefixtures("quiet")
-def test_odd_types_pass_through(cli, monkeypatch, is_huge):
+def test_odd_types_pass_through(cli, set_thresholds, is_huge):
     if is_huge:
-        monkeypatch.setattr("fastagg._columns.frames._CHUNK_BYTES", 8)
+        set_thresholds(chunk_bytes=8)
     columns = {
         "list": [[1], [], None, [2]],
         "bytes": [b"\xff", b"", None, b"a"],
@@ -75,8 +75,8 @@ def test_odd_types_pass_through(cli, monkeypatch, is_huge):
         released(table, min_size=2).save("r.csv")
 
 
-def test_a_wide_table_is_encoded_as_pandas_would(rng, monkeypatch):
-    monkeypatch.setattr("fastagg._columns.encoder._TASK_CELLS", 1)
+def test_a_wide_table_is_encoded_as_pandas_would(rng, set_thresholds):
+    set_thresholds(encoder_task_cells=1)
     frame = pd.DataFrame(rng.normal(size=(2500, 60))).add_prefix("x")
     frame = frame.assign(x7=rng.choice(list("abc"), 2500), x30=rng.choice(list("de"), 2500))
     X, y = pd.get_dummies(frame).to_numpy(float), rng.normal(size=2500)
@@ -169,12 +169,12 @@ def test_bad_options(people, options, message):
         released(people, **options)
 
 
-def test_limits_and_taken_names(people, monkeypatch):
+def test_limits_and_taken_names(people, set_thresholds):
     with pytest.raises(fa.InputError, match='already has a column "bag"'):
         released(people.assign(bag=1))
     with pytest.raises(fa.InputError, match="limit is 4,000"):
         released(pd.DataFrame(np.arange(20.0)[:, None] ** 0.5 * np.ones(4001)).assign(spend=1.0))
-    monkeypatch.setattr("fastagg._columns.survey.MOST_LEVELS", 100)
+    set_thresholds(most_levels=100)
     with pytest.raises(fa.InputError, match="more than 100 categories"):
         released(people.assign(city=[f"w{row % 150}" for row in range(600)]))
 

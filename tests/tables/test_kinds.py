@@ -237,8 +237,8 @@ def test_binned_and_sparse_columns(frame, tmp_path, suffix):
     assert model.predict(table) == pytest.approx(fa.fit_table(released).predict(table))
 
 
-def test_polars_and_pandas_read_categories_that_were_written_in_pieces(cli, monkeypatch):
-    monkeypatch.setattr("fastagg._columns.frames._PIECE_BYTES", 1)
+def test_polars_and_pandas_read_categories_that_were_written_in_pieces(cli, set_thresholds):
+    set_thresholds(piece_bytes=1)
     words = [f"w{row // 10}" for row in range(3000)]
     table = pl.DataFrame({"kind": pl.Series(words, dtype=pl.Categorical), "y": range(3000)})
     table.with_columns(tags=pl.lit(["new"])).write_ipc("in.arrow")

@@ -207,7 +207,7 @@ def test_several_labels_share_epsilon(cli, mode):
     scale = 2 / np.log(1 + 4 * (np.e - 1)) if mode == "mir" else 2 / 4
     np.testing.assert_allclose(noise.abs().mean(), scale, rtol=0.07)
     assert abs(noise.corr().iloc[0, 1]) < 0.07
-    source = SharedProvenance(mode, privacy=fa.Privacy(1, (0, 1)), n_labels=2)
+    source = fa.Provenance(mode, privacy=fa.Privacy(1, (0, 1)), n_labels=2)
     assert source.noise(np.array([4])) == pytest.approx(2 * scale**2, rel=1e-4)
 
 

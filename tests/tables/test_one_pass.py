@@ -4,21 +4,21 @@ import pytest
 import statsmodels.api as sm
 
 import fastagg as fa
-from fastagg._io.table import Source
+from fastagg._io.table import Table
 
 pytestmark = pytest.mark.filterwarnings("ignore:the program itself", "ignore:carried but not used")
 N = 20_000
 
 
 @pytest.fixture(autouse=True, params=[np.inf, 0], ids=["in turn", "in pairs"])
-def snug(request, monkeypatch):
-    monkeypatch.setattr("fastagg._workflows.executors.memory._SNUG", request.param)
+def snug(request, set_thresholds):
+    set_thresholds(least_room_for_pairs=request.param)
 
 
 @pytest.fixture
 def passes(monkeypatch):
-    started, batches = [], Source.batches
-    monkeypatch.setattr(Source, "batches", lambda *given: started.append(1) or batches(*given))
+    started, batches = [], Table.batches
+    monkeypatch.setattr(Table, "batches", lambda *given: started.append(1) or batches(*given))
     return started
 
 

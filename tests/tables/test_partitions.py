@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 
 import fastagg as fa
 import fastagg.dask
-from fastagg._io.read import opened
+from fastagg._io.read import opened_path
 from fastagg._utils.choices import STRATEGIES
 from fastagg._workflows.release.job import Job
 from fastagg._workflows.release.routing import Router
@@ -100,13 +100,12 @@ def test_batches_in_which_every_row_is_dropped(cli, frame, options):
     assert_whole(pd.read_parquet("r.parquet"), frame[9000:].reset_index(drop=True))
 
 
-def test_a_large_table_is_partitioned_in_memory(cli, frame, rng, monkeypatch):
+def test_a_large_table_is_partitioned_in_memory(cli, frame, rng, monkeypatch, set_thresholds):
     frame = frame.assign(**{f"e{n}": rng.lognormal(size=N) for n in range(9)})
     frame.to_parquet("in.parquet")
     line = f"release in.parquet --label y -k 2 --publish {','.join(frame.drop(columns='y'))}"
     cli(f"{line} -o whole.parquet --effort fast")
-    monkeypatch.setattr("fastagg._workflows.release.partitions._QUICKEST_ROWS", 8000)
-    monkeypatch.setattr("fastagg._workflows.release.partitions._FEWEST_BAGS", 1)
+    set_thresholds(quickest_partition_rows=8000, fewest_partition_bags=1)
     monkeypatch.setattr("tempfile.TemporaryFile", None)
     cli(f"{line} -o parts.parquet --effort fast")
     assert fa.TableRelease.load("parts.parquet").manifest["n_partitions"] == 8
@@ -158,9 +157,8 @@ def test_rare_rows_meet_in_one_partition(rng, tmp_path, kind, options):
 
 
 @pytest.mark.filterwarnings("ignore:the published column")
-def test_partitions_side_by_side_repeat_on_any_number_of_threads(frame, tmp_path, monkeypatch):
-    monkeypatch.setattr("fastagg._workflows.release.partitions._QUICKEST_ROWS", 4000)
-    monkeypatch.setattr("fastagg._workflows.release.partitions._FEWEST_BAGS", 1)
+def test_partitions_side_by_side_repeat_on_any_number_of_threads(frame, tmp_path, set_thresholds):
+    set_thresholds(quickest_partition_rows=4000, fewest_partition_bags=1)
     frame.drop(columns="shop").to_parquet(path := tmp_path / "in.parquet")
     shares, usual = [], {"label": "y", "min_size": 10, "rng": 0, "publish": "id,a,b,c"}
     one, many = (fa.release_table(path, **usual, threads=n, progress=shares.append) for n in (1, 5))
@@ -203,9 +201,11 @@ def test_a_bag_longer_than_a_batch_stays_whole(cli, rng):
 
 
 @pytest.mark.filterwarnings("ignore:the program itself", "ignore:the published column")
-def test_batches_in_pairs_give_the_same_release_and_the_first_error(frame, tmp_path, monkeypatch):
+def test_batches_in_pairs_give_the_same_release_and_the_first_error(
+    frame, tmp_path, set_thresholds
+):
     def released(snug):
-        monkeypatch.setattr("fastagg._workflows.executors.memory._SNUG", snug)
+        set_thresholds(least_room_for_pairs=snug)
         usual = {"label": "y", "min_size": 10, "rng": 0, "publish": "id,a,b,c,shop"}
         return fa.release_table(path, **usual, memory_limit="8MB", threads=4)
 
@@ -279,20 +279,19 @@ def test_streamed_fits_equal_those_in_memory(cli, frame, options):
 def test_long_repeated_text_is_read_in_small_batches(tmp_path):
     notes = pa.chunked_array([["short"] * 20_000, ["long" * 1000] * 20_000])
     pq.write_table(pa.table({"note": notes}), tmp_path / "in.parquet", row_group_size=20_000)
-    with opened(tmp_path / "in.parquet", room=0) as source:
+    with opened_path(tmp_path / "in.parquet", room=0) as source:
         tables = [batch.table for batch in source.batches(2**18)]
     assert sum(map(len, tables)) == 40_000
     assert max(table.nbytes for table in tables) < 52e6
 
 
 @pytest.mark.parametrize("reader_bytes", [1, 200_000])
-def test_a_wide_file_is_read_in_bands(frame, tmp_path, monkeypatch, reader_bytes):
-    monkeypatch.setattr("fastagg._io.parquet._READER_BYTES", reader_bytes)
-    monkeypatch.setattr("fastagg._io.parquet._BATCH_BYTES", 200_000)
+def test_a_wide_file_is_read_in_bands(frame, tmp_path, set_thresholds, reader_bytes):
+    set_thresholds(parquet_reader_bytes=reader_bytes, parquet_batch_bytes=200_000)
     table = pa.Table.from_pandas(frame.astype({"shop": "category"}).rename(columns={"a": "n.b"}))
     table = table.append_column("n", pa.array([{"b": [row]} for row in range(N)]))
     pq.write_table(table, tmp_path / "in.parquet", row_group_size=11_000)
-    with opened(tmp_path / "in.parquet", room=0) as source:
+    with opened_path(tmp_path / "in.parquet", room=0) as source:
         assert source.whole().table.to_pydict() == table.to_pydict()
 
 
