@@ -71,10 +71,11 @@ def test_another_releases_manifest_is_refused(two_releases, tmp_path, suffix):
 
 
 @pytest.fixture
-def small_pieces(cli, people, set_thresholds):
+def small_pieces(cli, people, rng, set_thresholds):
     """An input that is written in several pieces, with the disk synced between them."""
     set_thresholds(piece_bytes=1, sync_bytes=1)
     frame = people.sample(5000, replace=True, random_state=0).assign(id=range(5000))
+    frame["spend"] += rng.normal(size=5000)  # Or else a label's copies would tell their age.
     frame.astype({"city": "category"}).to_parquet("in.parquet", index=False)
     return frame
 
