@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 
 import fastagg as fa
+from tests.notices import notice
 
 FORMATS = Path(__file__).parent / "formats"
 ROWS = pa.table({"x": [2.0, None], "kind": ["a", "b"], "day": ["2024-01-05", "2024-02-20"]})
@@ -58,7 +59,7 @@ def test_classes_and_several_labels():
 def test_a_plan():
     plan = fa.Plan.load(FORMATS / "plan-1.parquet")
     answers = plan.ask.append_column("y", pa.array(range(12)))
-    with pytest.warns(fa.FastaggWarning, match='not published, as ids or an index: "id"'):
+    with notice("ids-withheld", '"id"'):
         assert fa.join(plan, answers, label="y").manifest["n_rows"] == 24
 
 

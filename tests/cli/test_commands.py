@@ -35,16 +35,16 @@ def test_a_seed_repeats_a_release_and_stays_out_of_it(cli, files):
 
 
 def test_notices(cli, files):
-    assert (
-        "all but reveals"
-        in cli("release in.csv --label spend -k 5 -o r.csv --strategy labels").stderr
-    )
-    private = cli(
-        "release in.csv --label spend -k 5 -o r.csv --strategy labels",
-        *("--epsilon", 1, "--bounds", -1, 200, "--keep-order"),
-    )
-    assert "all but reveals" not in private.stderr
-    assert "--keep-order publishes" in private.stderr
+    def notices(flags=""):
+        done = cli(f"release in.csv --label spend -k 5 -o r.csv --strategy labels --json {flags}")
+        document = json.loads(done.stdout)
+        assert all(text in done.stderr for text in document["notices"])
+        return dict(zip(document["notice_codes"], document["notices"], strict=True))
+
+    assert "labels-in-bags" in notices()
+    private = notices("--epsilon 1 --bounds -1 200 --keep-order")
+    assert "labels-in-bags" not in private
+    assert "--keep-order" in private["order-published"]
     assert json.loads(Path("r.csv.manifest.json").read_text())["privacy"]["bounds"] == [-1, 200]
 
 

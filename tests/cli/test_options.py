@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import fastagg as fa
+from tests.notices import notice
 
 RELEASE = "release in.csv --label y -k 2 --keep-order -o out.parquet"
 
@@ -71,7 +72,7 @@ def test_categorical(cli):
     options = {"label": "y", "min_size": 2, "categorical": "x", "allow": "exact-labels"}
     with pytest.raises(fa.InputError, match="gives the label away"):
         fa.release_table(frame, **options)
-    with pytest.warns(fa.FastaggWarning, match="gives the label away"):
+    with notice("label-in-columns", '"x"'):
         in_python = fa.fit_table(fa.release_table(frame, **options, publish="x"))
     released(
         cli,

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import fastagg as fa
+from tests.tables.codes import allowing
 
 RELEASE = "release in.csv --label spend -k 5 -o out.csv"
 PRIVATE = "--epsilon 1 --bounds 0 200"
@@ -27,6 +28,7 @@ def told(cli, line, code=0):
 def test_each_command_gives_one_document(cli):
     document = told(cli, RELEASE)
     assert document["result"]["manifest"] == json.loads(Path("out.csv.manifest.json").read_text())
+    assert document["notice_codes"][0] == "ids-withheld"
     assert "--ignore" in document["notices"][0]
     assert document["text"].startswith("Wrote out.csv")
     assert told(cli, "fit out.csv -o m.json")["result"]["n_rows"] == 600
@@ -46,7 +48,7 @@ def test_failures_give_a_document_too(cli):
     assert "--label" in told(cli, RELEASE.replace("spend", "spent"), 2)["error"]
     assert "--nonsense" in told(cli, f"{RELEASE} --nonsense", 2)["error"]
     assert "standard output" in told(cli, "predict m.json in.csv -o -", 2)["error"]
-    assert "as ids" in told(cli, f"{RELEASE} --strict", 1)["notices"][0]
+    assert told(cli, f"{RELEASE} --strict", 1)["notice_codes"] == ["ids-withheld"]
     cli(RELEASE)
     Path("out.csv").write_text("bag,bag_label\n")
     assert told(cli, "audit out.csv", 1)["result"]["violations"]
@@ -66,19 +68,23 @@ def test_strict_writes_nothing_after_a_notice(cli, people):
 
 
 @pytest.mark.parametrize(
-    ("text", "flags"),
+    ("text", "flags", "code"),
     [
-        ("y,x\n" + "no,1\nno,2\nno,4\n" * 9, "--positive yes"),
-        ("y,x\n" + "é,1\nno,2\nno,4\n" * 9, "--positive no"),
-        ("y,x\n" + "a,1\nno,2\nno,4\n" * 9 + "Total,3\n", "--positive no"),
-        ("y,x\n" + "".join(f"{n / 7},{n / 7}\n" for n in range(300)), "--bounds 0 50 --publish x"),
+        ("y,x\n" + "no,1\nno,2\nno,4\n" * 9, "--positive yes", "positive-unmatched"),
+        ("y,x\n" + "é,1\nno,2\nno,4\n" * 9, "--positive no", "encoding-guessed"),
+        ("y,x\n" + "a,1\nno,2\nno,4\n" * 9 + "Total,3\n", "--positive no", "total-row"),
+        (
+            "y,x\n" + "".join(f"{n / 7},{n / 7}\n" for n in range(300)),
+            "--bounds 0 50 --publish x",
+            "label-in-columns",
+        ),
     ],
     ids=["no positive", "encoding", "total", "disguise"],
 )
-def test_labels_cannot_fail_a_strict_private_release(cli, text, flags):
+def test_labels_cannot_fail_a_strict_private_release(cli, text, flags, code):
     Path("in.csv").write_bytes(text.encode("cp1252"))
     line = f"release in.csv --label y -k 5 -o out.csv --strict --epsilon 1 {flags}"
-    assert told(cli, line)["notices"]
+    assert code in told(cli, line)["notice_codes"]
     assert Path("out.csv").exists()
 
 
@@ -109,7 +115,7 @@ def test_publish_refuses_a_contradiction(cli, flags):
     assert "--publish" in cli(f"{RELEASE} {flags}", code=2).stderr
 
 
-@pytest.mark.filterwarnings("ignore:carried but not used, as a saved index")
+@allowing("unused-index")
 @pytest.mark.parametrize(("publish", "index"), [(["income"], None), (["income", "id"], "id")])
 def test_publish_covers_a_pandas_index(people, publish, index):
     frame = people.set_index(["id", "city"])

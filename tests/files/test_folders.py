@@ -15,9 +15,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastagg.dask
-from fastagg import FastaggWarning, InputError, release_table
+from fastagg import InputError, release_table
 from fastagg._io.read import opened_path
 from fastagg._io.write import typed
+from tests.notices import notice
 
 CODES = ["007", "7", "12E3", "NA", "a b/c=d%", None]
 ROWS = pa.table(
@@ -87,7 +88,7 @@ def test_hidden_and_temporary_files_are_no_parts():
     put("in/000_0", id=[0])
     put("in/_day=3/p", id=[1])
     Path("in/001_0").touch()
-    with pytest.warns(FastaggWarning, match="1 empty file"):
+    with notice("files-skipped", "1 empty file"):
         assert rows(read("in")) == [{"id": 0, "_day": None}, {"id": 1, "_day": 3}]
 
 
@@ -100,7 +101,7 @@ def test_parts_may_differ_in_types_categories_and_columns():
         frame.assign(note=[float("nan"), "late"][part], **{f"only{part}": True}).to_parquet(
             f"in/{part}"
         )
-    with pytest.warns(FastaggWarning, match='"note" holds double and .* read as text'):
+    with notice("types-clash", '"note"', "double"):
         table = read("in").unify_dictionaries().sort_by("id")
     assert table["word"].to_pylist() == words
     assert table.select(["n", "day", "note", "only0", "only1"])[:2].to_pylist() == [

@@ -21,8 +21,10 @@ from fastagg._columns.dates import spelt_days
 from fastagg._io.read import opened_path
 from fastagg._io.reading import ReadPlan
 from fastagg._io.write import save_tables, typed
+from tests.notices import notice
+from tests.tables.codes import allowing
 
-TITLE, WINDOWS = "skipped 1 title line", ".* was read as Windows-1252"
+TITLE, WINDOWS = "title-skipped", "encoding-guessed"
 CLEAN = "name,x,y\nZoë,1.5,2\nAl,2500.75,3\nBo,-4,5\n"
 VALUES = {"name": ["Zoë", "Al", "Bo"], "x": [1.5, 2500.75, -4], "y": [2, 3, 5]}
 
@@ -92,12 +94,12 @@ VARIANTS = {
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_reads_as_the_clean_file(read, variant):
     titled = "title" in variant or variant == "crlf"
-    notice = TITLE if titled else WINDOWS if variant == "windows-1252" else None
-    with pytest.warns(fa.FastaggWarning, match=notice) if notice else nullcontext():
+    expected = (TITLE, " 1 ") if titled else (WINDOWS,) if variant == "windows-1252" else ()
+    with notice(*expected) if expected else nullcontext():
         assert read(VARIANTS[variant]) == VALUES
 
 
-@pytest.mark.filterwarnings(f"ignore:{WINDOWS}")
+@allowing(WINDOWS)
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16-le", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("cells", [["é", "é"], ["°C", "½"], ["€5"], ["a"] * 300_000 + ["é"]])
 def test_accents_in_tiny_files_and_late_in_long_ones(read, cells, encoding):
@@ -143,13 +145,13 @@ def test_spellings_of_missing(read):
 
 
 def test_a_total_row_is_pointed_out(read):
-    with pytest.warns(fa.FastaggWarning, match="looks like a total"):
+    with notice("total-row"):
         read(CLEAN + "Total,2498.25,10\n")
 
 
 @pytest.mark.parametrize("above", [0, 20_000])
 def test_backslashed_quotes(read, above):
-    with pytest.warns(fa.FastaggWarning, match="read as an escape"):
+    with notice("backslash"):
         found = read("a,b\n" + "pipe,1\n" * above + '"5\\" \\\\, long",2\n')
     assert found["a"][-1] == '5" \\, long'
     assert read('a,b\n"C:\\",1\n"D:\\x",2\n')["a"] == ["C:\\", "D:\\x"]
@@ -157,7 +159,7 @@ def test_backslashed_quotes(read, above):
 
 @pytest.mark.parametrize("text", ["red,Al\nblue,Bo\nred,Cy\n", "J1,Al\nJ2,Bo\nJ3,Cy\n"])
 def test_a_first_row_of_text_like_the_rest_is_doubted(read, text):
-    with pytest.warns(fa.FastaggWarning, match="taken for a header"):
+    with notice("doubtful-header"):
         read(text)
 
 
@@ -176,7 +178,7 @@ def test_a_first_row_of_text_like_the_rest_is_doubted(read, text):
     ],
 )
 def test_amounts(read, written, value):
-    with pytest.warns(fa.FastaggWarning, match='"x" is read as numbers'):
+    with notice("text-as-numbers", '"x"'):
         assert read(f"a;x\np;{written}\nq;2\n", "x") == [value, 2]
 
 
@@ -193,7 +195,7 @@ def test_options_override_guesses(read):
     assert read("a,b\nř,1\n".encode("cp1250"), encoding="cp1250")["a"] == ["ř"]
 
 
-@pytest.mark.filterwarnings(f"ignore:{TITLE}")
+@allowing(TITLE)
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -234,7 +236,7 @@ def test_errors_name_their_cause(read, content, message):
 TEXT = st.text("abé€ ,;|\t\"'=+-@\n", min_size=1, max_size=8).map(lambda text: f"{text.strip()}z")
 
 
-@pytest.mark.filterwarnings(f"ignore:{TITLE}", f"ignore:{WINDOWS}")
+@allowing(TITLE, WINDOWS)
 @given(
     rows=st.lists(
         st.tuples(TEXT, st.integers(-(10**8), 10**8), st.integers(-999, 999)),

@@ -18,6 +18,8 @@ from click.testing import CliRunner
 
 import fastagg as fa
 from fastagg._cli import app
+from tests.notices import notice
+from tests.tables.codes import allowing
 
 NIGHT = "release in.parquet --label y -k 5 --ledger book --key id --ignore id"
 USUAL = {"label": "y", "min_size": 5, "ledger": "book", "key": "id", "ignore": "id"}
@@ -81,7 +83,7 @@ def ended(child):
 @forks
 def test_thirty_overlapping_nights_with_kills(events, cli, rng):
     noise = {"epsilon": 8, "bounds": (-8, 10), "features": ["a", "b"], "effort": "fast"}
-    with pytest.warns(fa.FastaggWarning, match="1 of 3,000 rows .* clipped"):
+    with notice("clipped", "1 of 3,000"):
         at_once = fa.release_table(events.drop(columns="id"), label="y", min_size=5, **noise)
     whole = fa.fit_table(at_once)
     events.loc[rng.choice(2500, 60, replace=False), "shop"] = "rare"
@@ -206,7 +208,7 @@ def test_a_streamed_night(events, night):
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.from_pandas, pa.table, "path"])
-@pytest.mark.filterwarnings("ignore:.* were clipped")
+@allowing("clipped")
 def test_in_python_a_release_waits_until_it_is_saved(events, cli, kind):
     def release(rows, **more):
         rows.to_parquet("in.parquet")
@@ -226,7 +228,7 @@ def test_in_python_a_release_waits_until_it_is_saved(events, cli, kind):
     assert "0 of 100 rows" in repr(empty)
     with pytest.raises(fa.InputError, match="would be lost"):
         release(events[:150]).save("1.parquet")
-    with pytest.warns(fa.FastaggWarning, match="never saved"):
+    with notice("unsaved-release"):
         assert not len(release(events[:150], drop="b").table)
     cli("ledger book --save 2.parquet")
     assert ids("1.parquet", "2.parquet") == list(events.id[:150])

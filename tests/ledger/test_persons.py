@@ -12,10 +12,10 @@ import pytest
 import fastagg as fa
 from fastagg._io.manifest import Manifest
 from fastagg._labels.privacy import for_each_row
+from tests.notices import notice
+from tests.tables.codes import allowing, allowing_everywhere
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:not published, as ids", "ignore:.*fewer than . persons"
-)
+usual_notices = allowing_everywhere("ids-withheld", "few-persons")
 PERSONS = {"label": "y", "min_size": 4, "person": "user", "max_rows": 3}
 
 
@@ -32,7 +32,7 @@ def test_delta_for_a_person(epsilon, rows):
     assert (rows * row.epsilon, delta) == pytest.approx((epsilon, 1e-6), rel=1e-12, abs=0)
 
 
-@pytest.mark.filterwarnings("ignore:keep_order")
+@allowing("order-published")
 def test_a_persons_epsilon_by_enumeration():
     """Each person has two bags of one row. All their outcomes are counted, for all their labels."""
     n, labels = 20_000, np.array(list(product([0, 1], repeat=2)))
@@ -102,7 +102,7 @@ def test_the_unit_is_stated(visits, cli):
 
 def test_the_owner_hears_of_bags_with_few_persons(visits):
     visits = visits.drop(columns="id")
-    with pytest.warns(fa.FastaggWarning, match="fewer than 4 persons") as heard:
+    with notice("few-persons", "4 persons") as heard:
         released = fa.release_table(
             visits.assign(x=visits.user % 50), **PERSONS, allow="exact-labels"
         )

@@ -17,6 +17,8 @@ import pytest
 import fastagg as fa
 import fastagg.dask
 import fastagg.spark
+from fastagg._utils.errors import Message
+from tests.tables.codes import by_code
 
 ROUTES = "pandas polars csv parquet stream partitions command ledger dask spark"
 
@@ -24,7 +26,8 @@ ROUTES = "pandas polars csv parquet stream partitions command ledger dask spark"
 class Saved(NamedTuple):
     table: pd.DataFrame
     manifest: dict
-    n_notices: int
+    notices: dict
+    """Their text, by code."""
 
 
 class Route:
@@ -43,8 +46,7 @@ class Route:
             released = getattr(self, f"_{self.name}")(frame, options)
             released.save(output, overwrite=overwrite)
         loaded = fa.TableRelease.load(output)
-        n_notices = sum(issubclass(each.category, fa.FastaggWarning) for each in notices)
-        return Saved(loaded.table.to_pandas(), loaded.manifest, n_notices)
+        return Saved(loaded.table.to_pandas(), loaded.manifest, by_code(notices))
 
     def refusal(self, frame, **options):
         """The error's message, once it is known that nothing was written or recorded."""
@@ -115,8 +117,9 @@ class Command(NamedTuple):
         except AssertionError:
             done = self.cli(f"release {self.source} -o", output, *flags, code=2)
             raise fa.InputError(done.stderr) from None
-        for notice in json.loads(done.stdout)["notices"]:
-            warnings.warn(str(notice), fa.FastaggWarning, stacklevel=1)
+        document = json.loads(done.stdout)
+        for text, code in zip(document["notices"], document["notice_codes"], strict=True):
+            warnings.warn(fa.FastaggWarning(Message(text, code)), stacklevel=1)
 
 
 def flags_for(options):

@@ -88,7 +88,9 @@ def with_ids(rows, rng):
 def test_ids_stay_behind_with_a_notice(route, with_ids):
     saved = route(with_ids)
     assert set(saved.table) == set(saved.manifest["columns"]) == {"a", "b", *ADDED}
-    assert saved.n_notices > route(with_ids, drop=["line", "order_id", "token"]).n_notices
+    names = ["line", "order_id", "token"]
+    assert all(f'"{name}"' in saved.notices["ids-withheld"] for name in names)
+    assert "ids-withheld" not in route(with_ids, drop=names).notices
 
 
 def test_a_counter_stays_behind_even_as_the_only_column(route, with_ids):
@@ -212,7 +214,8 @@ def test_a_column_that_is_the_label_in_disguise_needs_publish(route, rows):
         assert '"late"' in route.refusal(rows, **options)
     named, dropped = route(rows, publish=["a", "b", "late"]), route(rows, drop="late")
     assert set(named.table) - set(dropped.table) == {"late"}
-    assert named.n_notices > dropped.n_notices
+    assert '"late"' in named.notices["label-in-columns"]
+    assert "label-in-columns" not in dropped.notices
 
 
 def test_columns_that_add_up_to_a_label_need_publish(route, rows, rng):

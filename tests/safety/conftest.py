@@ -5,7 +5,7 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(cli, quiet):
-    """A test of a notice asks for it with `pytest.warns`."""
+    """A test of a notice asks for it with `notice`."""
 
 
 @pytest.fixture

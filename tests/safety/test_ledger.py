@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastagg as fa
+from tests.notices import notice
 
 STORED = Path(__file__).parents[1] / "formats" / "ledger-1-nights"
 PRIVATE = {"epsilon": 1, "bounds": (0, 1)}
@@ -134,7 +135,7 @@ def test_known_keys_under_a_new_label_need_consent(refused):
 @pytest.mark.parametrize("naming", [None, "publish", "ignore", "features"])
 def test_the_key_stays_behind_unless_it_is_named(naming):
     table = rows([0.5, 1.5, 7.25] * 3, part=[1, 1, 1, 2, 2, 2, 3, 3, 3])  # Neither is id-like.
-    with nullcontext() if naming else pytest.warns(fa.FastaggWarning):
+    with nullcontext() if naming else notice("ids-withheld", '"id"', '"part"'):
         named = {naming: ["id", "x"]} if naming else {}
         went = night(table, key=["id", "part"], strategy="random", **named)
     assert {"id", "part"} & set(went.column_names) == ({"id"} if naming else set())

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import fastagg as fa
+from tests.notices import notice
 
 STORED = Path(__file__).parents[1] / "formats" / "release-3-positives.csv"
 ONE_BAG = "release in.tsv --label y -k 40 -o out.csv"
@@ -123,7 +124,7 @@ def test_clipping_is_a_notice_in_python(rng, recwarn):
     rows, options = pd.DataFrame({"x": rng.random(40), "y": rng.random(40)}), {"min_size": 5}
     fa.release_table(rows, label="y", epsilon=1, bounds=(0, 1), **options)
     assert not recwarn
-    with pytest.warns(fa.FastaggWarning):
+    with notice("clipped"):
         fa.release_table(rows, label="y", epsilon=1, bounds=(0, 0.5), **options)
 
 

@@ -1,5 +1,6 @@
 """Tables of many levels, and wide ones, on every route."""
 
+import json
 import os
 import subprocess
 import sys
@@ -13,8 +14,10 @@ import pytest
 
 import fastagg as fa
 import fastagg.dask
+from tests.notices import notice
+from tests.tables.codes import allowing, allowing_everywhere
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*so a penalty was chosen")
+usual_notices = allowing_everywhere("penalty-chosen")
 
 
 @pytest.fixture
@@ -30,7 +33,7 @@ def log(rng):
 
 
 def explained(model, held):
-    with pytest.warns(fa.FastaggWarning, match="not in training"):
+    with notice("unfamiliar-rows", '"site"'):
         return 1 - np.mean((model.predict(held) - held.y) ** 2) / held.y.var()
 
 
@@ -41,7 +44,8 @@ def test_every_route_keeps_most_of_what_all_labels_explain(cli, log):
     assert released.manifest["feature_kinds"]["campaign_id"] == "category"
     training.to_parquet("in.parquet")
     cli("release in.parquet --label y -k 10 --seed 0 --memory-limit 8MB -o out.parquet")
-    assert "penalty" in cli("fit out.parquet --memory-limit 8MB -o model.json").stderr
+    done = cli("fit out.parquet --memory-limit 8MB -o model.json --json")
+    assert "penalty-chosen" in json.loads(done.stdout)["notice_codes"]
     streamed = fa.Model.load("model.json")
     assert streamed.coef == pytest.approx(fa.fit_table("out.parquet").coef, abs=1e-3)
     on_dask = fastagg.dask.release(
@@ -64,7 +68,7 @@ def test_the_other_workflows_take_many_levels(log):
 def test_an_unknown_level_counts_as_the_average_one(log):
     training = log[0][:4000].drop(columns="campaign_id")
     model = fa.fit_table(fa.release_table(training, label="y", min_size=10), alpha=1e-3)
-    with pytest.warns(fa.FastaggWarning, match="not in training"):
+    with notice("unfamiliar-rows", '"site"'):
         unknown = model.predict(training[:1].assign(site="new", x=0.0))
     assert unknown == pytest.approx(model.predict(training.assign(x=0.0)).mean())
 
@@ -93,7 +97,7 @@ def test_the_memory_limit_holds_on_a_wide_table(rng, tmp_path):
         assert 1024 * int(done.stdout.split("VmHWM:")[1].split()[0]) < 850e6
 
 
-@pytest.mark.filterwarnings("ignore:the program itself")
+@allowing("memory-limit")
 @pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
 @pytest.mark.parametrize("limit", ["6MB", "1GB"])
 def test_text_comes_out_of_a_file_just_as_it_went_in(rng, tmp_path, kind, limit):

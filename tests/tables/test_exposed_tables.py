@@ -11,6 +11,7 @@ from sklearn.metrics import mean_poisson_deviance
 
 import fastagg as fa
 import fastagg.dask
+from tests.notices import notice
 
 USUAL = {"label": "claims", "exposure": "years", "min_size": 5, "seed": 0, "allow": "exact-labels"}
 
@@ -39,7 +40,7 @@ def test_counts_or_rates(policies):
     assert model.predict(policies, exposure=2 * years) == pytest.approx(2 * counts)
     renamed = policies.rename(columns={"years": "term"})
     assert model.predict(renamed, exposure="term") == pytest.approx(counts)
-    with pytest.warns(fa.FastaggWarning, match='no column "years", so these are rates'):
+    with notice("rates", '"years"'):
         assert model.predict(renamed) == pytest.approx(counts / years)
 
 

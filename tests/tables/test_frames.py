@@ -10,8 +10,10 @@ import pytest
 
 import fastagg as fa
 from fastagg._utils.choices import STRATEGIES
+from tests.notices import notice
+from tests.tables.codes import allowing, allowing_everywhere
 
-pytestmark = pytest.mark.filterwarnings("ignore:not published, as ids")
+usual_notices = allowing_everywhere("ids-withheld")
 KINDS = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}
 
 
@@ -23,7 +25,7 @@ def released(table, **options):
 def test_the_same_kind_comes_back_and_fits(people, kind, tmp_path):
     people["city"] = people.city.astype("category")
     table = KINDS[kind](people)
-    with pytest.warns(fa.FastaggWarning, match='ids or an index: "id"'):
+    with notice("ids-withheld", '"id"'):
         released(table)
     result = released(table, ignore="id")
     assert type(result.table) is type(table)
@@ -87,7 +89,7 @@ def test_a_wide_table_is_encoded_as_pandas_would(rng, set_thresholds):
 def test_gaps_and_new_categories_at_prediction(people):
     model = fa.fit_table(released(people))
     rows = people[:3].assign(city=["Lima", "Rome", "Oslo"], age=np.nan)
-    with pytest.warns(fa.FastaggWarning, match="Lima") as notices:
+    with notice("unfamiliar-rows", "Lima") as notices:
         predictions = model.predict(rows)
     assert len(notices) == 1
     assert predictions[:2] == pytest.approx(people.spend.mean(), abs=2)
@@ -202,12 +204,12 @@ def test_accents_and_spaces_have_one_spelling(people):
 @pytest.mark.parametrize("twin", ["OSLO", "Oslo.", "Ｏｓｌｏ"])
 def test_categories_that_look_like_slips_are_named(people, twin):
     people.loc[:9, "city"] = twin
-    with pytest.warns(fa.FastaggWarning, match=f'"city" has both .*"{twin}"'):
+    with notice("similar-values", '"city"', f'"{twin}"'):
         model = fa.fit_table(released(people))
     assert f"city = {twin}" in model.feature_names
 
 
-@pytest.mark.filterwarnings("ignore:carried but not used, as id-like")
+@allowing("unused-id")
 def test_a_bare_table_needs_its_loss(people):
     result = released(people, ignore="id")
     with pytest.raises(fa.InputError, match="name the loss"):

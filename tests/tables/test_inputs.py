@@ -12,9 +12,11 @@ import pyarrow as pa
 import pytest
 
 import fastagg as fa
+from fastagg._workflows.release.result import OnDisk
+from tests.tables.codes import allowing, allowing_everywhere
 
 # The label is an exact sum of the features, so these must be named to go out.
-pytestmark = pytest.mark.filterwarnings("ignore:the published column")
+usual_notices = allowing_everywhere("label-in-columns")
 RELEASE = {"label": "y", "min_size": 5, "strategy": "random", "seed": 0, "publish": "x,shop"}
 
 
@@ -51,7 +53,8 @@ def test_a_lazy_table_is_released_fitted_and_audited(table, kind):
     assert fa.fit_table(released).predict(table) == pytest.approx(table["y"].to_numpy(), abs=1e-3)
     audited = fa.audit_table(released, original=lazy(table))
     assert (audited.violations, audited.disclosure is None) == ((), False)
-    assert "table" not in vars(released)
+    assert isinstance(rows := vars(released)["table"], OnDisk)
+    assert "loaded" not in vars(rows)
     assert isinstance(released.table, pl.DataFrame if kind == "lazy frame" else pa.Table)
     frame = released.table.to_pandas()
     assert sorted(frame.x) == sorted(table["x"].to_pylist())
@@ -73,7 +76,7 @@ def test_a_lazy_table_is_compared_picked_from_and_joined(table, kind):
     assert set(joined["bag_label"].to_pylist()) == set(asked["y"].to_pylist())
 
 
-@pytest.mark.filterwarnings("ignore:the program itself needs")
+@allowing("memory-limit")
 def test_a_path_streams_as_on_the_command_line(table, cli):
     as_csv(pa.concat_tables([table] * 10))
     flags = "--strategy random --seed 0 --publish x,shop --memory-limit 1MB"
@@ -90,7 +93,8 @@ def test_saving_twice_draws_no_new_noise(table, quiet):
     released = fa.release_table(as_csv(table), epsilon=1, bounds=(-9, 9), **RELEASE)
     released.save("a.parquet")
     released.save("b.csv")
-    copy, kept = pickle.loads(pickle.dumps(released)), released._spooled.path
+    copy, kept = pickle.loads(pickle.dumps(released)), vars(released)["table"].path
+    assert kept.exists()
     del released
     gc.collect()
     assert not kept.exists()
@@ -112,7 +116,7 @@ def test_reading_options_are_keywords(table):
     released = fa.release_table("in.csv", **reading, **RELEASE)
     assert sorted(released.table["x"].to_pylist()) == sorted(table["x"].to_pylist())
     assert fa.audit_table(released, "in.csv", **reading).disclosure
-    with pytest.raises(fa.InputError, match="decimal= is for reading a CSV file"):
+    with pytest.raises(fa.InputError, match="delimiter= is for reading a CSV file"):
         fa.release_table(table, **reading, **RELEASE)
 
 

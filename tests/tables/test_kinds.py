@@ -15,6 +15,7 @@ import pytest
 import fastagg as fa
 from fastagg._columns import cells
 from fastagg._columns.dates import spelt_days
+from tests.notices import notice
 
 pytestmark = pytest.mark.usefixtures("quiet")
 RELEASE = "--label y -k 2 --strategy random --keep-order"
@@ -143,7 +144,7 @@ def test_numbers_as_text_fit_as_the_numbers_do(cli, frame, rng, source, form):
     [(["$5", "€6"], "mixes"), (["5 kg", "6 kg"], "not a number"), (["12E3", "50"], "a code")],
 )
 def test_text_that_is_nearly_numbers_says_why_it_is_not(frame, values, reason):
-    with pytest.warns(fa.FastaggWarning, match=f"not as numbers, since .*{reason}"):
+    with notice("numbers-as-text", '"c"', reason):
         fa.release_table(frame.assign(c=values * 30), label="y", min_size=2)
 
 
@@ -156,7 +157,7 @@ def test_a_saved_index_is_no_feature(cli, frame, name):
 
 def test_whole_numbers_that_all_differ_are_pointed_out(frame, rng):
     table = frame.assign(policy=rng.choice(10**7, 60, replace=False).astype(float))
-    with pytest.warns(fa.FastaggWarning, match='may be ids: "policy"'):
+    with notice("doubtful-id", '"policy"'):
         fa.release_table(table, label="y", min_size=2)
     named = fa.release_table(table.rename(columns={"policy": "IDpol"}), label="y", min_size=2)
     assert named.manifest["features"] == ["x"]

@@ -14,6 +14,9 @@ from scipy import special
 import fastagg as fa
 import fastagg.dask
 from fastagg._labels.noise import share_of
+from fastagg._models.problem import Provenance
+from tests.notices import notice
+from tests.tables.codes import allowing
 
 SEVERAL = {"label": ["click", "spend", "party"], "min_size": 5, "ignore": "id"}
 
@@ -48,7 +51,7 @@ def joined(released, frame):
     return table.merge(frame.drop(columns=["age", "town"]), on="id")
 
 
-@pytest.mark.filterwarnings("ignore:the program itself")
+@allowing("memory-limit")
 @pytest.mark.parametrize("route", ["frame", "file", "streamed", "dask"])
 def test_text_of_three_values_goes_out_as_shares_and_is_fitted(cli, voters, route):
     frame = voters.drop(columns=["click", "spend"])
@@ -72,7 +75,7 @@ def test_text_of_three_values_goes_out_as_shares_and_is_fitted(cli, voters, rout
         "dask": lambda: fastagg.dask.fit("out"),
     }.get(route, lambda: fa.fit_table(released))()
     np.testing.assert_allclose(fitted.predict(rows), expected, atol=1e-6)
-    with pytest.warns(fa.FastaggWarning, match="fitted on this release"):
+    with notice("scored-on-training"):
         assert fitted.score(released) > 0.3
     audit = fa.audit_table(released, frame)
     pure = (shares == 1).any(axis=1)
@@ -144,14 +147,13 @@ def test_what_cannot_work_is_refused(voters, options, message):
 
 def test_classes_that_differ_only_in_case_are_pointed_out():
     table = pa.table({"x": [0.1, 0.2, 0.3], "y": ["yes", "no", "Yes"]})
-    with pytest.warns(fa.FastaggWarning, match='"Yes", "yes" in "y" differ only in case'):
+    with notice("similar-values", '"Yes", "yes"', '"y"'):
         fa.release_table(table, label="y", min_size=3)
 
 
 def test_sorting_on_classes_says_what_it_does(voters):
-    with pytest.warns(fa.FastaggWarning) as notices:
+    with notice("classes-unordered"):
         released = fa.release_table(voters, label="party", min_size=5, strategy="labels", drop="id")
-    assert any("classes have no order" in str(each.message) for each in notices)
     assert (released.table.filter(like="bag_label_").max(axis=1) < 1).sum() < 20
 
 
@@ -176,7 +178,7 @@ def test_several_labels_share_bags_and_none_is_a_feature(cli, voters, route):
     for label, family in ("click", "binomial"), ("spend", "gaussian"), ("party", "multinomial"):
         model = fa.fit_table(released, label=label)
         assert (model.family, model.label, len(model.feature_names)) == (family, label, 3)
-        with pytest.warns(fa.FastaggWarning, match="fitted on this release"):
+        with notice("scored-on-training"):
             assert model.score(released) > 0.3
     bare = fa.fit_table(released.table, label="bag_label_spend", ignore="id")
     assert len(bare.feature_names) == 3
@@ -207,7 +209,7 @@ def test_several_labels_share_epsilon(cli, mode):
     scale = 2 / np.log(1 + 4 * (np.e - 1)) if mode == "mir" else 2 / 4
     np.testing.assert_allclose(noise.abs().mean(), scale, rtol=0.07)
     assert abs(noise.corr().iloc[0, 1]) < 0.07
-    source = fa.Provenance(mode, privacy=fa.Privacy(1, (0, 1)), n_labels=2)
+    source = Provenance(mode, privacy=fa.Privacy(1, (0, 1)), n_labels=2)
     assert source.noise(np.array([4])) == pytest.approx(2 * scale**2, rel=1e-4)
 
 
@@ -245,4 +247,5 @@ def test_classes_are_compared(voters):
 
 @pytest.mark.parametrize("command", ["compare in.csv", "fit r.csv -o m.json", "score m.json r.csv"])
 def test_a_command_of_one_label_refuses_two(cli, command):
-    assert "takes one label" in cli(f"{command} --label a --label=b", code=2).stderr
+    message = "of one --label" if "compare" in command else "--label is given more than once"
+    assert message in cli(f"{command} --label a --label=b", code=2).stderr

@@ -6,6 +6,7 @@ import pytest
 
 import fastagg as fa
 from fastagg._labels.entropy import Entropy
+from tests.notices import notice
 
 
 def night(seed, shops="abc", n_rows=600):
@@ -152,5 +153,5 @@ def test_many_releases_are_scored_as_one_table(cli):
 
 def test_a_score_on_another_label_is_pointed_out():
     model, other = fa.fit_table(released(night(0))), night(1).rename(columns={"y": "cost"})
-    with pytest.warns(fa.FastaggWarning, match='predicts "y", and this release is of "cost"'):
+    with notice("other-label", '"y"', '"cost"'):
         model.score(released(other, label="cost"))

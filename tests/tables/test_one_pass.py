@@ -5,8 +5,10 @@ import statsmodels.api as sm
 
 import fastagg as fa
 from fastagg._io.table import Table
+from tests.notices import notice
+from tests.tables.codes import allowing_everywhere
 
-pytestmark = pytest.mark.filterwarnings("ignore:the program itself", "ignore:carried but not used")
+usual_notices = allowing_everywhere("memory-limit", "unused-id", "unused-index", "unused-column")
 N = 20_000
 
 
@@ -78,7 +80,7 @@ def test_a_rounded_copy_of_a_column_is_found_as_on_arrays(rng, tmp_path, is_sort
     )
     released = fa.release_table(frame, label="y", min_size=5, effort="fast", rng=0)
     table = released.table.sort_values("bag") if is_sorted else released.table
-    with pytest.warns(fa.FastaggWarning, match='"a", "copy"'):
+    with notice("rank-deficient", '"a", "copy"'):
         model = streamed(table, released.manifest, tmp_path)
     assert model.coef @ [1, 0, 1.8] == pytest.approx(1, abs=0.03)
     assert np.abs(model.coef).max() < 1

@@ -1,3 +1,4 @@
+import json
 import multiprocessing
 import os
 import resource
@@ -21,8 +22,9 @@ from fastagg._utils.choices import STRATEGIES
 from fastagg._workflows.release.job import Job
 from fastagg._workflows.release.routing import Router
 from tests.oracles import within_share
+from tests.tables.codes import allowing, allowing_everywhere
 
-pytestmark = pytest.mark.filterwarnings("ignore:carried but not used, as id-like")
+usual_notices = allowing_everywhere("unused-id")
 N = 30_000
 SMALL = "--memory-limit 8MB"
 RELEASE = "release in.parquet --label y --publish id,a,b,c,shop"
@@ -123,7 +125,7 @@ def kept_shares(table):
     return X.groupby("bag").transform("mean").var() / X.drop(columns="bag").var()
 
 
-@pytest.mark.filterwarnings("ignore:the program itself")
+@allowing("memory-limit")
 def test_partitions_lose_little_against_the_whole_table(rng, tmp_path):
     frame = pd.DataFrame(rng.normal(size=(60_000, 13)), columns=[*"abcdefghijkl", "y"])
     frame.to_parquet(path := tmp_path / "in.parquet")
@@ -135,7 +137,7 @@ def test_partitions_lose_little_against_the_whole_table(rng, tmp_path):
     assert kept_shares(cut).min() > whole.min() - 0.03
 
 
-@pytest.mark.filterwarnings("ignore:the program itself")
+@allowing("memory-limit")
 @pytest.mark.parametrize("kind", ["flag", "gap", "text"])
 @pytest.mark.parametrize("options", [{}, {"rng": 0}, {"within": "half"}])
 def test_rare_rows_meet_in_one_partition(rng, tmp_path, kind, options):
@@ -156,7 +158,7 @@ def test_rare_rows_meet_in_one_partition(rng, tmp_path, kind, options):
     assert table.groupby("bag").rare.transform("mean")[table.rare].mean() > 0.8
 
 
-@pytest.mark.filterwarnings("ignore:the published column")
+@allowing("label-in-columns")
 def test_partitions_side_by_side_repeat_on_any_number_of_threads(frame, tmp_path, set_thresholds):
     set_thresholds(quickest_partition_rows=4000, fewest_partition_bags=1)
     frame.drop(columns="shop").to_parquet(path := tmp_path / "in.parquet")
@@ -167,7 +169,7 @@ def test_partitions_side_by_side_repeat_on_any_number_of_threads(frame, tmp_path
     assert_whole(many.table.to_pandas(), frame)
 
 
-@pytest.mark.filterwarnings("ignore:the program itself")
+@allowing("memory-limit")
 @pytest.mark.parametrize("options", [{}, {"loss": "aggregate", "family": "poisson"}])
 @pytest.mark.parametrize("suffix", [".parquet", ".csv"])
 def test_partitions_are_written_by_bag_and_fitted_with_no_shuffle(
@@ -190,7 +192,7 @@ def test_partitions_are_written_by_bag_and_fitted_with_no_shuffle(
     assert model.coef == pytest.approx(oracle.fit().params[1:], abs=1e-7)
 
 
-@pytest.mark.filterwarnings("ignore:the program itself")
+@allowing("memory-limit")
 def test_a_bag_longer_than_a_batch_stays_whole(cli, rng):
     bags = np.repeat(np.arange(40), rng.choice([1, 30, 5000], 40))
     table = pd.DataFrame({"x": rng.normal(bags), "bag": bags, "bag_label": np.sin(bags)})
@@ -200,7 +202,7 @@ def test_a_bag_longer_than_a_batch_stays_whole(cli, rng):
     assert model.coef[0] == pytest.approx(np.polyfit(means.x.mean(), np.sin(range(40)), 1)[0])
 
 
-@pytest.mark.filterwarnings("ignore:the program itself", "ignore:the published column")
+@allowing("memory-limit", "label-in-columns")
 def test_batches_in_pairs_give_the_same_release_and_the_first_error(
     frame, tmp_path, set_thresholds
 ):
@@ -245,10 +247,10 @@ def test_streamed_label_bags_are_exact_while_the_column_fits(cli, frame):
     best = within_share(frame[["y"]], fa.make_bags(y=frame.y, min_size=10, strategy="labels").ids)
     for limit, slack in ("8MB", 1e-9), ("2MB", 0.01):
         result = cli(
-            f"{RELEASE} -k 10 -o r.parquet --strategy labels --memory-limit",
+            f"{RELEASE} -k 10 -o r.parquet --strategy labels --json --memory-limit",
             limit,
         )
-        assert ("exact within each" in result.stderr) == (limit == "2MB")
+        assert ("by-partition" in json.loads(result.stdout)["notice_codes"]) == (limit == "2MB")
         ids = assert_whole(pd.read_parquet("r.parquet"), frame).bag
         assert within_share(frame[["y"]], ids) == pytest.approx(best, rel=slack)
 
@@ -336,14 +338,15 @@ def test_feature_partitions_are_even_and_apart(frame, n_values):
 
 @pytest.mark.usefixtures("quiet")
 def test_a_retry_gives_identical_bytes(frame, monkeypatch):
-    bag, retried = Job.bag, []
+    bag, retried, keys = Job.bag, [], set()
 
     def twice(job, table, *arguments):
         reordered = table.take(np.random.default_rng(0).permutation(len(table)))
         first, second = bag(job, table, *arguments), bag(job, reordered, *arguments)
         retried.append(table["id"].take(first.rows) == reordered["id"].take(second.rows))
         retried.append(first.labels["bag_label"].tobytes() == second.labels["bag_label"].tobytes())
-        assert job.randomness.key.hex() not in repr(job) + str(job.manifest(1))
+        assert job.randomness.key.hex() not in repr(job)
+        keys.add(job.randomness.key.hex())
         return first
 
     monkeypatch.setattr(Job, "bag", twice)
@@ -355,8 +358,9 @@ def test_a_retry_gives_identical_bytes(frame, monkeypatch):
         "effort": "fast",
         "publish": "id,a,b,c,shop",
     }
-    fastagg.dask.release(dd.from_pandas(frame, 3), label="y", min_size=10, **options)
+    released = fastagg.dask.release(dd.from_pandas(frame, 3), label="y", min_size=10, **options)
     assert retried == [True] * 8
+    assert not any(key in str(released.manifest) for key in keys)
 
 
 def test_a_cluster_from_the_command_line(cli, frame, client):

@@ -13,7 +13,9 @@ import pytest
 
 import fastagg as fa
 from fastagg.spark import release
+from tests.notices import notice
 from tests.oracles import within_share
+from tests.tables.codes import allowing
 
 pytestmark = pytest.mark.usefixtures("spark")
 USUAL = {"label": "y", "min_size": 10, "row_key": "id", "ignore": "id"}
@@ -64,7 +66,7 @@ def test_a_release_is_whole_and_as_good_as_dasks(cli, frame, rows):
     assert by_id("again").equals(table)
 
 
-@pytest.mark.filterwarnings("ignore:the input is above the memory limit", "ignore:.* were clipped")
+@allowing("by-partition", "clipped")
 @pytest.mark.parametrize("strategy", ["whitened", "labels"])
 def test_noise_is_drawn_once_and_a_changed_input_is_refused(cli, spark, rows, strategy):
     rows.to_csv("in.csv", index=False, float_format="%+.4f")
@@ -142,7 +144,7 @@ def test_errors_and_notices_reach_the_driver(frame):
     ]:
         with pytest.raises(fa.InputError, match=message):
             release(bad, **USUAL | options)
-    with pytest.warns(fa.FastaggWarning, match="cannot span"):  # A task gives this one.
+    with notice("few-bags"):  # A task gives this one.
         release(frame.where("id < 20").drop("shop"), **USUAL, strategy="condition")
 
 
@@ -166,8 +168,11 @@ def test_the_examples_in_the_docs(cli, spark, rows, quiet):
     page = (Path(__file__).parents[2] / "docs" / "scale.md").read_text()
     code = "".join(re.findall(r"```python spark\n(.*?)```", page, re.DOTALL))
     # The JVM keeps the folder that it started in.
-    code = re.sub('"(events|bagged)"', lambda name: repr(os.path.abspath(name[1])), code)
+    code = code.replace('"events"', repr(os.path.abspath("events")))
     exec(code, {"spark": spark})
-    for table in by_id("released"), by_id("bagged"):
-        means = rows.y.groupby(table.bag).transform("mean")
-        assert table.bag_label.to_numpy() == pytest.approx(means)
+    table = pd.read_parquet("released")
+    assert ("id" in table, len(table)) == (False, len(rows))
+    table = table.merge(rows[["a", "y"]], on="a", validate="1:1")
+    assert len(table) == len(rows)
+    means = table.y.groupby(table.bag).transform("mean")
+    assert table.bag_label.to_numpy() == pytest.approx(means)

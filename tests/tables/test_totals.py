@@ -16,16 +16,21 @@ from scipy.special import expit, softmax
 import fastagg as fa
 import fastagg.dask
 from fastagg._workflows.totals.matching import respelt
+from tests.tables.codes import by_code
 
 USUAL = {"on": "zip", "total": "buyers", "count": "people"}
 
 
 def fitted(rows, totals, fit=fa.fit_table, **options):
-    """The model, and all that was said."""
+    """The model, and all that was said, by code."""
     with warnings.catch_warnings(record=True, action="always") as notices:
         model = fit(rows, totals=totals, **USUAL | options)
     assert all(issubclass(each.category, fa.FastaggWarning) for each in notices)
-    return model, "\n".join(str(each.message) for each in notices)
+    return model, by_code(notices)
+
+
+def carries(text, *parts):
+    return all(part in text for part in parts)
 
 
 def parameters(model):
@@ -53,9 +58,9 @@ def test_groups_of_like_rows_equal_a_binomial_regression(rng):
     theirs = sm.GLM(outcomes, X, sm.families.Binomial()).fit().params.to_numpy()
     model, told = fitted(rows, totals)
     assert (model.feature_names, parameters(model)) == (("x",), pytest.approx(theirs))
-    assert "family is binomial" in told
-    assert "mislead about individuals" in told
-    assert "mislead about individuals" in model.summary()
+    assert "binomial" in told["totals-read"]
+    assert "others-groups" in told
+    assert " ".join(told["others-groups"].split()) in " ".join(model.summary().split())
     assert parameters(fitted(rows, totals, weights="equal")[0]) != pytest.approx(theirs)
 
 
@@ -63,7 +68,7 @@ def test_the_count_is_the_true_size(case):
     rows, totals, wanted = case
     model, told = fitted(rows, totals.assign(buyers=totals.buyers * 10, people=totals.people * 10))
     assert parameters(model) == wanted
-    assert 'disagree with "people" in 60 of 60 groups' in told
+    assert carries(told["counts-differ"], '"people"', "60 of 60")
     assert parameters(fitted(rows, totals, count=None)[0]) == wanted
 
 
@@ -88,7 +93,8 @@ def test_keys_match_however_they_are_typed(case, ours, theirs):
             totals.zip.map(ours).map("{:.3f}".format) if ours(1) == 0.25 else totals.zip.map(theirs)
         )
     model, told = fitted(rows.assign(zip=rows.zip.map(ours)), totals.assign(zip=keys))
-    assert (parameters(model), "left out" in told) == (wanted, False)
+    assert parameters(model) == wanted
+    assert not {"rows-left-out", "lines-left-out"} & set(told)
 
 
 def test_one_line_may_spell_a_value_unlike_the_others():
@@ -103,10 +109,11 @@ def test_all_that_is_left_out_is_counted(case):
     edited.loc[2, "buyers"] = "*"
     edited.loc[70], edited.loc[71] = ["99", "1", "5"], ["Total", "400", "2400"]
     model, told = fitted(rows, edited)
-    assert f"{sizes[0] + sizes[1]} rows in 2 groups with no line" in told
-    assert '1 line of the totals with no rows: "99"' in told
-    assert '1 line of the totals that sum up other lines: "Total"' in told
-    assert f'withheld, as by "*", and their {sizes[2]} rows' in told
+    assert carries(told["rows-left-out"], f" {sizes[0] + sizes[1]} rows", " 2 groups")
+    lines = told["lines-left-out"].splitlines()
+    assert len(lines) == 3
+    for parts in ['"99"'], ['"Total"', "sum"], ['"*"', f" {sizes[2]} rows"]:
+        assert any(carries(line, " 1 line", *parts) for line in lines)
     assert parameters(model) == pytest.approx(parameters(fitted(rows[rows.zip > 2], totals)[0]))
 
 
@@ -114,7 +121,7 @@ def test_a_sum_with_no_name_is_not_the_group_of_rows_with_no_key(case):
     rows, totals, wanted = case
     rows = pd.concat([rows, pd.DataFrame({"zip": [np.nan] * 3, "x": 0.0})])
     model, told = fitted(rows, pd.concat([totals, totals[["buyers", "people"]].sum().to_frame().T]))
-    assert (parameters(model), "sum up other lines" in told) == (wanted, True)
+    assert (parameters(model), "sum" in told["lines-left-out"]) == (wanted, True)
 
 
 @pytest.mark.parametrize(
@@ -143,7 +150,7 @@ def test_large_figures_as_text(case):
     large = (totals[["buyers", "people"]] * 10**6).map("{:,}".format).assign(zip=totals.zip)
     large.loc[0, "buyers"] = "under 1,000,000"
     model, told = fitted(rows, large)
-    assert (model.family, "to 999999" in told) == ("binomial", True)
+    assert (model.family, "999999" in told["intervals"]) == ("binomial", True)
 
 
 def test_shares_and_percentages(case):
@@ -208,7 +215,7 @@ def test_intervals_reach_the_maximum_of_the_censored_likelihood(rng, family):
     model, told = fitted(rows, totals.assign(buyers=cells), family=family)
     best = minimize(deviance, [*parameters(model) * 1.05, 1.0], method="Nelder-Mead").x
     assert parameters(model) == pytest.approx(best[:2], rel=0.004)
-    assert f"took {(is_small | is_large).sum()} totals as intervals" in told
+    assert f" {(is_small | is_large).sum()} totals" in told["intervals"]
     assert "No standard errors" in model.summary()
 
 
@@ -218,7 +225,7 @@ def test_dropping_small_cells_is_biased_and_intervals_are_not(rng):
     mean = totals.buyers.sum() / len(rows)
     kept, told = fitted(rows, totals.assign(buyers=totals.buyers.astype(str).mask(is_hidden, "<5")))
     dropped = fitted(rows, totals[totals.buyers >= 5])[0]
-    assert '"<5" for 1 to 4' in told
+    assert carries(told["intervals"], '"<5"', "1 to 4")
     assert parameters(kept) == pytest.approx([-2, 1], abs=0.07)
     assert kept.predict(rows).mean() == pytest.approx(mean, rel=0.01)
     assert dropped.predict(rows).mean() > 1.08 * mean
@@ -242,7 +249,7 @@ def test_few_groups_get_a_penalty(rng):
     rows, totals = towns(rng, 30)
     rows = rows.assign(**{f"noise{j}": rng.normal(size=len(rows)) for j in range(25)})
     (model, told), free = fitted(rows, totals), fitted(rows, totals, alpha=1e-9)[0]
-    assert f"penalty: alpha = {model.alpha:.3g}" in told
+    assert f"alpha = {model.alpha:.3g}" in told["penalty-chosen"]
     errors = [np.abs(each.predict(rows) - expit(rows.x - 2)).mean() for each in (model, free)]
     assert errors[0] < errors[1] / 2
 
