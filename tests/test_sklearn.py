@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import fastagg as fa
 from fastagg.sklearn import AggregateClassifier, AggregateRegressor, BagKFold, bag_scorer
-from tests.utils.strict import only_notice
+from tests.notices import only_notice
 
 both = pytest.mark.parametrize(
     ("kind", "family"), [(AggregateRegressor, "gaussian"), (AggregateClassifier, "binomial")]

@@ -38,18 +38,15 @@ def release(table: str, scheduler: str | None, **given: Any) -> Result:
         return result
     print(f"{'Would write' if given.get('dry_run') else 'Wrote'} {output}: {released.summary()}.")
     _suggest_less_noise(manifest)
+    audit = released.audit
+    result["audit"] = audit and asdict(audit)
     if given.get("dry_run"):
         lists = manifest["columns"], manifest["features"], released.withheld
         for title, names in zip(("Published", "Features", "Withheld"), lists, strict=True):
             print(f"{title}: {listed(names, len(names)) or 'none'}.")
         return result | {"manifest": manifest | {"release_id": None}, "withheld": released.withheld}
-    audit = released.audit
     say(audit.digest() if audit else "That is the release which an interrupted run had drawn.")
-    return result | {
-        "output": given["output"],
-        "manifest": manifest,
-        "audit": audit and asdict(audit),
-    }
+    return result | {"output": given["output"], "manifest": manifest}
 
 
 def _nothing_new(night: Any) -> str:

@@ -33,10 +33,10 @@ def revealing_columns(columns: Iterable[tuple[str, FloatArray]], y: FloatArray) 
     if len(y) < _FEWEST_ALONE:
         return ()
     columns = list(columns)
-    # A row's own copies would be its neighbours, whatever the column. Ties must not keep the
-    # input's order either.
+    # A row's own copies would be its neighbours, whatever the column, and an id must not hide
+    # them. Ties must not keep the input's order either.
     hashes = np.zeros(len(y), np.uint64)
-    for values in y, *(values for _, values in columns):
+    for values in y, *(values for _, values in columns if len(np.unique(values)) < len(y)):
         absorb(np.ascontiguousarray(values, np.float64).view(np.uint64), hashes)
     rows = np.sort(np.unique(hashes, return_index=True)[1])
     rows = np.random.default_rng(0).permutation(rows if len(rows) >= _FEWEST_ALONE else len(y))

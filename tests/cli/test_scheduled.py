@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import fastagg as fa
-from tests.tables.codes import allowing
+from tests.notices import allowing
 
 RELEASE = "release in.csv --label spend -k 5 -o out.csv"
 PRIVATE = "--epsilon 1 --bounds 0 200"

@@ -7,8 +7,8 @@ import statsmodels.api as sm
 
 import fastagg as fa
 from fastagg._design.whitening import Space
+from tests.notices import only_notice
 from tests.oracles import centroids
-from tests.utils.strict import only_notice
 
 N = 3000
 STORED = {

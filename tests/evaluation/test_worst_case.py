@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 
 import fastagg as fa
 from fastagg._evaluation.worst_case import Range, Seen, fixed_rows
-from tests.utils.strict import only_notice
+from tests.notices import only_notice
 
 EXACT = {"label": "y", "allow": "exact-labels"}
 

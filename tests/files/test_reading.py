@@ -21,8 +21,7 @@ from fastagg._columns.dates import spelt_days
 from fastagg._io.read import opened_path
 from fastagg._io.reading import ReadPlan
 from fastagg._io.write import save_tables, typed
-from tests.notices import notice
-from tests.tables.codes import allowing
+from tests.notices import allowing, notice
 
 TITLE, WINDOWS = "title-skipped", "encoding-guessed"
 CLEAN = "name,x,y\nZoë,1.5,2\nAl,2500.75,3\nBo,-4,5\n"

@@ -18,8 +18,7 @@ from click.testing import CliRunner
 
 import fastagg as fa
 from fastagg._cli import app
-from tests.notices import notice
-from tests.tables.codes import allowing
+from tests.notices import allowing, notice
 
 NIGHT = "release in.parquet --label y -k 5 --ledger book --key id --ignore id"
 USUAL = {"label": "y", "min_size": 5, "ledger": "book", "key": "id", "ignore": "id"}

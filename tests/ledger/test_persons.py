@@ -12,8 +12,7 @@ import pytest
 import fastagg as fa
 from fastagg._io.manifest import Manifest
 from fastagg._labels.privacy import for_each_row
-from tests.notices import notice
-from tests.tables.codes import allowing, allowing_everywhere
+from tests.notices import allowing, allowing_everywhere, notice
 
 usual_notices = allowing_everywhere("ids-withheld", "few-persons")
 PERSONS = {"label": "y", "min_size": 4, "person": "user", "max_rows": 3}

@@ -8,7 +8,7 @@ import scipy.sparse
 import fastagg as fa
 from fastagg._design.blocks import Blocks
 from fastagg.sklearn import AggregateClassifier
-from tests.utils.strict import allowing, only_notice
+from tests.notices import allowing, only_notice
 
 FAMILIES, LOSSES = ["gaussian", "binomial", "poisson"], ["instance", "bag", "aggregate"]
 

@@ -12,7 +12,7 @@ import scipy.sparse
 from scipy.special import expit
 
 import fastagg as fa
-from tests.utils.strict import allowing, only_notice
+from tests.notices import allowing, only_notice
 
 MEANS = {"gaussian": lambda f: f, "binomial": expit, "poisson": np.exp}
 LOSSES = {

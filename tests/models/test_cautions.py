@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import fastagg as fa
-from tests.utils.strict import allowing, only_notice
+from tests.notices import allowing, only_notice
 
 
 @pytest.fixture

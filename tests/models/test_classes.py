@@ -9,7 +9,7 @@ import statsmodels.api as sm
 from scipy import optimize, sparse, special
 
 import fastagg as fa
-from tests.utils.strict import allowing, only_notice
+from tests.notices import allowing, only_notice
 
 NAMES = np.array(["red", "green", "blue"])
 

@@ -7,8 +7,8 @@ from scipy.special import expit
 from sklearn.metrics import mean_poisson_deviance, roc_auc_score
 
 import fastagg as fa
+from tests.notices import only_notice
 from tests.oracles import centroids
-from tests.utils.strict import only_notice
 
 FAMILIES = {"binomial": sm.families.Binomial(), "poisson": sm.families.Poisson()}
 both_families = pytest.mark.parametrize("family", FAMILIES)

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import fastagg as fa
 from fastagg._design.dense import gram_of
+from tests.notices import only_notice
 from tests.oracles import centroids
-from tests.utils.strict import only_notice
 
 
 def svd_solution(X, ids, labels, loss, alpha=0.0, intercept=True, weights="equal"):

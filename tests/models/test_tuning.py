@@ -11,7 +11,7 @@ import fastagg as fa
 from fastagg._models import tuning
 from fastagg._models.passes import Part
 from fastagg._models.problem import Problem, Settings
-from tests.utils.strict import allowing, only_notice
+from tests.notices import allowing, only_notice
 
 
 def test_the_closed_form_is_leaving_each_bag_out(rng):

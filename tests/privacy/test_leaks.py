@@ -15,7 +15,7 @@ import pytest
 import fastagg as fa
 import fastagg.dask
 from fastagg._utils.choices import STRATEGIES
-from tests.utils.strict import allowing, only_notice
+from tests.notices import allowing, only_notice
 
 PRIVATE = {"label": "y", "min_size": 5, "epsilon": 1, "bounds": (-4, 4)}
 FLAGS = "--label y -k 5 --epsilon 1 --bounds -4 4"

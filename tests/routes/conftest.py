@@ -18,7 +18,7 @@ import fastagg as fa
 import fastagg.dask
 import fastagg.spark
 from fastagg._utils.errors import Message
-from tests.tables.codes import by_code
+from tests.notices import by_code
 
 ROUTES = "pandas polars csv parquet stream partitions command ledger dask spark"
 

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 import fastagg as fa
 from fastagg._utils.choices import STRATEGIES
+from tests.notices import allowing
 from tests.oracles import assert_sizes
-from tests.utils.strict import allowing
 
 every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
 

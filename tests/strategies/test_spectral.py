@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import fastagg as fa
 from fastagg._bagging.spectral.swaps import Trades
+from tests.notices import only_notice
 from tests.oracles import centroids, spectrum, within_share
-from tests.utils.strict import only_notice
 
 
 def bags_of(X, strategy, min_size=10, **options):

@@ -14,8 +14,7 @@ import pytest
 
 import fastagg as fa
 import fastagg.dask
-from tests.notices import notice
-from tests.tables.codes import allowing, allowing_everywhere
+from tests.notices import allowing, allowing_everywhere, notice
 
 usual_notices = allowing_everywhere("penalty-chosen")
 

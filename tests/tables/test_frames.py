@@ -10,8 +10,7 @@ import pytest
 
 import fastagg as fa
 from fastagg._utils.choices import STRATEGIES
-from tests.notices import notice
-from tests.tables.codes import allowing, allowing_everywhere
+from tests.notices import allowing, allowing_everywhere, notice
 
 usual_notices = allowing_everywhere("ids-withheld")
 KINDS = {"pandas": lambda frame: frame, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}

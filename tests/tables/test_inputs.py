@@ -13,7 +13,7 @@ import pytest
 
 import fastagg as fa
 from fastagg._workflows.release.result import OnDisk
-from tests.tables.codes import allowing, allowing_everywhere
+from tests.notices import allowing, allowing_everywhere
 
 # The label is an exact sum of the features, so these must be named to go out.
 usual_notices = allowing_everywhere("label-in-columns")

@@ -8,15 +8,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from fastagg._models.shared_budget import SharedProvenance
 from scipy import special
 
 import fastagg as fa
 import fastagg.dask
 from fastagg._labels.noise import share_of
 from fastagg._models.problem import Provenance
-from tests.notices import notice
-from tests.tables.codes import allowing
+from tests.notices import allowing, notice
 
 SEVERAL = {"label": ["click", "spend", "party"], "min_size": 5, "ignore": "id"}
 

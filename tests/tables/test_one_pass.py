@@ -5,8 +5,7 @@ import statsmodels.api as sm
 
 import fastagg as fa
 from fastagg._io.table import Table
-from tests.notices import notice
-from tests.tables.codes import allowing_everywhere
+from tests.notices import allowing_everywhere, notice
 
 usual_notices = allowing_everywhere("memory-limit", "unused-id", "unused-index", "unused-column")
 N = 20_000

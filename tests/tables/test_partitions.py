@@ -21,8 +21,8 @@ from fastagg._io.read import opened_path
 from fastagg._utils.choices import STRATEGIES
 from fastagg._workflows.release.job import Job
 from fastagg._workflows.release.routing import Router
+from tests.notices import allowing, allowing_everywhere
 from tests.oracles import within_share
-from tests.tables.codes import allowing, allowing_everywhere
 
 usual_notices = allowing_everywhere("unused-id")
 N = 30_000

@@ -13,9 +13,8 @@ import pytest
 
 import fastagg as fa
 from fastagg.spark import release
-from tests.notices import notice
+from tests.notices import allowing, notice
 from tests.oracles import within_share
-from tests.tables.codes import allowing
 
 pytestmark = pytest.mark.usefixtures("spark")
 USUAL = {"label": "y", "min_size": 10, "row_key": "id", "ignore": "id"}

@@ -16,7 +16,7 @@ from scipy.special import expit, softmax
 import fastagg as fa
 import fastagg.dask
 from fastagg._workflows.totals.matching import respelt
-from tests.tables.codes import by_code
+from tests.notices import by_code
 
 USUAL = {"on": "zip", "total": "buyers", "count": "people"}
 

@@ -10,7 +10,7 @@ import pytest
 
 import fastagg as fa
 from fastagg.sklearn import AggregateRegressor
-from tests.utils.strict import only_notice
+from tests.notices import only_notice
 
 KINDS = [
     pd.DataFrame,
