@@ -31,7 +31,8 @@ def one_run(kind: str, k: int, rng: np.random.Generator) -> Iterator[tuple[Key, 
     y = rng.normal(X @ coef, SIGMA)
 
     def error(release: fa.Release, loss: str) -> float:
-        return float(np.sum((fa.fit(X, release, loss=loss, intercept=False).coef - coef) ** 2))
+        model = fa.fit(X, release, loss=loss, alpha=0, intercept=False)
+        return float(np.sum((model.coef - coef) ** 2))
 
     for strategy in STRATEGIES:
         bags = fa.make_bags(X, y, min_size=k, strategy=strategy, rng=rng)

@@ -129,7 +129,7 @@ def simulated() -> str:
             rng = np.random.default_rng(seed)
             X, theta = rng.normal(size=(n, d)), np.full(d, d**-0.5)
             released = release(X, rng.normal(X @ theta, 0.5))  # type: ignore[operator]
-            errors.append(np.sum((fa.fit(X, released, loss=loss).coef - theta) ** 2))
+            errors.append(np.sum((fa.fit(X, released, loss=loss, alpha=0).coef - theta) ** 2))
         return float(np.mean(errors))
 
     def by(strategy: str, k: int = 10, **options: object) -> object:

@@ -52,9 +52,9 @@ class _AggregateEstimator(BaseEstimator):
         self,
         *,
         loss: str = "auto",
-        alpha: float | str = 0.0,
+        alpha: float | str | None = None,
         fit_intercept: bool = True,
-        weights: str = "equal",
+        weights: str = "auto",
         mode: str = "llp",
         learner: str = "linear",
         params: dict[str, Any] | None = None,
@@ -165,9 +165,9 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         *,
         loss: str = "auto",
         family: str = "gaussian",
-        alpha: float | str = 0.0,
+        alpha: float | str | None = None,
         fit_intercept: bool = True,
-        weights: str = "equal",
+        weights: str = "auto",
         mode: str = "llp",
         learner: str = "linear",
         params: dict[str, Any] | None = None,
@@ -200,7 +200,7 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         """
         shared_index(X=X, y=y, bags=bags, exposure=exposure)
         features, labels = validate_data(self, X, y, y_numeric=True, **self._arrays)
-        family = None if self.family == "gaussian" else self.family  # An exposure implies Poisson.
+        family = "poisson" if self.family == "gaussian" and exposure is not None else self.family
         self._fit(features, labels, bags, family, exposure)
         self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         return self

@@ -12,7 +12,7 @@ from fastagg._utils.choices import GIVEN
 from fastagg._utils.errors import InputError
 from fastagg._utils.html import Displayed
 from fastagg._utils.pairing import remember_index, shared_index
-from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._utils.types import IndexArray
 from fastagg._utils.validation import as_codes, read_only
 
 
@@ -30,8 +30,6 @@ class Bags(Displayed):
         Whether true labels had a say in them.
     _keys, _noise_id : optional
         Private: the `keys`, and the name of any `privatize`d labels that had a say in the bags.
-    _noise, _trust : optional
-        Private: where releases are pooled, each bag's variance of noise, and its weight.
     """
 
     ids: IndexArray
@@ -39,8 +37,6 @@ class Bags(Displayed):
     saw_labels: bool
     _keys: NDArray[Any] | None = field(default=None, kw_only=True)
     _noise_id: str | None = field(default=None, kw_only=True)
-    _noise: FloatArray | None = field(default=None, kw_only=True)
-    _trust: FloatArray | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         read_only(self.ids)
@@ -97,20 +93,21 @@ class Bags(Displayed):
         return read_only(np.arange(self.n_bags)) if self._keys is None else self._keys
 
     @property
+    def shape(self) -> tuple[int]:
+        """(n_rows,), by which scikit-learn knows to cut the bags into folds."""
+        return (len(self.ids),)
+
+    def __getitem__(self, rows: Any) -> "Bags":
+        return self._of_rows(rows)[0]
+
+    @property
     def _depend_on_labels(self) -> bool:
         return self.saw_labels or self._noise_id is not None
 
     def _of_rows(self, rows: NDArray[Any]) -> tuple["Bags", IndexArray]:
         """The bags of some rows, with their keys, and which of these bags they are."""
         kept, ids = as_codes(self.ids[rows], "rows")
-        noise, trust = (None if each is None else each[kept] for each in (self._noise, self._trust))
-        return replace(self, ids=ids, _keys=self.keys[kept], _noise=noise, _trust=trust), kept
-
-    def _weights(self, by_size: bool, some: slice | IndexArray = slice(None)) -> FloatArray:
-        """How much `some` bags count in a loss."""
-        count = len(self.sizes[some] if isinstance(some, slice) else some)
-        weights = self.sizes[some].astype(np.float64) if by_size else np.ones(count)
-        return weights if self._trust is None else weights * self._trust[some]
+        return replace(self, ids=ids, _keys=self.keys[kept]), kept
 
     def _folds(self, n_folds: int) -> IndexArray:
         """An even share of the bags for each fold. It goes by whole-number keys, if there are any,

@@ -34,7 +34,10 @@ Unseen = dict[str, set[str]]
 
 @dataclass(frozen=True)
 class Quantity:
-    """A number, or a date in days. A gap takes the mean, and sets a flag if training had gaps."""
+    """A number, or a date in days. A gap takes the mean, and sets a flag if training had gaps.
+
+    A date beyond the range in training counts as the nearest in it.
+    """
 
     column: str
     kind: str
@@ -67,8 +70,11 @@ class Quantity:
         else:
             values = self._days(batch, name)
         gaps = np.isnan(values)
+        # A trend that was seen over some days says nothing of later ones.
+        is_held = self.kind != "number" and self.low < self.high
+        used = np.clip(values, self.low, self.high) if is_held else values
         if self.scale > 0:
-            features[0] = np.where(gaps, self.mean, values) if gaps.any() else values
+            features[0] = np.where(gaps, self.mean, used) if gaps.any() else used
         if self.missing_share > 0:
             features[-1] = gaps
         if unseen is not None and not gaps.all():

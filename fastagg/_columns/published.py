@@ -109,7 +109,7 @@ def index_as_columns(table: Any, shuffled: bool) -> tuple[Any, list[Any]]:
         n is None and k.kind not in "iuf" for n, k in zip(names, kinds, strict=True)
     ):
         warn(
-            "ids-withheld",
+            "index-withheld",
             "the index is not published. To let it go out, name it and list that in `ignore=`.",
         )
     taken, levels = set(map(str, table.columns)), list[Any]()

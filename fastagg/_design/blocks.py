@@ -40,6 +40,10 @@ class Blocks:
 
     ndim, dtype = 2, np.dtype(np.float64)
 
+    @classmethod
+    def of_numbers(cls, X: FloatArray) -> "Blocks":
+        return cls(X.shape[1], X, np.empty((len(X), 0), np.int32), np.arange(X.shape[1]))
+
     @property
     def shape(self) -> tuple[int, int]:
         return len(self), self.width

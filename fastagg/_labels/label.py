@@ -1,10 +1,11 @@
 """What a label is: the one description that releases, manifests, fits and audits share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from fastagg._labels.classes import Classes
 from fastagg._labels.noise import Noise
 from fastagg._labels.privacy import Privacy
+from fastagg._utils.types import FloatArray
 
 BAG, BAG_LABEL = "bag", "bag_label"
 """The columns that a release adds."""
@@ -13,6 +14,13 @@ BAG, BAG_LABEL = "bag", "bag_label"
 def is_bag_label(column: str) -> bool:
     """Whether a release would call one of its labels, or one class of it, by this name."""
     return column == BAG_LABEL or column.startswith(f"{BAG_LABEL}_")
+
+
+def are_flags(values: FloatArray) -> bool:
+    """Whether they are 0 and 1, and both of those. Most others show it at a glance."""
+    if not set(values[:64].tolist()) <= {0, 1}:
+        return False
+    return bool(((values == 0) | (values == 1)).all() and values.min() < values.max())
 
 
 @dataclass(frozen=True)
@@ -55,9 +63,22 @@ class Label:
     def columns(self) -> list[str]:
         return [f"{self.stem}_{name}" for name in self.classes] or [self.stem]
 
+    @property
+    def is_chance(self) -> bool:
+        """Whether a receiver is told that it is 0 or 1. Any other two values are amounts."""
+        privacy = self.privacy
+        return self.values == (0, 1) or bool(
+            privacy and privacy.binary and privacy.bounds == (0, 1)
+        )
+
+    def knowing(self, y: FloatArray) -> "Label":
+        """With its two values, if `y` is all 0 and 1 and no privacy forbids a look."""
+        is_plain = self.noise is None and not self.classes
+        return replace(self, values=(0.0, 1.0)) if is_plain and are_flags(y) else self
+
     def family(self, asked: str | None) -> tuple[str, tuple[float, float]]:
         """The family to fit, and the values that count as 0 and 1 in it."""
-        usual = {"classes": "multinomial", "binary": "binomial", "number": "gaussian"}[self.kind]
+        usual = "multinomial" if self.classes else "binomial" if self.is_chance else "gaussian"
         family = asked or usual
         zero, one = self.values if self.values and family == "binomial" else (0.0, 1.0)
         return family, (zero, one)

@@ -16,7 +16,7 @@ from fastagg._labels.classes import (
     looks_like_classes,
 )
 from fastagg._labels.entropy import Entropy
-from fastagg._labels.label import Label
+from fastagg._labels.label import Label, are_flags
 from fastagg._labels.mechanisms import PrivateLabels, noise_id
 from fastagg._labels.noise import Noise
 from fastagg._labels.privacy import Privacy, as_privacy, for_type_of
@@ -64,6 +64,7 @@ class Release(Displayed):
     privacy: Privacy | None
     classes: Classes | None = None
     _noises_rows = False
+    _of_flags = False
 
     def __init__(
         self,
@@ -93,12 +94,18 @@ class Release(Displayed):
     @classmethod
     def _of(cls, label: Label, bags: Bags, labels: FloatArray, mode: str) -> "Release":
         released = cls(bags, labels, mode, label.privacy, label.classes or None)
-        return released._noised(label.noise is not None and label.noise.is_on_rows)
+        is_on_rows = label.noise is not None and label.noise.is_on_rows
+        released.__dict__.update(_noises_rows=is_on_rows, _of_flags=label.is_chance)
+        return released
 
-    def _noised(self, by_row: bool) -> "Release":
-        """Note whether its noise was added row by row."""
-        self.__dict__["_noises_rows"] = by_row
-        return self
+    @property
+    def _usual_family(self) -> str:
+        """That of classes is settled later."""
+        if self.privacy is not None:
+            is_chance = Label("y", noise=Noise(self.privacy)).is_chance
+        else:
+            is_chance = self._of_flags or (self.classes is None and are_flags(self.labels))
+        return "binomial" if is_chance else "gaussian"
 
     def __repr__(self) -> str:
         classes = "" if self.classes is None else f", classes={self.classes!r}"
@@ -193,7 +200,7 @@ def release(
     if label.noise is not None:
         _require_blind(bags, label, noise_id(y))
     (labels,) = aggregated([label], [values], bags, mode, as_generator(rng), Entropy())
-    return Release._of(label, bags, labels, mode)
+    return Release._of(label.knowing(values), bags, labels, mode)
 
 
 def _numbers(y: ArrayLike, privacy: Privacy | None) -> Label:

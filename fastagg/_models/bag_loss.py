@@ -1,5 +1,6 @@
 """`BagLoss`: the loss of a release, for any learner that takes a gradient."""
 
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
@@ -8,10 +9,11 @@ from numpy.typing import ArrayLike
 from fastagg._kernels.boosting import add_means, row_derivatives, settle_bags, single_derivatives
 from fastagg._labels.aggregation import bag_means
 from fastagg._labels.release import Release, as_release
-from fastagg._models.class_loss import ClassTerms, class_shifts, require_shares
-from fastagg._models.exposure import as_exposure, implied_family, of_rows
-from fastagg._models.families import FAMILY
+from fastagg._models.class_loss import ClassTerms, require_shares
+from fastagg._models.exposure import as_exposure, implied_family
+from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.problem import Provenance, Settings, require_plausible
+from fastagg._models.target import Target
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
 from fastagg._utils.html import Displayed
@@ -49,30 +51,33 @@ class BagLoss(Displayed):
         *,
         exposure: ArrayLike | None = None,
     ) -> None:
-        self._release, provenance = as_release(release), Provenance.of(release)
-        self._exposure = as_exposure(exposure, len(release.bags.ids))
+        provenance = Provenance.of(release := as_release(release))
+        exposures = as_exposure(exposure, len(release.bags.ids))
         family = implied_family(family, exposure is not None) or "gaussian"
-        settings = provenance.settled(Settings(loss, family))
-        self.family, self.loss = settings.family, settings.loss
-        self._mean_label: Any = np.average(release.labels, 0, release.bags._weights(True))
-        if release.classes is None:
-            require_plausible(float(self._mean_label), family, release.privacy)
-        else:
-            require_shares(self._mean_label, release.privacy is not None)
-        self._allow_for(provenance.noise_of(release.bags))
-        self._subsets: dict[bytes, BagLoss] = {}
+        target = provenance.target(release.bags, release.labels, exposures)
+        self._set(target, provenance.settled(Settings(loss, family)), provenance)
 
-    def _allow_for(self, noise: FloatArray) -> None:
-        """Set what is added to a mean and to its complement, for noise of these variances."""
-        bags, labels = self._release.bags, self._release.labels
-        self._noise = noise
-        # In the other families the shifts weigh a noisy bag down.
-        self._trust = bags._trust if self.family == "gaussian" else None
-        if self._release.classes is not None:
+    @classmethod
+    def _of(cls, target: Target, settings: Settings, provenance: Provenance) -> "BagLoss":
+        """The `settings` must be settled."""
+        loss = object.__new__(cls)
+        loss._set(target, settings, provenance)
+        return loss
+
+    def _set(self, target: Target, settings: Settings, provenance: Provenance) -> None:
+        self.family, self.loss, self._provenance = settings.family, settings.loss, provenance
+        self._mean_label: Any = np.average(target.labels, 0, target.weights(True))
+        if provenance.classes is None:
+            require_plausible(float(self._mean_label), self.family, provenance.privacy)
+        else:
+            require_shares(self._mean_label, provenance.privacy is not None)
+        self._aim_at(target)
+
+    def _aim_at(self, target: Target) -> None:
+        self._target, self._subsets, bags = target, dict[bytes, BagLoss](), target.bags
+        if self.family == MULTINOMIAL:
             return
-        extra = noise * (bags.sizes if self._release.mode == "llp" else 1)
-        shifts = np.sqrt(0.25 + extra) - 0.5 if self.family == "binomial" else extra
-        shifts = shifts * (self.family != "gaussian")
+        labels, shifts = target.labels, FAMILY[self.family].shift(target.row_noise)
         self._terms, self._ids = (bags.sizes, labels, shifts), bags.ids.astype(np.int32)
         if self.loss == "instance":
             self._terms = np.ones_like(bags.ids), labels[bags.ids], shifts[bags.ids]
@@ -81,14 +86,14 @@ class BagLoss(Displayed):
     @property
     def start(self) -> Any:
         """The one score for all rows that predicts the mean label; for classes, one a class."""
-        if self._release.classes is not None:
-            least = 1e-9 if self._release.privacy is None else 1e-3 / len(self._mean_label)
+        if self.family == MULTINOMIAL:
+            least = 1e-9 if self._provenance.privacy is None else 1e-3 / len(self._mean_label)
             return np.log(np.maximum(self._mean_label, least))
-        family = FAMILY[self.family]
+        family, exposure = FAMILY[self.family], self._target.exposure
         low, high = family.limits
         is_inside = low < self._mean_label < high
         mean = self._mean_label if is_inside else np.clip(self._mean_label, low + 1e-3, high - 1e-3)
-        return float(family.link(mean if self._exposure is None else mean / self._exposure.mean()))
+        return float(family.link(mean if exposure is None else mean / exposure.mean()))
 
     def value(self, scores: ArrayLike) -> float:
         """Work out the mean loss.
@@ -103,7 +108,7 @@ class BagLoss(Displayed):
         float
             The loss for each row.
         """
-        return float(self._by_bag(scores).sum() / len(self._release.bags.ids))
+        return float(self._by_bag(scores).sum() / len(self._target.bags.ids))
 
     def __call__(self, scores: ArrayLike, dataset: Any = None) -> tuple[FloatArray, FloatArray]:
         """The gradient of the summed loss, and a curvature that bounds Fisher's matrix.
@@ -111,19 +116,18 @@ class BagLoss(Displayed):
         A library that passes its `dataset` gets them in single precision, in which it works.
         """
         loss, scores = self._meant(scores, dataset)
-        if loss._release.classes is not None:
+        if self.family == MULTINOMIAL:
             terms = loss._class_terms(scores)
             return terms.gradient, terms.curvature
         values, ids, _, factors = loss._passes(scores)
         out: Any = np.empty((factors.shape[1], len(ids)), "f8" if dataset is None else "f4")
         derive = row_derivatives if dataset is None else single_derivatives
         derive(values, ids, FAMILY[self.family].code, factors, out)
-        if self.family != "gaussian":
-            return out[0], out[1]
-        if loss._trust is None:
-            return out[0], np.ones(len(ids), out.dtype)
-        weights = loss._trust[loss._release.bags.ids]
-        return out[0] * weights, weights
+        curvature = np.ones(len(ids), out.dtype) if self.family == "gaussian" else out[1]
+        if (trust := loss._target.trust) is None:
+            return out[0], curvature
+        weights = trust[loss._target.bags.ids]
+        return out[0] * weights, curvature * weights
 
     def metric(self, scores: ArrayLike, dataset: Any = None) -> tuple[Any, ...]:
         """Give `value` as a metric for early stopping: `feval`, or XGBoost's `custom_metric`.
@@ -158,7 +162,7 @@ class BagLoss(Displayed):
         list of (ndarray, ndarray)
             For each fold, the rows to train on and the rows held out.
         """
-        bags = self._release.bags
+        bags = self._target.bags
         if not 2 <= as_count(n_folds, "n_folds") <= bags.n_bags:
             raise InputError(
                 f"cannot hold out {n_folds} folds of {bags.n_bags:,} bags. It takes at least two "
@@ -180,19 +184,16 @@ class BagLoss(Displayed):
         BagLoss
             Of those rows, in that order.
         """
-        release = self._release
-        bags, kept = release.bags._of_rows(np.asarray(rows))
-        if (bags.sizes != release.bags.sizes[kept]).any():
+        rows, sizes, ids = np.asarray(rows), self._target.bags.sizes, self._target.bags.ids
+        target = self._target.of_rows(rows)
+        if (target.bags.sizes[target.bags.ids] != sizes[ids[rows]]).any():
             raise InputError("these rows split a bag, which biases a fit. Take them from folds().")
-        loss = object.__new__(BagLoss)
-        loss.__dict__.update(vars(self), _subsets={})
-        loss._release = Provenance.of(release).release(bags, release.labels[kept])
-        loss._exposure = of_rows(self._exposure, np.asarray(rows))
-        loss._allow_for(self._noise[kept])
+        loss = copy(self)
+        loss._aim_at(target)
         return loss
 
     def __repr__(self) -> str:
-        return f"BagLoss({self._release!r}, family={self.family!r}, loss={self.loss!r})"
+        return f"BagLoss({self._target.bags!r}, family={self.family!r}, loss={self.loss!r})"
 
     def __deepcopy__(self, _: object) -> Self:
         return self  # LightGBM copies its parameters.
@@ -202,7 +203,7 @@ class BagLoss(Displayed):
         if isinstance(dataset, np.ndarray):
             return self, dataset
         rows = getattr(dataset, "used_indices", None)
-        if rows is None or len(scores) == len(self._release.bags.ids):
+        if rows is None or len(scores) == len(self._target.bags.ids):
             return self, scores
         key = (rows := np.asarray(rows)).tobytes()
         if key not in self._subsets:
@@ -211,7 +212,7 @@ class BagLoss(Displayed):
 
     def _passes(self, given: ArrayLike) -> tuple[FloatArray, CodeArray, FloatArray, FloatArray]:
         """The rows' values and terms as kernels take them, and the results of `settle_bags`."""
-        scores, bags = np.ascontiguousarray(given, np.float64).ravel(), self._release.bags
+        scores, bags = np.ascontiguousarray(given, np.float64).ravel(), self._target.bags
         if len(scores) != len(bags.ids):
             raise InputError(
                 f"there are {len(scores):,} scores for {len(bags.ids):,} rows. Give one each, in "
@@ -222,7 +223,7 @@ class BagLoss(Displayed):
         if self.family != "gaussian":
             scores = np.clip(scores, -_LARGEST_SCORE, _LARGEST_SCORE)
             np.exp(scores, out=scores)
-        if (exposure := self._exposure) is not None:
+        if (exposure := self._target.exposure) is not None:
             scores *= bag_means(exposure, bags)[bags.ids] if self.loss == "aggregate" else exposure
         n_terms, code = len(self._terms[0]), FAMILY[self.family].code
         sums = np.zeros((n_terms, 3 if self.family == "binomial" else 1))
@@ -232,27 +233,23 @@ class BagLoss(Displayed):
         return scores, self._ids, sums, factors
 
     def _class_terms(self, given: ArrayLike) -> ClassTerms:
-        release, scores = self._release, np.ascontiguousarray(given, np.float64)
-        ids, sizes = release.bags.ids, release.bags.sizes
-        if scores.shape != (wanted := (len(ids), release.labels.shape[1])):
+        target, scores = self._target, np.ascontiguousarray(given, np.float64)
+        ids, sizes = target.bags.ids, target.bags.sizes
+        if scores.shape != (wanted := (len(ids), target.labels.shape[1])):
             raise InputError(
                 f"the scores have shape {scores.shape}. Give one for each row and class, {wanted}, "
                 "as LightGBM and XGBoost do when num_class is set."
             )
-        shifts = class_shifts(self._noise, sizes, release.mode)
-        return ClassTerms(
-            self.loss, scores, ids, sizes, release.labels, shifts, sizes.astype(float)
-        )
+        weights = target.weights(True)
+        return ClassTerms(self.loss, scores, ids, sizes, target.labels, target.row_noise, weights)
 
     def _by_bag(self, scores: ArrayLike) -> FloatArray:
         """Each bag's part of the summed loss."""
-        if self._release.classes is not None:
+        if self.family == MULTINOMIAL:
             return self._class_terms(scores).by_bag
         (sizes, labels, shifts), settled = self._terms, self._passes(scores)[2].T
-        is_binomial = self.family == "binomial"
-        means, complements = settled[0], settled[1] if is_binomial else 1.0
-        width = 1 + 2 * shifts if is_binomial else 1.0
-        losses = sizes * FAMILY[self.family].loss((labels + shifts) / width, means, complements)
+        family, complements = FAMILY[self.family], settled[1] if self.family == "binomial" else 1.0
+        losses = sizes * family.loss(family.shifted(labels, shifts), settled[0], complements)
         if self.loss == "instance":
-            losses = np.bincount(self._release.bags.ids, losses)
-        return losses if self._trust is None else losses * self._trust
+            losses = np.bincount(self._target.bags.ids, losses)
+        return losses * self._target.weights(False)

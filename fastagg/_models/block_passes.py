@@ -2,13 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from fastagg._bags import Bags
 from fastagg._design.block_design import BlockDesign, Squares, scores_of
 from fastagg._design.blocks import Blocks, Features
 from fastagg._kernels.blocks import Rows, add_rows
@@ -16,6 +14,7 @@ from fastagg._models.exposure import of_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.losses import MeanLoss
 from fastagg._models.passes import Objective, Part
+from fastagg._models.target import Target
 from fastagg._utils.threads import parallel_map
 from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
@@ -25,12 +24,8 @@ _NO_RANK = 1e-12  # Of the largest eigenvalue, where only the Gram matrix is the
 _TINY = 1e-280
 
 
-def new_part(
-    X: Features, bags: Bags, labels: FloatArray, threads: int, exposure: FloatArray | None = None
-) -> Part:
-    if isinstance(X, Blocks):
-        return BlockPart(X, bags, labels, threads, exposure)
-    return Part(X, bags, labels, threads, exposure)
+def new_part(X: Features, target: Target, threads: int) -> Part:
+    return BlockPart(X, target, threads) if isinstance(X, Blocks) else Part(X, target, threads)
 
 
 class _Terms(NamedTuple):
@@ -52,20 +47,13 @@ class BlockPart(Part):
 
     design: BlockDesign
 
-    def __init__(
-        self,
-        X: Blocks,
-        bags: Bags,
-        labels: FloatArray,
-        threads: int,
-        exposure: FloatArray | None = None,
-    ) -> None:
-        self.is_held_out = bags._folds(5) == 0
+    def __init__(self, X: Blocks, target: Target, threads: int) -> None:
+        bags = target.bags
         if (bags.ids[1:] < bags.ids[:-1]).any():
             ids = np.repeat(np.arange(bags.n_bags), bags.sizes)
-            X, exposure = X[bags._order], of_rows(exposure, bags._order)
-            bags = replace(bags, ids=ids)
-        super().__init__(BlockDesign(X, threads), bags, labels, threads, exposure)
+            X, exposure = X[bags._order], of_rows(target.exposure, bags._order)
+            target = replace(target, bags=replace(bags, ids=ids), exposure=exposure)
+        super().__init__(BlockDesign(X, threads), target, threads)
 
     def gram(self, objective: Objective, theta: FloatArray, basis: FloatArray | None) -> FloatArray:
         if basis is not None and self._is_small(objective):
@@ -117,25 +105,27 @@ class BlockPart(Part):
             [roots[:, None] * axes * scales, axes @ (gram[:-1, -1] * inverse) / roots]
         )
 
-    def gradient(self, objective: Objective, theta: FloatArray, holds_out: bool) -> FloatArray:
-        """The loss's gradient, and then the loss. A fifth of the bags may be left out of both."""
+    def gradient(self, objective: Objective, theta: FloatArray) -> FloatArray:
+        """The loss's gradient, and then the loss."""
         rows = self.design.X.centred(objective.origin)
-        counted = ~self.is_held_out if holds_out else None
 
         def task(tiles: list[slice]) -> FloatArray:
             sums, value = np.zeros(rows.intercept + 1), 0.0
             for tile in tiles:
-                terms = self._terms(rows, objective, theta, tile, counted)
+                terms = self._terms(rows, objective, theta, tile)
                 add_rows(rows, terms.bounds[0], terms.by_row(terms.loss.gradient), sums)
                 value += terms.loss.value
             return np.append(sums[: len(theta)], value)
 
         return self._total(task, rows.intercept)
 
-    def held_out_loss(self, objective: Objective, theta: FloatArray) -> float:
-        rows, counted = self.design.X.centred(objective.origin), self.is_held_out
-        terms = partial(self._terms, rows, objective, theta, counted=counted)
-        return float(self._total(lambda tiles: np.sum([terms(t).loss.value for t in tiles]), 1))
+    @np.errstate(all="ignore")
+    def by_bag(self, objective: Objective, theta: FloatArray) -> FloatArray:
+        """Each bag's part of the loss."""
+        rows = self.design.X.centred(objective.origin)
+        values = self._terms(rows, objective, theta, slice(0, self.bags.n_bags)).loss.values
+        is_by_row = objective.loss == "instance"
+        return np.add.reduceat(values, self.bags._bounds[:-1]) if is_by_row else values
 
     def curvatures(self, objective: Objective, theta: FloatArray) -> FloatArray:
         """The diagonal of Fisher's matrix and the intercept's row of it, (2, d + 1)."""
@@ -205,18 +195,16 @@ class BlockPart(Part):
         objective: Objective,
         theta: FloatArray,
         tile: slice,
-        counted: np.typing.NDArray[np.bool_] | None = None,
     ) -> _Terms:
         family, sizes = FAMILY[objective.family], self.bags.sizes[tile]
-        bounds, labels = self.bags._bounds[tile.start : tile.stop + 1], self.labels[tile]
+        bounds, labels = self.bags._bounds[tile.start : tile.stop + 1], self.target.labels[tile]
         members = slice(bounds[0], bounds[-1])
         scores = scores_of(rows, members, theta)
-        if objective.loss == "aggregate" and self.bag_exposure is not None:
-            scores = scores + np.repeat(np.log(self.bag_exposure[tile]), sizes)
+        if objective.loss == "aggregate" and self.target.bag_exposure is not None:
+            scores = scores + np.repeat(np.log(self.target.bag_exposure[tile]), sizes)
         else:
             scores = self._offset(scores, members)
-        weights = self.bags._weights(objective.by_size and objective.loss != "instance", tile)
-        weights = weights if counted is None else weights * counted[tile]
+        weights = self.target.weights(objective.by_size and objective.loss != "instance", tile)
         if objective.loss == "instance":
             labels, weights = np.repeat(labels, sizes), np.repeat(weights, sizes)
             bounds, sizes = np.arange(bounds[0], bounds[-1] + 1), np.ones(len(scores), np.int64)
@@ -232,5 +220,6 @@ class BlockPart(Part):
             centres = averaged(scores)
             means, complements = family.mean(centres), family.complement(centres)
             slopes = np.repeat(family.variance(means, complements) / sizes, sizes)
-        loss = MeanLoss(family, labels, weights, means + _TINY, complements + _TINY)
+        noise = self._noise(objective, tile)
+        loss = MeanLoss(family, labels, weights, means + _TINY, complements + _TINY, noise)
         return _Terms(bounds, scores, slopes, loss)

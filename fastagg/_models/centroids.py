@@ -2,16 +2,19 @@
 
 import numpy as np
 
-from fastagg._bags import Bags
 from fastagg._kernels.means import add_offsets
 from fastagg._models.passes import Part, PartSummary
 from fastagg._models.problem import Provenance, Settings
+from fastagg._models.target import Target
 from fastagg._utils.threads import parallel_map, serial_blas
 from fastagg._utils.types import FloatArray
 
 
 def needs_only_centroids(settings: Settings, provenance: Provenance) -> bool:
-    """Choosing alpha and weighing releases both go back to the rows."""
+    """Choosing alpha and weighing releases both go back to the rows.
+
+    With no `alpha` this is a hope, which `NeedsRows` may end.
+    """
     settings = provenance.settled(settings)
     is_plain = not (provenance.pooled or isinstance(settings.alpha, str))
     return is_plain and settings.family == "gaussian" and settings.loss != "instance"
@@ -26,14 +29,13 @@ def condensed(part: Part) -> Part:
 
 
 @serial_blas()
-def condensed_columns(
-    columns: list[list[FloatArray]], bags: Bags, labels: FloatArray, threads: int
-) -> Part:
+def condensed_columns(columns: list[list[FloatArray]], target: Target, threads: int) -> Part:
     """`condensed`, straight from columns that are each in chunks."""
+    bags = target.bags
     if bags.n_bags == len(bags.ids):
-        return Part(np.column_stack(list(map(np.concatenate, columns))), bags, labels, threads)
+        return Part(np.column_stack(list(map(np.concatenate, columns))), target, threads)
     step, sums = len(bags.ids) // 255 + 1, np.zeros((len(columns), bags.n_bags))
-    sample = Part(np.column_stack([_every(step, each) for each in columns]), bags, labels, threads)
+    sample = Part(np.column_stack([_every(step, each) for each in columns]), target, threads)
     summary = sample.summary()
 
     def add(column: int) -> None:
@@ -60,8 +62,8 @@ class _Centroids(Part):
     """`offsets` are the centroids less the medians in `summary`."""
 
     def __init__(self, part: Part, summary: PartSummary, offsets: FloatArray) -> None:
-        self._summary, self._offsets = summary, offsets
-        super().__init__(offsets, part.bags, part.labels, part.threads)
+        self._summary, self._offsets = summary._replace(has_rows=False), offsets
+        super().__init__(offsets, part.target, part.threads)
 
     def summary(self) -> PartSummary:
         return self._summary

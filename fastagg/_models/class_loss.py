@@ -81,10 +81,6 @@ def mean_rows(values: FloatArray, ids: IndexArray, sizes: IndexArray) -> FloatAr
     return members @ values / sizes[:, None]
 
 
-def class_shifts(noise: FloatArray, sizes: IndexArray, mode: str) -> FloatArray:
-    return noise * sizes if mode == "llp" else noise
-
-
 def require_shares(means: FloatArray, is_private: bool) -> None:
     """`means` holds each class's mean label."""
     if not is_private and abs(means.sum() - 1) > 0.25:

@@ -7,14 +7,13 @@ from itertools import pairwise
 import numpy as np
 
 from fastagg._design.matrix import Design
-from fastagg._models.class_loss import ClassTerms, class_shifts
+from fastagg._models.class_loss import ClassTerms
 from fastagg._models.passes import Objective, Part
-from fastagg._models.problem import Provenance
 from fastagg._utils.threads import chunks, parallel_sum
 from fastagg._utils.types import FloatArray, IndexArray
 
-N_FOLDS = 5
 _TILE_CELLS = 2**20
+_Task = Callable[[Design, ClassTerms], FloatArray]
 
 
 @dataclass(frozen=True)
@@ -22,12 +21,7 @@ class ClassPasses:
     """Parameters θ have a row for each of `objective`'s, and a column for each of `present`."""
 
     objective: Objective
-    provenance: Provenance
     present: IndexArray
-    stray_noise: float = 0.0
-    """The variance of noise that no guarantee declares."""
-    fold: int | None = None
-    """Which bags are held out, if any."""
 
     def gradient(self, theta: FloatArray, part: Part) -> FloatArray:
         """The loss's gradient, flattened, and then the loss."""
@@ -38,8 +32,10 @@ class ClassPasses:
 
         return self._total(task, theta, part, 4 * theta.shape[1])
 
-    def held_out_loss(self, theta: FloatArray, part: Part) -> FloatArray:
-        return self._total(lambda _, terms: terms.values.sum(), theta, part, theta.shape[1], True)
+    def by_bag(self, theta: FloatArray, part: Part) -> FloatArray:
+        """Each bag's part of the loss."""
+        of_tile, tiles = self._tiles(lambda _, terms: terms.by_bag, theta, part, theta.shape[1])
+        return np.concatenate([*map(of_tile, tiles)])
 
     def squares(self, theta: FloatArray, basis: FloatArray, kind: str, part: Part) -> FloatArray:
         """Matrices (rC, rC) for moves `basis @ u` of θ: Fisher's and then the Hessian, which may
@@ -72,26 +68,20 @@ class ClassPasses:
         row_cells = width * (1 + (theta.shape[1] / bag_size if bag_size > 1 else 0))
         return self._total(task, theta, part, int(row_cells) // 2 + 1)
 
-    def _total(
-        self,
-        task: Callable[[Design, ClassTerms], FloatArray],
-        theta: FloatArray,
-        part: Part,
-        row_cells: int,
-        held_out: bool = False,
-    ) -> FloatArray:
+    def _total(self, task: _Task, theta: FloatArray, part: Part, row_cells: int) -> FloatArray:
+        return parallel_sum(*self._tiles(task, theta, part, row_cells), part.threads)
+
+    def _tiles(
+        self, task: _Task, theta: FloatArray, part: Part, row_cells: int
+    ) -> tuple[Callable[[slice], FloatArray], list[slice]]:
         objective, bags = self.objective, part.bags
         bounds, order = bags._bounds, bags._order
-        noise = self.provenance.noise_of(bags) + self.stray_noise
-        shifts = class_shifts(noise, bags.sizes, self.provenance.mode)
-        weights = bags._weights(objective.by_size)
-        if self.fold is not None:
-            weights = weights * ((bags._folds(N_FOLDS) == self.fold) == held_out)
+        shifts, weights = part.target.row_noise, part.target.weights(objective.by_size)
 
         @np.errstate(all="ignore")
         def of_tile(tile: slice) -> FloatArray:
             members, sizes = order[bounds[tile.start] : bounds[tile.stop]], bags.sizes[tile]
-            rows, labels = part.design.take(members), part.labels[tile][:, self.present]
+            rows, labels = part.design.take(members), part.target.labels[tile][:, self.present]
             scores, ids = rows.product(objective.origin, theta), bags.ids[members] - tile.start
             given = sizes, labels, shifts[tile], weights[tile]
             return task(rows, ClassTerms(objective.loss, scores, ids, *given))
@@ -99,7 +89,7 @@ class ClassPasses:
         stored = part.design.shape[1] if isinstance(part.design.X, np.ndarray) else 0
         starts = range(0, len(order), max(64, _TILE_CELLS // max(row_cells, stored // 4)))
         cuts = np.unique(np.searchsorted(bounds, [*starts, len(order)])).tolist()
-        return parallel_sum(of_tile, [slice(*ends) for ends in pairwise(cuts)], part.threads)
+        return of_tile, [slice(*ends) for ends in pairwise(cuts)]
 
 
 def _products(Z: FloatArray, values: FloatArray) -> Iterator[tuple[slice, FloatArray]]:

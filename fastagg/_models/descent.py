@@ -13,7 +13,8 @@ import numpy as np
 from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray
 
-_STEPS_WHILE_FLAT = 30
+FLAT = 1e-6  # Curvature that has fallen to this share of the start's means separation.
+_STEPS_WHILE_FLAT, _IMPATIENT_STEPS = 30, 40
 
 
 class Quadratic(NamedTuple):
@@ -31,6 +32,7 @@ def descend(
     whitener: FloatArray,
     scale: float,
     convex: bool,
+    is_patient: bool,
 ) -> tuple[FloatArray, FloatArray, bool]:
     """From 0, where Fisher's matrix is the identity: the last point, its matrix, and convergence.
 
@@ -55,8 +57,10 @@ def descend(
             radius = length / 4
         elif achieved > 0.75 * gain:
             radius = max(radius, 2 * length)
-        # Where the loss falls for ever, let the other directions settle and then stop.
-        if np.linalg.eigvalsh(here.fisher)[0] < 1e-12:
+        least = np.linalg.eigvalsh(here.fisher)[0]
+        if not is_patient and (least < FLAT or count == _IMPATIENT_STEPS):
+            break
+        if least < 1e-12:  # The loss falls for ever. Let the other directions settle, then stop.
             radius, flat_steps = min(radius, 8.0), flat_steps + 1
             if flat_steps == _STEPS_WHILE_FLAT:
                 break

@@ -16,6 +16,7 @@ from fastagg._models.block_passes import new_part
 from fastagg._models.families import FAMILY
 from fastagg._models.problem import Problem, Settings
 from fastagg._models.solver import Solver
+from fastagg._models.target import Target
 from fastagg._utils.choices import FAMILIES, LOSSES, MODES
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, counted
@@ -198,7 +199,7 @@ class _Case:
         self.noise = noise / (sizes if mode == "llp" else 1) + _privacy_noise(privacy, sizes, mode)
         self.variances = self.noise + (self.spreads if mode == "mir" else 0.0)
 
-        self.part = new_part(features, bags, labels, available_cores())
+        self.part = new_part(features, Target(bags, labels), available_cores())
         problem = Problem.of(self.part.alone, Settings(loss, family, intercept=False))
         self.objective, solution = problem.objective, Solver(problem, 0 * self.theta).solve()
         if len(solution.undetermined):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from fastagg._utils.errors import InputError
+from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import as_vector, require_rows
 
@@ -34,6 +34,14 @@ def as_exposure(values: Any, n_rows: int) -> FloatArray | None:
             "or leave out the rows that had none."
         )
     return exposure
+
+
+def no_exposure(column: str | None) -> InputError:
+    lacking = "none was given" if column is None else f"there is no column {quoted(column)}"
+    return InputError(
+        f"the model needs each row's exposure to predict a count, but {lacking}. "
+        "Pass `exposure=`, or ask for rates with `exposure=1`."
+    )
 
 
 def of_rows(exposure: FloatArray | None, rows: Any) -> FloatArray | None:

@@ -30,6 +30,12 @@ class Family(NamedTuple):
     """Of each y at m, kept finite where m is at one of the `limits`."""
     residual: Callable[[Any, Any, Any], Any] = lambda y, m, c: y - m
     complement: Callable[[Any], Any] = np.ones_like
+    shift: Callable[[Any], Any] = np.zeros_like
+    """From a variance v to the s with V(m + s, c + s) = V(m, c) + v."""
+
+    def shifted(self, labels: Any, shifts: Any) -> Any:
+        """The labels that go with means that have been moved by `shifts`."""
+        return (labels + shifts) / (1 + 2 * shifts if self.code == BINOMIAL else 1.0)
 
     def mean_slope(self, scores: Any) -> Any:
         """g′(f)."""
@@ -79,6 +85,7 @@ FAMILY = {
         deviance=lambda y, m: _poisson_deviance(y, m) + _poisson_deviance(1 - y, 1 - m),
         residual=lambda y, m, c: y * c - (1 - y) * m,
         complement=lambda f: _logistic(-f),
+        shift=lambda v: np.sqrt(0.25 + v) - 0.5,
     ),
     "poisson": Family(
         POISSON,
@@ -89,6 +96,7 @@ FAMILY = {
         variance_slope=np.ones_like,
         loss=lambda y, m, c: m - y * np.log(m),
         deviance=_poisson_deviance,
+        shift=np.positive,
     ),
 }
 MULTINOMIAL = "multinomial"

@@ -1,84 +1,89 @@
-"""L-BFGS, for fits with too many parameters for a matrix of their pairs.
-
-It minimises loss + ½ Σⱼ penaltiesⱼ θⱼ² in coordinates where the columns are centred and Fisher's
-matrix has a unit diagonal. A step is one pass, at a cost for each stored value.
-"""
+"""L-BFGS, for many parameters and for paths of penalties. A step is one pass."""
 
 from collections.abc import Callable
 from operator import methodcaller
+from typing import NamedTuple
 
 import numpy as np
 
-from fastagg._models.passes import Objective, Parts
+from fastagg._models.fitter import Fitter
+from fastagg._models.passes import Parts
+from fastagg._models.problem import Problem
+from fastagg._utils.errors import InputError
 from fastagg._utils.types import FloatArray
 
 _MEMORY = 12
 _MOST_STEPS = 1000
-_TOLERANCE = 1e-12  # Of the loss's scale: the gain that a step must promise.
-_SEARCH_TOLERANCE = 1e-7
-_PENALTY_STEP = 10**0.5
+TOLERANCE = 1e-12  # Of the loss's scale: the gain that a step must promise.
 
 
-class IterativeSolver:
-    def __init__(self, parts: Parts, objective: Objective, start: FloatArray) -> None:
-        self.parts, self.objective, self.start = parts, objective, start
-        diagonal, crossed = self._sum("curvatures", start)
-        self.curvature = float(diagonal[-1])
-        self.means = crossed[:-1] / self.curvature * objective.intercept
-        self.variances = diagonal[:-1] - self.means * crossed[:-1]
-        self.variances[self.variances < 1e-12 * diagonal[:-1]] = 0.0
-        is_linear = objective.family == "gaussian"
-        self.scale = self._sum("gradient", start, False)[-1] if is_linear else self.curvature
+class Axes(NamedTuple):
+    """Directions in θ in which Fisher's matrix at the start and the ridge are about diagonal."""
 
-    def solve(
-        self, penalties: FloatArray, start: FloatArray | None = None, holds_out: bool = False
-    ) -> tuple[FloatArray, bool]:
-        """The parameters, and whether they converged. `penalties` is for the coefficients."""
-        start, n_coef = self.start if start is None else start, len(penalties)
-        roots = np.sqrt(np.append(self.variances + penalties, self.curvature))[: len(start)]
-        steps = np.divide(1.0, roots, out=np.zeros_like(roots), where=roots > 0)
+    move: Callable[[FloatArray], FloatArray]
+    """From a step along each to a move of θ."""
+    slope: Callable[[FloatArray], FloatArray]
+    """Its transpose."""
+    data: FloatArray
+    """The loss's curvature along each."""
+    ridge: FloatArray
+    """The penalty's, at alpha = 1."""
 
-        def parameters(point: FloatArray) -> FloatArray:
-            move = point * steps
-            move[n_coef:] -= self.means @ move[:n_coef]
-            return start + move
+    @classmethod
+    def of_basis(cls, basis: FloatArray, penalties: FloatArray, alpha: float) -> "Axes":
+        """From a basis in which Fisher's matrix plus `alpha * penalties` is the identity."""
+        ridge, axes = np.linalg.eigh((basis.T * penalties) @ basis)
+        turned, data = basis @ axes, np.maximum(1 - alpha * ridge, 0)
+        return cls(turned.__matmul__, turned.T.__matmul__, data, np.maximum(ridge, 0))
 
-        def evaluate(point: FloatArray) -> tuple[float, FloatArray]:
-            theta = parameters(point)
-            sums, ridge = self._sum("gradient", theta, holds_out), penalties * theta[:n_coef]
-            sums[:n_coef] += ridge - self.means * sums[n_coef:-1].sum()
-            return sums[-1] + ridge @ theta[:n_coef] / 2, sums[:-1] * steps
+    @classmethod
+    def of_columns(cls, problem: Problem, parts: Parts, penalties: FloatArray) -> "Axes":
+        """The centred columns themselves. It takes no matrix of their pairs."""
+        objective = problem.objective
+        diagonal, crossed = np.asarray(
+            sum(parts(methodcaller("curvatures", objective, problem.start)))
+        )
+        if not np.isfinite(diagonal).all():
+            list(parts(lambda part: part.design.require_finite()))
+            raise InputError("X has values too large to square. Rescale its columns.")
+        means = crossed[:-1] / diagonal[-1] * objective.intercept
+        data, width = diagonal - np.append(means * crossed[:-1], 0.0), len(means)
+        data[data < 1e-12 * diagonal] = 0.0
 
-        tolerance = self.scale * (_SEARCH_TOLERANCE if holds_out else _TOLERANCE)
-        with np.errstate(all="ignore"):
-            point, converged = minimise(evaluate, len(start), tolerance)
-        return parameters(point), converged
+        def move(steps: FloatArray) -> FloatArray:
+            return np.vstack([steps[:width], steps[width:] - means @ steps[:width]])
 
-    def search(self, unit_penalties: FloatArray) -> tuple[float, FloatArray]:
-        """The multiple of `unit_penalties` that best predicts held-out bags, and the fit there.
+        def slope(gradient: FloatArray) -> FloatArray:
+            centred = gradient[:width] - np.outer(means, gradient[width:].sum(axis=0))
+            return np.vstack([centred, gradient[width:]])
 
-        It comes down from a strong penalty, each fit starting at the last, until two fail to gain.
-        """
-        used = (self.variances > 0) & (unit_penalties > 0)
-        strengths = self.variances[used] / unit_penalties[used]
-        typical = np.quantile(strengths, 0.9) if used.any() else 1.0
-        alpha = _PENALTY_STEP ** np.ceil(np.log(30 * typical) / np.log(_PENALTY_STEP))
-        theta, best, misses = self.start, (np.inf, alpha, self.start), 0
-        for _ in range(24):
-            theta = self.solve(alpha * unit_penalties, theta, holds_out=True)[0]
-            loss = float(self._sum("held_out_loss", theta))
-            has_gained = loss < best[0] - _SEARCH_TOLERANCE * self.scale
-            best, misses = ((loss, alpha, theta), 0) if has_gained else (best, misses + 1)
-            if misses == 2:
-                break
-            alpha /= _PENALTY_STEP
-        return float(best[1]), best[2]
+        return cls(move, slope, data[: len(penalties)], penalties)
 
-    def _sum(self, method: str, theta: FloatArray, *more: bool) -> FloatArray:
-        return np.asarray(sum(self.parts(methodcaller(method, self.objective, theta, *more))))
+    def steps(self, curvatures: FloatArray, alpha: float) -> FloatArray:
+        """Along each, for each column of θ, the step of curvature 1; 0 where there is none."""
+        roots = np.sqrt(np.outer(self.data, curvatures) + alpha * self.ridge[:, None])
+        return np.divide(1.0, roots, out=np.zeros_like(roots), where=roots > 0)
 
 
-def minimise(
+@np.errstate(all="ignore")
+def by_lbfgs(
+    fitter: Fitter, parts: Parts, axes: Axes, alpha: float, start: FloatArray, tolerance: float
+) -> tuple[FloatArray, bool]:
+    """The minimum on `parts`, and whether it converged. `tolerance` is in the loss's units."""
+    steps = axes.steps(fitter.curvatures, alpha)
+
+    def at(point: FloatArray) -> FloatArray:
+        return start + axes.move(point.reshape(steps.shape) * steps)
+
+    def evaluate(point: FloatArray) -> tuple[float, FloatArray]:
+        value, gradient = fitter.penalised(parts, alpha, at(point))
+        return value, (axes.slope(gradient) * steps).ravel()
+
+    point, converged = _minimise(evaluate, steps.size, tolerance)
+    return at(point), converged
+
+
+def _minimise(
     evaluate: Callable[[FloatArray], tuple[float, FloatArray]], size: int, tolerance: float
 ) -> tuple[FloatArray, bool]:
     """From 0, where the Hessian is about the identity: the last point, and convergence."""

@@ -5,7 +5,8 @@ loss is Σ w ℓ(ȳ, m) over bags, where ℓ is half the family's deviance less 
 and aggregate losses are the case of bags of one: each row, or each centroid, with its bag's label.
 The offset is the logarithm of a row's exposure, and a centroid has its bag's mean exposure.
 
-Rows or bags run along the first axis. A further axis, such as classes, is carried through.
+Noise can take a label outside the family's range, where that loss has no floor. So its variance is
+added to the family's. The loss then has a floor, and its minimum in expectation is where it was.
 """
 
 import numpy as np
@@ -24,11 +25,17 @@ class MeanLoss:
         weights: FloatArray,
         means: FloatArray,
         complements: FloatArray,
+        noise: FloatArray | None = None,
     ) -> None:
         self._family, self._means = family, means
-        self._variances = family.variance(means, complements)
-        self.value = float(np.sum(weights * family.loss(labels, means, complements)))
         self.residuals = family.residual(labels, means, complements)
+        if noise is not None:
+            shifts = family.shift(noise)
+            labels = family.shifted(labels, shifts)
+            means, complements = means + shifts, complements + shifts
+        self._variances = family.variance(means, complements)
+        self.values = weights * family.loss(labels, means, complements)
+        self.value = float(np.sum(self.values))
         self.fisher = weights / self._variances
         self.gradient = -self.fisher * self.residuals
 

@@ -1,22 +1,21 @@
 """Passes over a part of a release. What they return adds up across parts."""
 
 from collections.abc import Callable, Iterable
+from copy import copy
 from dataclasses import dataclass
-from functools import cached_property
+from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 
 import numpy as np
 
-from fastagg._bags import Bags
 from fastagg._design.dense import gram_of
 from fastagg._design.matrix import ColumnScales, Dense, Design
-from fastagg._kernels.hashing import absorb
 from fastagg._kernels.losses import mean_predictions, row_terms
-from fastagg._labels.aggregation import bag_means
 from fastagg._models.exposure import of_rows
 from fastagg._models.families import FAMILY
 from fastagg._models.losses import MeanLoss
+from fastagg._models.target import Target
 from fastagg._utils.threads import chunks, parallel_map, parallel_sum
 from fastagg._utils.types import FloatArray, IndexArray, Matrix
 
@@ -47,16 +46,16 @@ class Objective:
 class PartSummary(NamedTuple):
     n_rows: int
     n_bags: int
-    label_sum_by_row: float
-    label_sum_by_bag: float
-    exposure_sum_by_row: float
-    exposure_sum_by_bag: float
-    weight_by_row: float
-    weight_by_bag: float
+    sums: FloatArray
+    """Over bags, weighed alike and then by size: 1, the label, the exposure and the noise."""
+    averaged: tuple[int, int]
+    """The fewest and the most rows that a label is the mean of."""
     columns: ColumnScales
     counts: IndexArray | None
     """How many values each column stores, if they are not all stored."""
     fingerprint: int
+    has_rows: bool = True
+    """False if only the bags' centroids were kept."""
 
 
 class Parts(Protocol):
@@ -66,39 +65,34 @@ class Parts(Protocol):
 
 
 class Part:
-    """Some whole bags: their rows' features, and their labels. See the kernels for *tiles*."""
+    """Some whole bags: their rows' features, and their target. See the kernels for *tiles*."""
 
-    def __init__(
-        self,
-        X: Matrix | Design,
-        bags: Bags,
-        labels: FloatArray,
-        threads: int,
-        exposure: FloatArray | None = None,
-    ) -> None:
+    def __init__(self, X: Matrix | Design, target: Target, threads: int) -> None:
         self.design: Design = Dense(X, threads) if isinstance(X, np.ndarray) else X
-        self.bags, self.labels, self.threads, self.exposure = bags, labels, threads, exposure
-        self._centroids: tuple[FloatArray, FloatArray] | None = None
-
-    @cached_property
-    def bag_exposure(self) -> FloatArray | None:
-        """The mean of each bag's rows."""
-        return None if self.exposure is None else bag_means(self.exposure, self.bags)
+        self.target, self.bags, self.threads = target, target.bags, threads
+        self._centroids: list[FloatArray] = []  # An origin and those about it. Copies share them.
 
     def alone(self, task: Callable[["Part"], _Result], /) -> list[_Result]:
         """`Parts` for a release that is all here."""
         return [task(self)]
 
+    def aimed_at(self, target: Target) -> Self:
+        """With another target for the same bags."""
+        part = copy(self)
+        part.target = target
+        return part
+
     def summary(self) -> PartSummary:
-        exposure = np.ones(self.bags.n_bags) if self.bag_exposure is None else self.bag_exposure
-        by_row, by_bag = self.bags._weights(True), self.bags._weights(False)
-        sums = float(self.labels @ by_row), float((self.labels * by_bag).sum())
-        exposed = float(exposure @ by_row), float((exposure * by_bag).sum())
-        weights = float(by_row.sum()), float(by_bag.sum())
+        target, bags, ones = self.target, self.bags, np.ones(self.bags.n_bags)
+        exposure = ones if target.bag_exposure is None else target.bag_exposure
+        sums = [
+            [weights @ each for each in (ones, target.labels, exposure, target.row_noise)]
+            for weights in map(target.weights, (False, True))
+        ]
+        averaged = (bags.sizes.min(), bags.sizes.max()) if target.mode == "llp" else (1, 1)
         columns = self.design.scales(), self.design.counts()
-        digest = fingerprint(self.bags.keys, self.bags.sizes, self.labels)
         return PartSummary(
-            len(self.bags.ids), self.bags.n_bags, *sums, *exposed, *weights, *columns, digest
+            len(bags.ids), bags.n_bags, np.array(sums), averaged, *columns, target.fingerprint
         )
 
     @np.errstate(all="ignore")
@@ -151,8 +145,11 @@ class Part:
 
     def centroids(self, origin: FloatArray) -> FloatArray:
         """Each bag's mean row, less `origin`."""
-        if self._centroids is None or not np.array_equal(self._centroids[0], origin):
-            self._centroids = origin, self.design.bag_sums(origin, 1 / self.bags.sizes, self.bags)
+        if not self._centroids or not np.array_equal(self._centroids[0], origin):
+            self._centroids[:] = (
+                origin,
+                self.design.bag_sums(origin, 1 / self.bags.sizes, self.bags),
+            )
         return self._centroids[1]
 
     def centroids_of(self, origin: FloatArray, tile: slice) -> FloatArray:
@@ -170,18 +167,19 @@ class Part:
     ) -> tuple[FloatArray, MeanLoss]:
         """For the bags in `tile`: their mean predictions' gradients in θ, and the loss at those."""
         X, order, sizes = self.design.native, self._members(tile), self.bags.sizes[tile]
-        family, weights = FAMILY[objective.family], self.bags._weights(objective.by_size, tile)
-        origin, place = objective.origin, len(objective.origin)
-        if self.exposure is not None:  # To the kernel, an offset is a column of coefficient 1.
-            X = np.column_stack([self.design.rows(order), np.log(self.exposure[order])])
+        family, weights = FAMILY[objective.family], self.target.weights(objective.by_size, tile)
+        origin, place, exposure = objective.origin, len(objective.origin), self.target.exposure
+        if exposure is not None:  # To the kernel, an offset is a column of coefficient 1.
+            X = np.column_stack([self.design.rows(order), np.log(exposure[order])])
             order, origin = np.arange(len(order)), np.append(origin, 0.0)
             theta = np.insert(theta, place, 1.0)
         elif X is None:
             X, order = self.design.rows(order), np.arange(len(order))
         slopes, means = np.zeros((len(sizes), len(theta))), np.empty((len(sizes), 2))
         mean_predictions(X, order, sizes, origin, theta, family.code, slopes, means)
-        slopes = slopes if self.exposure is None else np.delete(slopes, place, axis=1)
-        return slopes, MeanLoss(family, self.labels[tile], weights, *means.T)
+        slopes = slopes if exposure is None else np.delete(slopes, place, axis=1)
+        labels, noise = self.target.labels[tile], self._noise(objective, tile)
+        return slopes, MeanLoss(family, labels, weights, means[:, 0], means[:, 1], noise)
 
     def terms(
         self, objective: Objective, theta: FloatArray, gradients: bool = False
@@ -191,6 +189,7 @@ class Part:
         `gradients` is as in the kernel `row_terms`.
         """
         bags, origin, code = self.bags, objective.origin, FAMILY[objective.family].code
+        target = self.target
         by_row = objective.loss == "instance" or bags.n_bags == len(bags.ids)
 
         def of_mean_predictions(tile: slice) -> tuple[FloatArray, float]:
@@ -199,16 +198,16 @@ class Part:
             rows *= (-loss.gradient if gradients else np.sqrt(loss.fisher))[:, None]
             return rows, 2 * loss.value
 
-        if objective.averages_predictions and not by_row:
+        if objective.averages_predictions and not (by_row and target.noise is None):
             return of_mean_predictions, self.bag_tiles()
         design = self.design if by_row else Dense(self.centroids(origin), self.threads)
         centre = origin if by_row else np.zeros_like(origin)
-        exposures = self.exposure if by_row else self.bag_exposure
+        exposures = target.exposure if by_row else target.bag_exposure
 
         def of_single_rows(tile: slice) -> tuple[FloatArray, float]:
             some = bags.ids[tile] if by_row else tile
-            labels = self.labels[some]
-            weights = bags._weights(objective.by_size and not by_row, some)
+            labels = target.labels[some]
+            weights = target.weights(objective.by_size and not by_row, some)
             if (exposure := of_rows(exposures, tile)) is not None:
                 # A count with an offset has the loss of its rate, weighed by its exposure.
                 labels, weights = labels / exposure, weights * exposure
@@ -218,19 +217,32 @@ class Part:
         return of_single_rows, row_tiles(*design.shape)
 
     def _offset(self, scores: FloatArray, rows: slice | IndexArray) -> FloatArray:
-        return scores if self.exposure is None else scores + np.log(self.exposure[rows])
+        exposure = self.target.exposure
+        return scores if exposure is None else scores + np.log(exposure[rows])
+
+    def _noise(self, objective: Objective, tile: slice) -> FloatArray | None:
+        """What the loss adds to the family's variance. Only the bag loss of a GLM adds any."""
+        is_added = objective.averages_predictions and self.target.noise is not None
+        return self.target.row_noise[tile] if is_added else None
 
     def _members(self, tile: slice) -> IndexArray:
         return self.bags._order[self.bags._bounds[tile.start] : self.bags._bounds[tile.stop]]
 
 
-def fingerprint(keys: Any, sizes: IndexArray, labels: FloatArray) -> int:
-    """A hash of what was published of some bags. Those of a release's parts add up, modulo 2⁶⁴."""
-    hashes = np.zeros(len(sizes), np.uint64)
-    numbers = [keys.astype(np.int64)] if keys.dtype.kind in "iu" else []
-    for words in *numbers, sizes, *np.atleast_2d(np.add(labels.T, 0.0, order="C")):
-        absorb(words.view(np.uint64), hashes)
-    return int(hashes.sum())
+def retargeted(parts: Parts, change: Callable[[Target], Target]) -> Parts:
+    return partial(_run_changed, parts, change)
+
+
+def _run_changed(parts: Parts, change: Callable[[Target], Target], task: Any) -> Any:
+    return parts(partial(_on_changed, change, task))
+
+
+def _on_changed(change: Callable[[Target], Target], task: Callable[[Part], Any], part: Part) -> Any:
+    return task(part.aimed_at(change(part.target)))
+
+
+def at_hand(parts: list[Part]) -> Parts:
+    return lambda task: [task(part) for part in parts]
 
 
 def row_tiles(n_rows: int, n_columns: int) -> list[slice]:

@@ -13,13 +13,13 @@ from fastagg._design.dense import sample_rows, times
 from fastagg._design.novelty import SAMPLED_ROWS, is_far
 from fastagg._labels.classes import Classes
 from fastagg._models.families import FAMILY
-from fastagg._models.passes import fingerprint
-from fastagg._models.score import Score, ScoredBags, explained, stacked_for_score
+from fastagg._models.score import Score, ScoredBags, explained
+from fastagg._models.target import fingerprint
 from fastagg._models.trees.ensemble import Ensemble
 from fastagg._utils.errors import InputError, listed, printable, quoted, warn
 from fastagg._utils.html import elements, html_table
 from fastagg._utils.types import FloatArray
-from fastagg._utils.validation import read_only
+from fastagg._utils.validation import as_real, read_only
 
 _MOST_LISTED, _LARGEST_LISTED = 200, 30
 
@@ -47,7 +47,13 @@ class Predictor:
     exposure: str | None = None
     classes: Classes | None = None
     label: str | None = None
+    covariance: FloatArray | None = None
+    clipped_to: tuple[float, float] | None = None
     _doubt: str | None
+    _spare_bags: int | None = None
+    """The bags less the rank: the degrees of freedom of Student's t."""
+    _is_useless: bool = False
+    """Whether its first caution is that it is no better than a constant."""
     _ranges: FloatArray | None = None
     """The least and the greatest of each column, (2, d), in a sample of the array fitted on."""
     _trees: Ensemble | None = None
@@ -55,6 +61,8 @@ class Predictor:
     def __post_init__(self) -> None:
         read_only(self.coef)
         read_only(self.stderr)
+        if self.covariance is not None:
+            read_only(self.covariance)
 
     @property
     def learner(self) -> str:
@@ -70,6 +78,40 @@ class Predictor:
     def importances(self) -> FloatArray | None:
         """For trees, each feature's share of the gain of all splits."""
         return None if self._trees is None else np.array(self._trees.importances)
+
+    def conf_int(self, level: float = 0.95) -> FloatArray:
+        """Give an interval for each coefficient, from `stderr` and Student's t.
+
+        Parameters
+        ----------
+        level : float
+            The chance that an interval covers its true coefficient.
+
+        Returns
+        -------
+        ndarray of shape (n_features, 2)
+            The lower and upper ends, in the order of `coef`. With classes: (n_features, C, 2).
+
+        Raises
+        ------
+        InputError
+            If the standard errors would mislead. It says why.
+        """
+        if not 0 < as_real(level, "level") < 1:
+            raise InputError(f"`level` is {level:g}. Give a chance between 0 and 1, such as 0.95.")
+        if reason := "trees have no coefficients" if self._trees else self._doubt:
+            raise InputError(
+                f"this model has no intervals: {reason}. They need a linear fit that converges "
+                "with `alpha=0` and the bag loss, on bags made without labels that share no rows."
+            )
+        margins = self._quantile(level) * self.stderr
+        return np.stack([self.coef - margins, self.coef + margins], axis=-1)
+
+    def _quantile(self, level: float) -> float:
+        from scipy.special import stdtrit
+
+        spare = self._spare_bags or self.n_bags - len(self.coef) - 1
+        return float(stdtrit(max(spare, 1), (1 + level) / 2))
 
     def _require_use_for(self, exposure: Any) -> None:
         if exposure is not None and not self.uses_exposure:
@@ -93,12 +135,15 @@ class Predictor:
         return ordered
 
     def _scored(self, releases: list[ScoredBags]) -> Score:
-        if any(self.release_id == f"{fingerprint(*each[:3]):016x}" for each in releases):
+        if any(
+            self.release_id == f"{fingerprint(each.keys, each.sizes, each.labels):016x}"
+            for each in releases
+        ):
             warn(
                 "scored-on-training",
                 "the model was fitted on this release, which flatters it. Score it on another.",
             )
-        score = explained(stacked_for_score(*each[2:]) for each in releases)
+        score = explained(releases)
         if math.isnan(score):
             warn(
                 "no-score",
@@ -161,16 +206,23 @@ class Predictor:
         grid, notes = _grid(self), _notes(self)
         width = max(len(row[0]) for row in grid)
         lines = [row[0].ljust(width) + "".join(cell.rjust(13) for cell in row[1:]) for row in grid]
-        return "\n\n".join("\n".join(part) for part in ([self._title], lines, notes) if part)
+        return "\n\n".join("\n".join(part) for part in (_heading(self), lines, notes) if part)
 
     def _repr_html_(self) -> str:
-        title, notes = elements("p", [self._title]), elements("p", _notes(self))
+        title, notes = elements("p", _heading(self)), elements("p", _notes(self))
         return title + html_table(_grid(self)) + notes
 
     @property
     def _deviations(self) -> FloatArray | float:
         """Those of the features, by which the summary finds the largest effects."""
         return 1.0
+
+
+def _heading(model: Predictor) -> list[str]:
+    return [
+        *(f"Caution: {printable(each)}" for each in model.cautions[: model._is_useless]),
+        model._title,
+    ]
 
 
 def _grid(model: Predictor) -> list[list[str]]:
@@ -198,8 +250,9 @@ def _grid(model: Predictor) -> list[list[str]]:
         if model.classes is None or coefs[c].any()
     ]
     table = [["", "coef", "stderr", "95% from", "to"]]
+    quantile = np.nan if model._doubt else model._quantile(0.95)
     for name, coef, stderr in rows:
-        cells = coef, stderr, coef - 1.96 * stderr, coef + 1.96 * stderr
+        cells = coef, stderr, coef - quantile * stderr, coef + quantile * stderr
         table.append([name, *(f"{cell:.5g}" for cell in cells)])
     return [row[:2] for row in table] if model._doubt else table
 
@@ -209,6 +262,11 @@ def _notes(model: Predictor) -> list[str]:
     if model.uses_exposure:
         unit = "exposure" if model.exposure is None else quoted(model.exposure)
         lines.append(f"It is a model of the count for each unit of {unit}.")
+    if model.clipped_to is not None:
+        lines.append(
+            "It is a model of the label as it was clipped for privacy, to "
+            f"[{model.clipped_to[0]:g}, {model.clipped_to[1]:g}]."
+        )
     if model.alpha:
         lines.append(f"alpha = {model.alpha:.3g}.")
     n_effects = model.coef.size or model._width
@@ -223,7 +281,7 @@ def _notes(model: Predictor) -> list[str]:
             for score in (model._trees.held_out_score, model._trees.linear_score)
         )
         lines.append(f"Score on held-out bags: {trees} (linear fit: {linear}).")
-    return lines + [f"Caution: {printable(caution)}" for caution in model.cautions]
+    return lines + [f"Caution: {printable(each)}" for each in model.cautions[model._is_useless :]]
 
 
 def _largest(effects: FloatArray) -> list[int]:

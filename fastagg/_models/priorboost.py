@@ -18,8 +18,9 @@ from fastagg._labels.noise import Noise
 from fastagg._labels.privacy import Privacy, for_type_of
 from fastagg._labels.release import Release
 from fastagg._models.block_passes import new_part
-from fastagg._models.linear import coefficients
+from fastagg._models.glm import GlmFitter
 from fastagg._models.problem import Problem, Settings
+from fastagg._models.target import Target
 from fastagg._utils.choices import MODES, PRIORBOOST
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
@@ -134,10 +135,10 @@ def boost(
         ids[rows] = bags.ids + sum(map(len, released))
         released.append(labels)
         units = None if isinstance(features, Blocks) else features.std(axis=0, dtype=np.float64)
-        part = new_part(features, bags, labels, threads)
+        part = new_part(features, Target(bags, labels, mode), threads)
         with serial_blas():
-            coef = coefficients(Problem.of(part.alone, settings, privacy), _ALPHA, units)
+            coef = GlmFitter(Problem.of(part.alone, settings, privacy), units).coefficients(_ALPHA)
 
     noise = None if privacy is None else uuid.uuid4().hex
     bags = Bags(ids, PRIORBOOST, saw_labels=privacy is None, _noise_id=noise)
-    return Release(bags, np.concatenate(released), mode, privacy)
+    return Release._of(label.knowing(y), bags, np.concatenate(released), mode)

@@ -15,11 +15,19 @@ from fastagg._labels.privacy import Privacy
 from fastagg._labels.release import Release
 from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.passes import Objective, Parts
+from fastagg._models.target import Target
 from fastagg._utils.choices import FAMILIES, GIVEN, LEARNERS, LOSSES, WEIGHTS, sorts_labels
 from fastagg._utils.errors import InputError
 from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._utils.validation import as_choice, as_real
+
+RELEASE_SHIFT = 40
+"""A pooled bag's key is its release's number, shifted by so many bits, plus its own id."""
+
+
+class NeedsRows(Exception):
+    """The fit must look inside the bags, but its parts have kept only the centroids."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,8 @@ class Settings:
 
     loss: str = "auto"
     family: str = "gaussian"
-    alpha: float | str = 0.0
+    alpha: float | str | None = 0.0
+    """None leaves it to the fit whether there is a penalty."""
     intercept: bool = True
     weights: str = "equal"
     learner: str = "linear"
@@ -39,7 +48,7 @@ class Settings:
         as_choice(self.family, "family", (*FAMILIES, MULTINOMIAL))
         as_choice(self.weights, "weights", WEIGHTS)
         as_choice(self.learner, "learner", LEARNERS)
-        is_tuned = isinstance(self.alpha, str) and self.alpha == "auto"
+        is_tuned = self.alpha is None or (isinstance(self.alpha, str) and self.alpha == "auto")
         is_penalised = not is_tuned and as_real(self.alpha, "alpha", least=0.0) > 0
         if self.learner == "trees" and (is_penalised or not self.intercept):
             raise InputError(
@@ -80,11 +89,19 @@ class Provenance:
             release.classes,
         )
 
-    def release(self, bags: Bags, labels: FloatArray) -> Release:
-        """Some of its bags."""
-        return Release(bags, labels, self.mode, self.privacy, self.classes)._noised(
-            self.noises_rows
-        )
+    def target(
+        self, bags: Bags, labels: FloatArray, exposure: FloatArray | None = None, unit: float = 1.0
+    ) -> Target:
+        """For some of its bags, whose labels have been divided by `unit`."""
+        if self.pooled:
+            starts = np.searchsorted(bags.keys >> RELEASE_SHIFT, np.arange(1, len(self.pooled)))
+            pieces = zip(self.pooled, np.split(bags.sizes, starts), strict=True)
+            noise = np.concatenate([each.noise(sizes) for each, sizes in pieces if len(sizes)])
+        elif self.privacy is None:
+            return Target(bags, labels, self.mode, None, exposure)
+        else:
+            noise = self.noise(bags.sizes)
+        return Target(bags, labels, self.mode, noise / unit**2, exposure)
 
     @property
     def epsilon(self) -> float | None:
@@ -98,9 +115,11 @@ class Provenance:
         noise = Noise(self.privacy, len(self.classes or ()), self.n_labels, self.noises_rows)
         return noise.variances(sizes, self.mode)
 
-    def noise_of(self, bags: Bags) -> FloatArray:
-        """`noise`, for bags that may have been pooled from several releases."""
-        return self.noise(bags.sizes) if bags._noise is None else bags._noise
+    @property
+    def clipped_to(self) -> tuple[float, float] | None:
+        """The bounds that a number was clipped to before it got its noise."""
+        is_clipped = self.privacy is not None and not (self.privacy.binary or self.classes)
+        return self.privacy.bounds if self.privacy is not None and is_clipped else None
 
     def settled(self, settings: Settings) -> Settings:
         """With the loss that suits these bags in place of "auto", and the family of classes."""
@@ -138,29 +157,50 @@ class Problem:
     counts: IndexArray | None
     """How many values each column stores, or None if X is dense."""
     fingerprint: int
-    mean_exposure: float = 1.0
+    mean_exposure: float
+    mean_noise: float
+    """That of `Target.row_noise`."""
+    is_uneven: bool
+    """Whether some labels are the means of twice as many rows as others."""
+    has_rows: bool
 
     @classmethod
     def of(cls, parts: Parts, settings: Settings, privacy: Privacy | None = None) -> "Problem":
         """The `loss` of `settings` must not be "auto"."""
-        totals, counts, largest, digest = np.zeros(8), None, None, 0
+        n_rows, n_bags, digest, averaged, has_rows = 0, 0, 0, set[int](), True
+        sums, counts, largest = np.zeros((2, 4)), None, None
         for summary in parts(methodcaller("summary")):
-            totals, digest = totals + summary[:8], (digest + summary.fingerprint) % 2**64
+            n_rows, n_bags = n_rows + summary.n_rows, n_bags + summary.n_bags
+            sums, digest = sums + summary.sums, (digest + summary.fingerprint) % 2**64
+            averaged, has_rows = averaged | {*summary.averaged}, has_rows and summary.has_rows
             if summary.counts is not None:
                 counts = summary.counts if counts is None else counts + summary.counts
             largest = summary if largest is None or summary.n_rows > largest.n_rows else largest
         assert largest is not None
-        n_rows, n_bags, by_row, by_bag, exposure_by_row, exposure_by_bag, *weights = totals.tolist()
-        by_size = settings.loss == "instance" or settings.weights == "size"
-        weight = weights[0] if by_size else weights[1]
-        mean_label = (by_row if by_size else by_bag) / weight
-        require_plausible(mean_label, settings.family, privacy)
+        is_uneven = bool(max(averaged) >= 2 * min(averaged))
+        by_size = settings.weights == "size" or (settings.weights == "auto" and is_uneven)
+        by_size = by_size or settings.loss == "instance"
+        weight = float(sums[int(by_size), 0])
+        label, exposure, noise = (sums[int(by_size), 1:] / weight).tolist()
+        require_plausible(label, settings.family, privacy)
         columns, intercept = largest.columns, bool(settings.intercept)
         origin = columns.medians if intercept else np.zeros_like(columns.medians)
         objective = Objective(settings.loss, settings.family, by_size, intercept, origin)
-        sizes = int(n_rows), int(n_bags), weight
-        exposure = (exposure_by_row if by_size else exposure_by_bag) / weight
-        return cls(parts, objective, *sizes, mean_label, columns, counts, digest, exposure)
+        return cls(
+            parts=parts,
+            objective=objective,
+            n_rows=n_rows,
+            n_bags=n_bags,
+            weight=weight,
+            mean_label=label,
+            columns=columns,
+            counts=counts,
+            fingerprint=digest,
+            mean_exposure=exposure,
+            mean_noise=noise,
+            is_uneven=is_uneven,
+            has_rows=has_rows,
+        )
 
     def penalties(self, alpha: float, units: FloatArray | None) -> FloatArray:
         """For each coefficient, so that the mean deviance gains `alpha * ‖coef * units‖²`."""
@@ -179,16 +219,24 @@ class Problem:
         """The parameters that predict the mean label, or 0."""
         family, start = FAMILY[self.objective.family], np.zeros(self.objective.n_parameters)
         if self.objective.intercept:
-            inside = np.clip(self.mean_label, family.limits[0] + 1e-3, family.limits[1] - 1e-3)
+            # At an end of the range: half an event, or as much as the noise could hide.
+            margin = min(0.25, max(1 / self.n_rows, (self.mean_noise / self.n_rows) ** 0.5) / 2)
+            inside = np.clip(self.mean_label, family.limits[0] + margin, family.limits[1] - margin)
             start[-1] = family.link(self.mean_label if self.is_bounded else inside)
             start[-1] -= np.log(self.mean_exposure)
         return start
 
     @property
     def variance(self) -> float:
-        """The family's, at `start`."""
+        """The family's at `start`, less what noise takes from it: a term's curvature there."""
         score = self.start[-1] + np.log(self.mean_exposure)
-        return float(FAMILY[self.objective.family].mean_slope(score))
+        variance = float(FAMILY[self.objective.family].mean_slope(score))
+        noise = self.mean_noise * self.objective.averages_predictions
+        return variance / (1 + noise / variance) if noise else variance
+
+    @property
+    def n_terms(self) -> int:
+        return self.n_rows if self.objective.loss == "instance" else self.n_bags
 
     @property
     def n_sparse(self) -> int:

@@ -5,23 +5,25 @@ data cannot determine. That pass solves a linear model. A GLM takes its steps in
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from operator import methodcaller
 
 import numpy as np
 
-from fastagg._models.descent import Quadratic, descend
+from fastagg._models.descent import FLAT, Quadratic, descend
 from fastagg._models.passes import stacked
 from fastagg._models.problem import Problem
 from fastagg._utils.types import FloatArray, IndexArray
 
 _GRAM_CONDITION = 1e6  # Up to here the normal equations keep ten digits.
 _RANK_TOLERANCE = 3e-13
-_FLAT = 1e-6  # Curvature that has fallen to this share of the start's means separation.
 
 
 @dataclass(frozen=True)
 class Solution:
     theta: FloatArray
+    point: FloatArray
+    """θ less the start, in the basis."""
     basis: FloatArray
     """A column for each direction that the data determines."""
     inverse_hessian: FloatArray
@@ -40,6 +42,7 @@ class Solver:
 
     def __init__(self, problem: Problem, penalties: FloatArray) -> None:
         self.parts, self.objective, self.start = problem.parts, problem.objective, problem.start
+        self.problem = problem
         self.penalties = np.append(penalties, 0.0)[: len(self.start)]
         self.bounded, weight, columns = problem.is_bounded, problem.weight, problem.columns
         self.curvature = weight * problem.variance
@@ -49,24 +52,34 @@ class Solver:
         self.floors = np.append(columns.deviations, 1.0)[: len(self.start)] * self.curvature**0.5
         self.rounding = np.append(columns.rounding, 0.0)[: len(self.start)] * self.curvature**0.5
 
-    def solve(self) -> Solution:
+    @cached_property
+    def first_step(self) -> FloatArray:
+        """Newton's from the start, in `basis`, which it sets."""
         gram = self._sum("gram", self.start, None)
         first = self._by_normal_equations(gram)
-        self.in_basis = first is None
-        self.basis, step, undetermined = first or self._by_qr()
+        self.in_basis, self._deviance = first is None, gram[-1, -1]
+        self.basis, step, self._undetermined = first or self._by_qr()
+        return step
+
+    def solve(self, is_patient: bool = True) -> Solution:
+        """One that is not patient gives up at the first sign of separation."""
+        step, undetermined = self.first_step, self._undetermined
         none, hessian = np.empty(0, np.int64), np.eye(len(step))
         if self.objective.family == "gaussian" or not len(step):
             theta = self.start + self.basis @ step
-            return Solution(theta, self.basis, hessian, self.in_basis, undetermined, none, True)
+            return Solution(
+                theta, step, self.basis, hessian, self.in_basis, undetermined, none, True
+            )
 
-        first_model = Quadratic(gram[-1, -1], step, hessian, hessian)
-        convex = not self.objective.averages_predictions or self.bag_size == 1
+        first_model = Quadratic(self._deviance, step, hessian, hessian)
+        is_plain = self.bag_size == 1 and not self.problem.mean_noise
+        convex = not self.objective.averages_predictions or is_plain
         point, hessian, converged = descend(
-            self._quadratic, first_model, self._trust_whitener(), self.curvature, convex
+            self._quadratic, first_model, self._trust_whitener(), self.curvature, convex, is_patient
         )
         theta = self.start + self.basis @ point
         values, vectors = np.linalg.eigh(hessian)
-        flat = vectors[:, values < _FLAT]
+        flat = vectors[:, values < FLAT]
         divergent = none
         if flat.size and not (self.penalties.any() and self.bounded and converged):
             parts = np.abs(self.basis @ flat * self.scales[:, None])
@@ -74,7 +87,7 @@ class Solver:
         inverse = (vectors / np.maximum(values, 1e-100)) @ vectors.T
         converged = converged and not len(divergent)
         return Solution(
-            theta, self.basis, inverse, self.in_basis, undetermined, divergent, converged
+            theta, point, self.basis, inverse, self.in_basis, undetermined, divergent, converged
         )
 
     @property

@@ -1,135 +1,185 @@
-"""Choosing the ridge penalty from bag labels alone, by how well it predicts held-out bags."""
+"""The search for a penalty, by how well each predicts the labels of held-out bags.
+
+A penalty that is chosen on few, noisy bags is itself noisy, and too little costs far more than too
+much. So the search walks down from the constant model, stops once held-out bags get worse, and
+takes the largest penalty that is within one standard error of the best.
+
+A penalty stands for a prior, which is worth a fixed number of bags. So a fold or a sample of the
+bags gets the same ridge as the whole would, and not the same share of its loss.
+"""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import Any
+from operator import methodcaller
+from typing import NamedTuple
 
 import numpy as np
 
-from fastagg._models.bag_loss import BagLoss
-from fastagg._models.block_passes import new_part
-from fastagg._models.exposure import of_rows
-from fastagg._models.passes import Part
-from fastagg._models.problem import Problem, Provenance, Settings
-from fastagg._models.solver import Solver
-from fastagg._utils.errors import InputError
-from fastagg._utils.types import FloatArray
+from fastagg._design.blocks import Blocks
+from fastagg._models.block_passes import BlockPart
+from fastagg._models.fitter import Fitter
+from fastagg._models.iterative import Axes, by_lbfgs
+from fastagg._models.passes import Part, at_hand
+from fastagg._models.problem import NeedsRows
+from fastagg._utils.threads import available_cores, parallel_map
+from fastagg._utils.thresholds import thresholds
+from fastagg._utils.types import BoolArray, FloatArray
 
-_N_FOLDS, _N_TICKETS = 5, 5000
-_MOST_BAGS, _MOST_CELLS = 30_000, 2**24  # A larger release is sampled.
-_TIE = 0.5  # Standard errors of the difference in loss, within which a larger alpha wins.
+FEWEST_BAGS = 10
+"""With fewer, none can be held out."""
 
-_Losses = Callable[[float], FloatArray]
-"""From alpha to each bag's loss when it is held out."""
+_N_FOLDS, _N_TICKETS = 5, 2**20
+_ENOUGH_HELD_OUT = 10_000
+_TOLERANCE = 1e-3  # Of what one parameter explains of pure noise.
 
-
-def best_alpha(problem: Problem, provenance: Provenance, units: FloatArray | None) -> float:
-    if problem.n_bags < 2 * _N_FOLDS:
-        raise InputError("`alpha=auto` needs at least 10 bags to hold some out. Give a number.")
-    width = len(problem.objective.origin)
-    stored = width * problem.n_rows if problem.counts is None else problem.counts.sum()
-    share = min(1.0, max(_MOST_BAGS, 50 * width) / problem.n_bags, _MOST_CELLS / stored)
-    sample = [part for found in problem.parts(partial(_sample, share)) for part in found]
-    share = sum(part.bags.n_bags for part in sample) / problem.n_bags
-    spreads = problem.columns.deviations / (1.0 if units is None else units)
-    spreads = spreads[spreads > 0] if spreads.any() else np.ones(1)
-    high, low = 30 * spreads.max() ** 2, 1e-7 * np.quantile(spreads, 0.1) ** 2
-    exponents = np.arange(np.ceil(np.log10(high)), np.log10(max(low, 1e-30 * high)), -1.0)
-    if problem.objective.family == "gaussian" and problem.objective.loss != "instance":
-        losses = _leaving_one_out(sample, problem, units)
-        tried = {e: losses(10**e) for whole in exponents for e in whole - np.arange(4) / 4}
-    else:
-        tried = _descending(_by_folds(sample, problem, provenance, units), exponents)
-        share *= 1 - 1 / _N_FOLDS
-    best = min(tried, key=lambda exponent: tried[exponent].sum())
-    ties = [e for e in tried if e <= best + 0.5 and not _is_worse(tried[e], tried[best], _TIE)]
-    # A prior is worth a fixed number of bags, so more bags want less alpha.
-    return share * 10 ** float(max(ties, default=best))
+_Losses = Callable[[float], tuple[FloatArray, FloatArray | None]]
+"""From alpha to each bag's loss when it is held out, and to a θ near that of all the bags."""
 
 
+class Choice(NamedTuple):
+    alpha: float
+    start: FloatArray | None
+    is_constant: bool
+
+
+class Search:
+    def __init__(self, fitter: Fitter) -> None:
+        self.fitter, problem = fitter, fitter.problem
+        if not problem.has_rows:
+            raise NeedsRows
+        width = len(problem.objective.origin)
+        stored = width * problem.n_rows if problem.counts is None else problem.counts.sum()
+        share = max(thresholds().search_cells / max(stored, 1), 5 * FEWEST_BAGS / problem.n_bags)
+        self.n_tickets = int(np.ceil(min(share, 1.0) * _N_TICKETS))
+        self.sample = [each for each in fitter.parts(partial(_sample, self.n_tickets)) if each]
+        self.n_bags = sum(part.bags.n_bags for part in self.sample)
+        self.geometry, self.penalties = fitter.geometry(at_hand(self.sample)), fitter.penalties(1.0)
+        self.columns = Axes.of_columns(problem, self.geometry, self.penalties)
+        used = (self.columns.data > 0) & (self.penalties > 0)
+        strengths = self.columns.data[used] / self.penalties[used] * fitter.curvatures.mean()
+        self.strengths = strengths if used.any() else np.ones(1)
+        """For each column, the alpha that would halve its coefficient."""
+
+    @property
+    def strongest(self) -> float:
+        """The power of ten that leaves a constant model."""
+        total = 100 * self.strengths.sum() * _N_TICKETS / self.n_tickets
+        return float(10 ** np.ceil(np.log10(total)))
+
+    def without_holding_out(self) -> Choice:
+        """A prior that is worth as many bags as there are columns."""
+        alpha = np.median(self.strengths) * len(self.strengths) / self.n_bags
+        return Choice(float(10 ** (np.round(2 * np.log10(alpha)) / 2)), None, False)
+
+    def best(self) -> Choice:
+        problem, objective = self.fitter.problem, self.fitter.problem.objective
+        work = self.n_bags * objective.n_parameters**2
+        is_linear = objective.family == "gaussian" and self.fitter.start.shape[1] == 1
+        is_linear = is_linear and objective.loss != "instance" and not problem.is_wide
+        is_closed = is_linear and work <= thresholds().most_closed_form_work
+        losses = self._leaving_one_out() if is_closed else self._by_folds()
+        first = np.ceil(np.log10(3 * self.strengths.max()))
+        weak = np.quantile(self.strengths, 0.1)
+        exponents = np.arange(
+            first, max(np.log10(1e-7 * weak), first - 30), -1 / (2 + 2 * is_closed)
+        )
+
+        tried = {self.strongest: losses(self.strongest)}
+        best, misses = self.strongest, 0
+        for alpha in (10**exponents).tolist():
+            tried[alpha] = losses(alpha)
+            found, least = tried[alpha][0], tried[best][0]
+            if found.sum() < least.sum():
+                best, misses = alpha, 0
+                if alpha < weak and least.sum() - found.sum() < 1e-3 * least.std():
+                    break
+            # Until most columns have had their turn, one of pure noise may be all that is seen.
+            elif alpha < np.median(self.strengths):
+                misses += 1 + _is_worse(found, least, 1.0)
+            else:
+                misses += 4 * _is_worse(found, least, 4.0)
+            if misses >= 3 and not is_closed:
+                break
+        errors = (len(tried[best][0]) / problem.n_bags) ** 0.5  # All the bags would tell more.
+        chosen = max(
+            each for each in tried if not _is_worse(tried[each][0], tried[best][0], errors)
+        )
+        return Choice(chosen, tried[chosen][1], chosen == self.strongest)
+
+    def _leaving_one_out(self) -> _Losses:
+        """In closed form: a bag's residual, over 1 less its leverage."""
+        objective, targets = self.fitter.problem.objective, [part.target for part in self.sample]
+        tiles = [(part, tile) for part in self.sample for tile in part.bag_tiles()]
+        centroids = np.vstack([part.centroids_of(objective.origin, tile) for part, tile in tiles])
+        labels = np.concatenate([target.labels for target in targets])
+        weights = np.concatenate([target.weights(objective.by_size) for target in targets])
+        shares = weights / weights.sum() * objective.intercept
+        centroids, labels = centroids - shares @ centroids, labels - shares @ labels
+        roots, scales = np.sqrt(weights), np.sqrt(self.penalties[: centroids.shape[1]])
+        left, singular, _ = np.linalg.svd(centroids * roots[:, None] / scales, full_matrices=False)
+        labels, squares = labels * roots / (np.abs(labels).max() or 1.0), left**2
+
+        def losses(alpha: float) -> tuple[FloatArray, None]:
+            kept = singular**2 / (singular**2 + alpha)
+            spare = np.maximum(1 - squares @ kept - shares, 1e-12)
+            return ((labels - left @ (kept * (labels @ left))) / spare) ** 2, None
+
+        return losses
+
+    def _by_folds(self) -> _Losses:
+        """Each fold's fit starts where it ended at the last alpha."""
+        fitter, axes = self.fitter, self._axes()
+        folds = [part.bags._folds(_N_TICKETS) * _N_FOLDS // self.n_tickets for part in self.sample]
+        n_judges = min(_N_FOLDS, -(-_ENOUGH_HELD_OUT * _N_FOLDS // self.n_bags))
+        thetas = [fitter.start] * n_judges
+        tolerance = _TOLERANCE * fitter.scatter()[0] / fitter.problem.n_bags
+        for part in self.sample:
+            part.threads = max(1, available_cores() // n_judges)
+
+        def judged(alpha: float, fold: int) -> FloatArray:
+            pairs: list[tuple[Part, BoolArray]] = [
+                (part, each == fold) for part, each in zip(self.sample, folds, strict=True)
+            ]
+            training = at_hand([part.aimed_at(part.target.only(~held)) for part, held in pairs])
+            theta = thetas[fold] = by_lbfgs(fitter, training, axes, alpha, thetas[fold], tolerance)[
+                0
+            ]
+            return np.concatenate([fitter.passes.by_bag(theta, part)[held] for part, held in pairs])
+
+        def losses(alpha: float) -> tuple[FloatArray, FloatArray]:
+            found = parallel_map(partial(judged, alpha), range(n_judges), available_cores())
+            return np.concatenate(found), np.mean(thetas, axis=0)
+
+        return losses
+
+    def _axes(self) -> Axes:
+        problem = self.fitter.problem
+        if problem.is_wide:
+            return self.columns
+        alpha = float(np.median(self.strengths) / self.fitter.curvatures.mean())
+        gram = sum(self.geometry(methodcaller("gram", problem.objective, problem.start, None)))
+        hessian = np.asarray(gram)[:-1, :-1] + np.diag(alpha * self.penalties)
+        scales = np.sqrt(hessian.diagonal())
+        values, vectors = np.linalg.eigh(hessian / np.outer(scales, scales))
+        basis = vectors / np.sqrt(np.maximum(values, 1e-14)) / scales[:, None]
+        return Axes.of_basis(basis, self.penalties, alpha)
+
+
+@np.errstate(all="ignore")
 def _is_worse(losses: FloatArray, best: FloatArray, errors: float) -> bool:
+    """By so many standard errors of the difference."""
     excess = losses - best
-    return not excess.sum() <= errors * excess.std() * len(excess) ** 0.5
+    return not excess.sum() <= errors * excess.std() * len(excess) ** 0.5 < np.inf
 
 
-def _descending(losses: _Losses, exponents: FloatArray) -> dict[float, FloatArray]:
-    """By powers of ten until two are clearly worse than the best, and then by halves about it."""
-    tried: dict[float, FloatArray] = {}
-    for exponent in exponents:
-        tried[exponent] = losses(10**exponent)
-        best = min(tried, key=lambda each: tried[each].sum())
-        if sum(e < best and _is_worse(tried[e], tried[best], 1.0) for e in tried) >= 2:
-            break
-    return tried | {best + step: losses(10 ** (best + step)) for step in (0.5, -0.5)}
-
-
-def _sample(share: float, part: Part) -> list[Part]:
-    return _some(part, part.bags._folds(_N_TICKETS) < share * _N_TICKETS)
-
-
-def _some(part: Part, is_kept: np.typing.NDArray[np.bool_]) -> list[Part]:
-    """A part of just these bags, if there are any."""
-    if is_kept.all() or not is_kept.any():
-        return [part] if is_kept.any() else []
-    rows = np.flatnonzero(is_kept[part.bags.ids])
-    X, bags = part.design.X[rows], part.bags._of_rows(rows)[0]
-    return [new_part(X, bags, part.labels[is_kept], part.threads, of_rows(part.exposure, rows))]
-
-
-def _leaving_one_out(sample: list[Part], problem: Problem, units: FloatArray | None) -> _Losses:
-    """In closed form: a bag's residual, over 1 less its leverage."""
-    objective = problem.objective
-    tiles = [(part, tile) for part in sample for tile in part.bag_tiles()]
-    centroids = np.vstack([part.centroids_of(objective.origin, tile) for part, tile in tiles])
-    labels = np.concatenate([part.labels for part in sample])
-    weights = np.concatenate([part.bags._weights(objective.by_size) for part in sample])
-    weights /= weights.sum()
-    if objective.intercept:
-        centroids, labels = centroids - weights @ centroids, labels - weights @ labels
-    roots = np.sqrt(weights)
-    left, singular, _ = np.linalg.svd(
-        centroids * roots[:, None] / (1.0 if units is None else units), full_matrices=False
-    )
-    labels, squares = labels * roots / (np.abs(labels).max() or 1.0), left**2
-
-    def losses(alpha: float) -> FloatArray:
-        kept = singular**2 / (singular**2 + alpha)
-        leverages = squares @ kept + weights * objective.intercept
-        return ((labels - left @ (kept * (labels @ left))) / np.maximum(1 - leverages, 1e-12)) ** 2
-
-    return losses
-
-
-def _by_folds(
-    sample: list[Part], problem: Problem, provenance: Provenance, units: FloatArray | None
-) -> _Losses:
-    objective, folds = problem.objective, []
-    settings = Settings(objective.loss, objective.family, intercept=objective.intercept)
-    settings = replace(settings, weights="size" if objective.by_size else "equal")
-    for fold in range(_N_FOLDS):
-        masks = [(part, part.bags._folds(_N_TICKETS) % _N_FOLDS == fold) for part in sample]
-        training = [some for part, mask in masks for some in _some(part, ~mask)]
-        held = [some for part, mask in masks for some in _some(part, mask)]
-        if training and held:
-            trained = Problem.of(partial(_each, training), settings, provenance.privacy)
-            folds.append((trained, [(part, _loss_of(part, settings, provenance)) for part in held]))
-
-    def losses(alpha: float) -> FloatArray:
-        found = []
-        for trained, held in folds:
-            theta = Solver(trained, trained.penalties(alpha, units)).solve().theta
-            origin = trained.objective.origin
-            found += [loss._by_bag(part.design.product(origin, theta)) for part, loss in held]
-        return np.concatenate(found)
-
-    return losses
-
-
-def _each(parts: list[Part], task: Callable[[Part], Any]) -> list[Any]:
-    return [task(part) for part in parts]
-
-
-def _loss_of(part: Part, settings: Settings, provenance: Provenance) -> BagLoss:
-    release = provenance.release(part.bags, part.labels)
-    return BagLoss(release, settings.family, settings.loss, exposure=part.exposure)
+def _sample(n_tickets: int, part: Part) -> Part | None:
+    """The bags that hold the first tickets, which are the same however the rows are ordered."""
+    bags, X = part.bags, part.design.X
+    is_kept = bags._folds(_N_TICKETS) < n_tickets
+    if not is_kept.any():
+        return None
+    if isinstance(X, Blocks) and is_kept.all():
+        return BlockPart(X, part.target, part.threads)
+    rows = bags._order[np.repeat(is_kept, bags.sizes)]
+    blocks = X[rows] if isinstance(X, Blocks) else Blocks.of_numbers(part.design.rows(rows))
+    return BlockPart(blocks, part.target.of_rows(rows), part.threads)

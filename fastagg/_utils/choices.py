@@ -53,7 +53,7 @@ MODES = ("llp", "mir")
 LOSSES = ("instance", "bag", "aggregate")
 FAMILIES = ("gaussian", "binomial", "poisson")
 LEARNERS = ("linear", "trees")
-WEIGHTS = ("equal", "size")
+WEIGHTS = ("auto", "equal", "size")
 SMALL_GROUPS = ("error", "drop", "pool", "hold")
 CONSENTS = EXACT_LABELS, REPEATED_PERSONS, NEW_LABEL = (
     "exact-labels",

@@ -42,19 +42,22 @@ loss : {"auto", "instance", "bag", "aggregate"}
     What a bag's label is compared with: each of its rows' predictions, the mean of those, or the
     prediction at its centroid. "auto" is "instance" for bags sorted on labels, and else "bag".
 family : {"gaussian", "binomial", "poisson"}, optional
-    The labels' distribution, with its canonical link. By default "gaussian".
+    The labels' distribution, with its canonical link. A fit takes "binomial" for labels that are
+    known to be 0 or 1, and otherwise "gaussian".
 exposure : array_like of shape (n_rows,), optional
     For counts, each row's time at risk or the like, above 0. It implies the Poisson family.
-alpha : float or "auto"
-    The ridge penalty. It spares the intercept. "auto" chooses it on held-out bags.
+alpha : float or "auto", optional
+    The ridge penalty, which spares the intercept. "auto" chooses it on held-out bags, and 0 forces
+    none. By default there is none if the bags determine the fit well, and else it is chosen.
 learner : {"linear", "trees"}
     A linear model, or boosted trees, which need the `trees` extra and no settings.
 params : dict, optional
     For trees, LightGBM's own parameters. `monotone_constraints` may map names to signs.
 intercept : bool
     Whether to fit an intercept.
-weights : {"equal", "size"}
-    Whether bags count alike, or by their rows. The instance loss ignores it.
+weights : {"auto", "equal", "size"}
+    Whether bags count alike, or by their rows. "auto" goes by their rows and their noise, if some
+    labels are the means of twice as many rows as others. The instance loss ignores it.
 rng : int or numpy.random.Generator, optional
     Repeats the result, with any number of threads. It never seeds noise.
 threads : int, optional

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from fastagg._utils.errors import InputError, listed, warn
+from fastagg._utils.errors import InputError, listed
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import as_vector
 
@@ -63,7 +63,7 @@ def as_coefficients(values: Any, name: str, X: Any, n_columns: int) -> FloatArra
 
 
 def shared_index(**arguments: Any) -> Any:
-    """The first pandas index among arguments whose rows are paired. Warns if another differs."""
+    """The first pandas index among arguments whose rows are paired. No other may differ."""
     indexes = [(name, _index_of(value)) for name, value in arguments.items()]
     indexes = [(name, index) for name, index in indexes if index is not None]
     if not indexes:
@@ -71,12 +71,10 @@ def shared_index(**arguments: Any) -> Any:
     first, index = indexes[0]
     for name, other in indexes[1:]:
         if len(other) == len(index) and not other.equals(index):
-            warn(
-                "indexes-differ",
-                f"the index of {name} differs from that of {first}, but rows are paired by place. "
-                "Align them with .loc, or pass .to_numpy() if their order is right.",
+            raise InputError(
+                f"the index of {name} differs from that of {first}, so their rows may not belong "
+                "together. Align them with .loc, or pass .to_numpy() if their order is right."
             )
-            break
     return index
 
 

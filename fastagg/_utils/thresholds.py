@@ -38,6 +38,12 @@ class Thresholds:
     second_search_values: int = 2**21
     """Up to here a table with categories is also searched as plain numbers."""
     covariance_bags: int = 2**14
+    leverage_cells: int = 2**20
+    """Bags × parameters, up to which standard errors go by each bag's own leverage."""
+    search_cells: int = 2**24
+    """Stored values, beyond which a penalty is chosen on a sample of the bags."""
+    most_closed_form_work: float = 2e9
+    """Bags × parameters², up to which least squares leaves each bag out in closed form."""
     most_newton_steps: int = 200
     scoring_steps: int = 8
     """Fisher scoring's passes are cheap, and mostly it needs no more than these."""

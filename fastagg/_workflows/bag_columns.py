@@ -11,6 +11,7 @@ from fastagg._columns import cells
 from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import row_hashes
 from fastagg._labels.aggregation import one_label_a_bag
+from fastagg._models.target import Target
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.names import find_column, find_columns
 from fastagg._utils.types import FloatArray, IndexArray
@@ -29,9 +30,8 @@ class BagSource(Protocol):
     def names(self) -> list[str]:
         """All the columns that it reads."""
 
-    def read(self, table: pa.Table) -> tuple[Bags, FloatArray]: ...
-
-    def exposures(self, batch: Batch) -> FloatArray | None: ...
+    def target(self, table: pa.Table) -> Target:
+        """Of rows that make whole bags."""
 
 
 def bags_of(table: pa.Table, column: str) -> Bags:

@@ -13,14 +13,13 @@ import numpy as np
 
 from fastagg._design.blocks import as_features
 from fastagg._design.novelty import report_novelty
-from fastagg._labels.aggregation import bag_means
 from fastagg._labels.classes import as_classes
 from fastagg._labels.release import Release, as_release
-from fastagg._models.exposure import as_exposure
+from fastagg._models.exposure import as_exposure, no_exposure
 from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.predictor import Predictor
 from fastagg._models.problem import Provenance
-from fastagg._models.score import Score
+from fastagg._models.score import Score, ScoredBags
 from fastagg._models.trees.ensemble import Ensemble
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, Message, warn
@@ -40,6 +39,9 @@ from fastagg._workflows.specs import ScoreSpec
 
 if TYPE_CHECKING:
     from fastagg._columns.encoder import Encoder
+
+
+_MOST_STORED_COVARIANCE = 1000  # Coefficients.
 
 
 class ModelRecord(Record, tag="fastagg model", kw_only=True):
@@ -73,6 +75,11 @@ class ModelRecord(Record, tag="fastagg model", kw_only=True):
     classes: tuple[str | bool | int | float, ...] | None = None
     label: str | None = None
     """These four from version 3. With classes, `coef` and `stderr` hold row after row."""
+    clipped_to: tuple[float, float] | None = None
+    spare_bags: int | None = None
+    is_useless: bool = False
+    lower_covariance: list[float | None] | None = None
+    """Its lower triangle, row after row."""
 
 
 def require_model(path: PathLike) -> None:
@@ -91,7 +98,7 @@ class Model(Predictor):
         the mean of their `boosters`' raw scores. With `classes` these and their errors have a
         last axis for them, and a linear model's are differences from the first that any bag has.
     stderr, intercept_stderr : ndarray, float
-        Sandwich estimates over bags, so they include any privacy noise. They measure spread and
+        Sandwich estimates (HC3) over bags, with any privacy noise. They measure spread and
         not bias; `summary` says when that makes them misleading. For the instance loss they come
         from a sample of at least 16,384 bags, if there are more.
     family, loss, mode, alpha : str, str, str, float
@@ -112,9 +119,15 @@ class Model(Predictor):
         For a model of classes, the columns of its predictions.
     label : str or None
         Which label it predicts, if a manifest named it.
-    _doubt, _ranges, _trees, _encoder, _inputs : optional
-        Private: why standard errors would mislead, the features' ranges, any trees, how columns
-        become features, and the files that it was fitted on.
+    covariance : ndarray or None
+        Of `coef`, or with classes of `coef.ravel()`. None where `stderr` would mislead. A saved
+        model keeps it for up to 1,000 coefficients.
+    clipped_to : (float, float) or None
+        The bounds that privacy clipped the label to. The model is of that clipped label.
+    _doubt, _spare_bags, _is_useless, _ranges, _trees, _encoder, _inputs : optional
+        Private: why standard errors would mislead, their degrees of freedom, whether a constant
+        does as well, the features' ranges, any trees, how columns become features, and the files
+        that it was fitted on.
     """
 
     _encoder: "Encoder | None" = None
@@ -143,7 +156,7 @@ class Model(Predictor):
             Named columns are found by name. A model from `fit_table` takes a table of raw rows.
         exposure : array_like of shape (n_rows,), float or str, optional
             For a model fitted with one: each row's, one for all rows, or a table's column. By
-            default it is the column that the model was fitted with, and else 1, which gives rates.
+            default it is the column that the model was fitted with. 1 gives rates.
 
         Returns
         -------
@@ -157,6 +170,8 @@ class Model(Predictor):
             Once, on new categories, empty columns and values far outside the fitted range.
         """
         self._require_use_for(exposure)
+        if self.uses_exposure and exposure is None and self.exposure is None:
+            raise no_exposure(None)
         is_lazy = hasattr(X, "explain") or hasattr(X, "read_next_batch")  # A query or a stream.
         if self._encoder is not None or is_lazy or isinstance(X, str | os.PathLike):
             from fastagg._workflows.predict import TablePredictor
@@ -199,15 +214,17 @@ class Model(Predictor):
 
             spec = built(ScoreSpec, {"exposure": exposure})
             return scored(TablePredictor(self, self._encoder), X, spec)
-        exposure = self.exposure if exposure is None else exposure
-        if self.uses_exposure and exposure is None:
-            raise InputError("the model gives rates, and labels are counts. Pass `exposure=`.")
         bags, predictions = as_release(release).bags, self.predict(X, exposure=exposure)
         labels = self._in_class_order(release.labels, release.classes)
         require_rows("X", len(predictions), "the release", len(bags.ids))
         shared_index(bags=bags, X=X)
-        noise = Provenance.of(release).noise(bags.sizes)
-        return self._scored([(bags.keys, bags.sizes, labels, bag_means(predictions, bags), noise)])
+        exposures = None
+        if self.uses_exposure:  # It may be a column of X.
+            rates = self.predict(X, exposure=1.0)
+            exposures = np.divide(predictions, rates, out=np.ones_like(rates), where=rates > 0)
+            predictions = rates
+        target = Provenance.of(release).target(bags, labels, exposures)
+        return self._scored([ScoredBags.of(target, predictions)])
 
     def __repr__(self) -> str:
         return f"Model({self._title})"
@@ -220,10 +237,14 @@ class Model(Predictor):
             require_model(path)
         fields = {name: getattr(self, name) for name in _SHARED_FIELDS}
         fields.update(coef=self.coef.ravel(), stderr=self.stderr.ravel())
+        if self.covariance is not None and self.coef.size <= _MOST_STORED_COVARIANCE:
+            fields["lower_covariance"] = self.covariance[np.tril_indices(self.coef.size)]
         record = ModelRecord(
             version=3 if self.uses_exposure or self.classes else 1 if self._trees is None else 2,
             trees=self._trees,
             doubt=self._doubt,
+            spare_bags=self._spare_bags,
+            is_useless=self._is_useless,
             encoder=None if self._encoder is None else list(self._encoder.columns),
             ranges=None if self._ranges is None else self._ranges.ravel().tolist(),
             **fields,
@@ -261,7 +282,16 @@ class Model(Predictor):
             if lengths != {n_features} or not n_features or record.family not in FAMILY:
                 raise ValueError("its parts do not agree")
             ranges = None if record.ranges is None else np.reshape(record.ranges, (2, n_features))
+            if record.lower_covariance is not None:
+                fields["covariance"] = _symmetric(record.lower_covariance, fields["coef"].size)
+        fields.update(_spare_bags=record.spare_bags, _is_useless=record.is_useless)
         return cls(_doubt=record.doubt, _encoder=encoder, _ranges=ranges, _trees=trees, **fields)
+
+
+def _symmetric(lower: list[float | None], size: int) -> FloatArray:
+    matrix, (rows, columns) = np.empty((size, size)), np.tril_indices(size)
+    matrix[rows, columns] = matrix[columns, rows] = np.array(lower, np.float64)
+    return matrix
 
 
 def _by_class(record: ModelRecord, fields: dict[str, Any]) -> dict[str, Any]:

@@ -14,9 +14,9 @@ from fastagg._design.novelty import report_novelty
 from fastagg._io.inputs import opened
 from fastagg._io.reading import Reading, ReadPlan
 from fastagg._io.table import Table
-from fastagg._models.exposure import as_exposure
+from fastagg._models.exposure import as_exposure, no_exposure
 from fastagg._models.predictor import Predictor
-from fastagg._utils.errors import InputError, quoted, warn
+from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.names import columns_among, find_columns
 from fastagg._utils.pairing import are_numbered, shared_index
 from fastagg._utils.types import FloatArray
@@ -96,20 +96,11 @@ class TablePredictor:
             yield _with(batch.table, self._new_columns(column, means))
 
     def exposure_for(self, columns: list[str], given: Any) -> str | float | None:
-        """The column of exposures, or one for all rows. With neither, predictions are rates."""
+        """The column of exposures, or one for all rows."""
         self.model._require_use_for(given)
-        if (
-            given is None
-            and self.model.exposure
-            and not columns_among([self.model.exposure], columns)
-        ):
-            warn(
-                "rates",
-                f"there is no column {quoted(self.model.exposure)}, so these are rates for each "
-                "unit of it, "
-                "not counts. Name another with `exposure=`, or ask for rates with `exposure=1`.",
-            )
-            return None
+        is_here = self.model.exposure and columns_among([self.model.exposure], columns)
+        if given is None and self.model.uses_exposure and not is_here:
+            raise no_exposure(self.model.exposure)
         given = self.model.exposure if given is None else given
         if given is None or isinstance(given, str):
             return exposure_column(given, columns, (), ())

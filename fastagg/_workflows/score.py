@@ -75,17 +75,19 @@ def _scored_bags(
     found = [each for each in found if len(each[0])]
     if not found:
         raise InputError("the release has no rows. Give one with at least one bag.")
-    keys, sizes, sums, labels = map(np.concatenate, zip(*found, strict=True))
+    keys, sizes, sums, exposures, labels = map(np.concatenate, zip(*found, strict=True))
     pieces = Bags.from_ids(keys)
     labels, differing = one_label_a_bag(labels, pieces)
     if len(differing):
         raise InputError(f"a bag has more than one value in {quoted(columns.label)}. Give it one.")
     sizes, sums = np.bincount(pieces.ids, sizes).astype(np.int64), _by_bag(sums, pieces)
+    columns.require_whole(sizes)
     labels = model._in_class_order(labels, (described.classes or None) if described else None)
     noise = np.zeros(len(sizes))
     if stated is not None and described is not None and described.noise is not None:
         noise = described.noise.variances(sizes, stated.lead.mode)
-    return pieces.keys, sizes, labels, (sums.T / sizes).T, noise
+    exposures = _by_bag(exposures, pieces) / sizes
+    return ScoredBags(pieces.keys, sizes, labels, (sums.T / sizes).T, noise, exposures)
 
 
 def _by_bag(values: FloatArray, bags: Bags) -> FloatArray:
@@ -97,12 +99,13 @@ def _by_bag(values: FloatArray, bags: Bags) -> FloatArray:
 def _bag_sums(
     predictor: TablePredictor, encoder: Encoder, columns: ReleasedColumns, batch: Batch
 ) -> tuple[Any, ...]:
-    """The keys of a batch's bags, their numbers of rows in it, those rows' sums, and labels."""
+    """The keys of a batch's bags, their numbers of rows in it, two sums of those, and labels."""
     if not len(batch.table):
-        return np.empty(0, np.int64), np.empty(0), np.empty(0), np.empty(0)
+        return np.empty(0, np.int64), *np.empty((4, 0))
     columns.require_filled(batch)
     bags, labels = columns.read(batch.table)
     predictions = predictor.means(encoder, encoder.batches(batch))
+    exposed: Any = bags.sizes
     if (exposures := columns.exposures(batch)) is not None:
-        predictions *= exposures
-    return bags.keys, bags.sizes, _by_bag(predictions, bags), labels
+        predictions, exposed = predictions * exposures, _by_bag(exposures, bags)
+    return bags.keys, bags.sizes, _by_bag(predictions, bags), exposed, labels

@@ -183,16 +183,14 @@ class Fitting:
 
     loss: str = option(choice(("auto", *LOSSES)), default="auto")
     family: str | None = option(
-        FAMILY, 'By default "binomial" for a label of two values, and otherwise "gaussian".'
+        FAMILY, 'By default "binomial" for a label of 0 and 1, and otherwise "gaussian".'
     )
     exposure: str | None = option(
         COLUMN, "For counts, the column of each row's time at risk. By default the manifest's."
     )
-    alpha: float | str = option(ALPHA, default=0.0)
+    alpha: float | str | None = option(ALPHA)
     intercept: bool = option(SWITCH, default=True)
-    weights: str | None = option(
-        choice(WEIGHTS), 'Whether bags count alike or by their rows. By default "size" for totals.'
-    )
+    weights: str = option(choice(WEIGHTS), default="auto")
     learner: str = option(choice(LEARNERS), default="linear")
     params: Mapping[str, Any] | None = option(
         Kind("dict", "NAME=VALUE", _named_value, repeats="mapping"), flags=["--param"]

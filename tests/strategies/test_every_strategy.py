@@ -22,7 +22,7 @@ every_strategy = pytest.mark.parametrize("strategy", STRATEGIES)
     effort=st.sampled_from(["fast", "normal"]),
     shape=st.sampled_from(["normal", "tied", "heavy", "collinear"]),
 )
-@allowing("few-bags")
+@allowing("bags-unspanned")
 def test_sizes_and_groups_hold(strategy, seed, min_size, n_columns, n_groups, effort, shape):
     rng = np.random.default_rng(seed)
     sizes = min_size + rng.integers(0, rng.choice([1, 10, 400]), n_groups)

@@ -74,7 +74,7 @@ def test_work_is_in_the_span_of_X():
 @pytest.mark.parametrize("strategy", ["condition", "variance", "joint"])
 def test_too_few_bags_are_named(rng, strategy):
     X = rng.normal(size=(50, 8))
-    with only_notice("few-bags", "5 bags", "8 dimensions"):
+    with only_notice("bags-unspanned", "5 bags", "8 dimensions"):
         bags = bags_of(X, strategy, y=X[:, 0])
     assert fa.describe_bags(bags, X).condition_number == np.inf
 

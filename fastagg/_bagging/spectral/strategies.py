@@ -44,7 +44,7 @@ def spans(n_bags: int, rank: int, strategy: str) -> bool:
     """Whether the centroids can span X. Warns if they cannot."""
     if n_bags <= rank:
         warn(
-            "few-bags",
+            "bags-unspanned",
             f"{counted(n_bags, 'bag')} cannot span the {rank} dimensions of X, so strategy "
             f'"{strategy}" cannot make the bag loss well posed and gives k-means bags. '
             "Lower min_size, add rows or use fewer features.",

@@ -149,9 +149,10 @@ def _grid(options: Comparing, family: str, is_binary: bool) -> Grid:
         for epsilon in _several(options.epsilons, "epsilons")
     )
     learners = _several("linear" if options.learners is None else options.learners, "learners")
-    alpha = options.alpha or (0.0 if options.learners is None else "auto")
+    # A parameter error is that of the closed forms, which the paper is about.
+    alpha = 0.0 if options.alpha is None and options.coef is not None else options.alpha
     return Grid(
-        settings=Settings(family=family, alpha=alpha, intercept=options.intercept),
+        settings=Settings(family=family, alpha=alpha, intercept=options.intercept, weights="auto"),
         learners=[as_choice(name, "learner", LEARNERS) for name in learners],
         strategies=_named(strategies),
         mir_only=["joint"] if options.strategies is None else [],

@@ -55,10 +55,7 @@ class Comparing:
     )
     learners: str | Iterable[str] | None = option(
         _several("str or list of str", "linear,trees"),
-        'Of "linear" and "trees", each set against itself on all labels. Naming '
-        "them also tunes the "
-        "linear fit's `alpha` on held-out bags, unless one is given. By default a linear fit is "
-        "tuned only if it does not converge without a penalty.",
+        'Of "linear" and "trees", each set against itself on all labels.',
     )
     epsilons: Iterable[float | None] | None = option(
         Kind("list of float", "E,E", _beside_no_noise),
@@ -86,7 +83,7 @@ class Comparing:
         Kind("array_like of shape (n_features,)"),
         "The true coefficients, if they are known, for the parameter error.",
     )
-    alpha: float | str = option(ALPHA, default=0.0)
+    alpha: float | str | None = option(ALPHA)
     intercept: bool = option(SWITCH, default=True)
     effort: str = option(choice(EFFORTS), default="normal")
     title: str = option(Kind("str"), "Heads the result.", "")

@@ -27,6 +27,7 @@ from fastagg._models.predictor import Predictor
 from fastagg._models.priorboost import priorboost
 from fastagg._models.problem import Provenance, Settings
 from fastagg._models.trees.learner import fit_trees, tree_inputs
+from fastagg._models.tuning import FEWEST_BAGS
 from fastagg._utils.choices import sorts_labels, traits
 from fastagg._utils.errors import FastaggWarning, InputError, counted
 from fastagg._utils.threads import available_cores
@@ -227,18 +228,14 @@ class Trial:
 
     def _fit(self, released: Release, loss: str, learner: str) -> Predictor:
         X, settings, provenance = self.split.X, self.grid.settings, Provenance.of(released)
+        target = provenance.target(released.bags, released.labels, self.split.exposure)
         if learner == "trees":
             settings = Settings(loss, settings.family, learner=learner)
-            inputs = tree_inputs(X, None, self.split.exposure)
-            return fit_trees(inputs, released, settings, provenance, self.rng)
-        part = new_part(X, released.bags, released.labels, available_cores(), self.split.exposure)
-        is_few = released.bags.n_bags < 10
-        alpha = 0.0 if settings.alpha == "auto" and is_few else settings.alpha
-        model = fit_parts(part.alone, replace(settings, loss=loss, alpha=alpha), provenance)
-        if model.converged or alpha or is_few:
-            return model
-        # A receiver would heed the warning.
-        return fit_parts(part.alone, replace(settings, loss=loss, alpha="auto"), provenance)
+            return fit_trees(tree_inputs(X), target, settings, provenance, self.rng)
+        is_few = released.bags.n_bags < FEWEST_BAGS
+        alpha = None if settings.alpha == "auto" and is_few else settings.alpha
+        part = new_part(X, target, available_cores())
+        return fit_parts(part.alone, replace(settings, loss=loss, alpha=alpha), provenance)
 
     def _figures(self, model: Predictor) -> dict[str, float | None]:
         truth = self.grid.coef if model.learner == "linear" and not model.classes else None

@@ -7,16 +7,15 @@ import numpy as np
 
 from fastagg._design.blocks import Blocks, Features
 from fastagg._design.dense import times
-from fastagg._labels.aggregation import bag_means
-from fastagg._labels.release import Release
 from fastagg._models.bag_loss import BagLoss
 from fastagg._models.block_passes import new_part
+from fastagg._models.cautions import USELESS, pairing_cautions
 from fastagg._models.families import FAMILY
-from fastagg._models.linear import fit_parts, pairing_cautions
-from fastagg._models.passes import fingerprint
+from fastagg._models.linear import fit_parts
 from fastagg._models.predictor import Predictor
 from fastagg._models.problem import Provenance, Settings
-from fastagg._models.score import explained, stacked_for_score
+from fastagg._models.score import ScoredBags, explained
+from fastagg._models.target import Target
 from fastagg._models.trees.boosting import Booster, Fold, held_out_loss
 from fastagg._models.trees.ensemble import (
     Ensemble,
@@ -46,24 +45,23 @@ class TreeInputs(NamedTuple):
     linear: Features
     """The same rows for a linear model to be compared with, in these `units`."""
     units: FloatArray | None
-    exposure: FloatArray | None = None
 
 
 def fit_trees(
     inputs: TreeInputs,
-    release: Release,
+    target: Target,
     settings: Settings,
     provenance: Provenance,
     rng: Seed = None,
     progress: Progress | None = None,
 ) -> Predictor:
-    settings, bags, generator = provenance.settled(settings), release.bags, as_generator(rng)
+    settings, bags, generator = provenance.settled(settings), target.bags, as_generator(rng)
     if bags.n_bags < _FEWEST_BAGS:
         raise InputError(
             f"trees need at least {_FEWEST_BAGS} bags, to hold some out, and there are "
             f"{bags.n_bags}. Use `learner=linear`."
         )
-    loss = _loss_of(release, settings, inputs.exposure)
+    loss = _loss_of(target, settings, provenance)
     folds = [
         Fold(training, held, loss.subset(training), loss.subset(held))
         for training, held in loss.folds(_N_FOLDS, generator)
@@ -74,7 +72,7 @@ def fit_trees(
         "max_delta_step": 0.0 if settings.family == "gaussian" else 2.0,
         "seed": int(generator.integers(2**31 - 1)),
     }
-    params |= {} if release.classes is None else {"num_class": len(release.classes)}
+    params |= {} if provenance.classes is None else {"num_class": len(provenance.classes)}
     matrix, own = tree_matrix(inputs.X), _own_params(settings.params or {}, inputs.names)
     if any((matrix[:, place] >= _MANY_LEVELS).any() for place in inputs.categories):
         params |= _FOR_MANY_LEVELS
@@ -83,10 +81,12 @@ def fit_trees(
 
     judges = folds[: booster.n_judges]
     linear = [_linear_scores(inputs, fold, settings, provenance) for fold in judges]
-    scores = [_score(judges, each, provenance) for each in (trees, linear)]
-    cautions = (
-        pairing_cautions(settings.loss, provenance.strategy) if bags.n_bags < len(bags.ids) else []
-    )
+    scores = [_score(judges, each) for each in (trees, linear)]
+    constant = [np.broadcast_to(loss.start, each.shape) for each in trees]
+    is_useless = held_out_loss(folds, trees) >= held_out_loss(folds, constant)
+    cautions = [USELESS] * is_useless
+    if bags.n_bags < len(bags.ids):
+        cautions += pairing_cautions(settings.loss, provenance.strategy)
     if held_out_loss(folds, trees) >= held_out_loss(folds, linear):
         cautions.append(
             Message(
@@ -110,20 +110,21 @@ def fit_trees(
         feature_names=None if inputs.names is None else tuple(inputs.names),
         cautions=tuple(cautions),
         epsilon=provenance.epsilon,
-        release_id=f"{fingerprint(bags.keys, bags.sizes, release.labels):016x}",
-        classes=release.classes,
+        release_id=f"{target.fingerprint:016x}",
+        classes=provenance.classes,
+        clipped_to=provenance.clipped_to,
+        _is_useless=is_useless,
         _doubt=None,
         _trees=Ensemble(texts, checksum(texts), (gains / (gains.sum() or 1.0)).tolist(), *scores),
     )
 
 
-def _loss_of(release: Release, settings: Settings, exposure: FloatArray | None) -> BagLoss:
+def _loss_of(target: Target, settings: Settings, provenance: Provenance) -> BagLoss:
     """Noise that no guarantee declares is estimated from the labels outside the family's range."""
-    loss = BagLoss(release, settings.family, settings.loss, exposure=exposure)
-    beyond = release.labels - np.clip(release.labels, *FAMILY[settings.family].limits)
-    if release.privacy is None and beyond.any():
-        loss._allow_for(np.full(len(beyond), 2 * np.mean(beyond**2)))
-    return loss
+    if target.noise is None:
+        beyond = target.labels - np.clip(target.labels, *FAMILY[settings.family].limits)
+        target = target.with_noise(2 * float(np.mean(beyond**2)))
+    return BagLoss._of(target, settings, provenance)
 
 
 def _own_params(given: Mapping[str, Any], names: Sequence[str] | None) -> dict[str, Any]:
@@ -148,36 +149,27 @@ def _own_params(given: Mapping[str, Any], names: Sequence[str] | None) -> dict[s
 def _linear_scores(
     inputs: TreeInputs, fold: Fold, settings: Settings, provenance: Provenance
 ) -> FloatArray:
-    training = fold.training_loss._release
-    is_thin = 10 <= training.bags.n_bags < 20 * inputs.linear.shape[1]
-    settings = Settings(settings.loss, settings.family, "auto" if is_thin else 1e-6, weights="size")
-    X, exposure = inputs.linear[fold.training], fold.training_loss._exposure
-    part = new_part(X, training.bags, training.labels, available_cores(), exposure)
+    settings = Settings(settings.loss, settings.family, None, weights="size")
+    part = new_part(inputs.linear[fold.training], fold.training_loss._target, available_cores())
     model = fit_parts(part.alone, settings, provenance, units=inputs.units)
     return times(inputs.linear[fold.held], model.coef) + model.intercept
 
 
-def _score(folds: list[Fold], scores: list[FloatArray], provenance: Provenance) -> float | None:
+def _score(folds: list[Fold], scores: list[FloatArray]) -> float | None:
     found = []
     for fold, each in zip(folds, scores, strict=False):
-        held, family = fold.held_loss._release, FAMILY[fold.held_loss.family]
-        means, exposure = (
-            family.mean(np.minimum(each, 300.0) if family.code else each),
-            fold.held_loss._exposure,
-        )
-        means = bag_means(means if exposure is None else means * exposure, held.bags)
-        found.append(stacked_for_score(held.labels, means, provenance.noise_of(held.bags)))
+        family = FAMILY[fold.held_loss.family]
+        means = family.mean(np.minimum(each, 300.0) if family.code else each)
+        found.append(ScoredBags.of(fold.held_loss._target, means))
     score = explained(found)
     return None if np.isnan(score) else float(score)
 
 
-def tree_inputs(
-    X: Features, names: list[str] | None = None, exposure: FloatArray | None = None
-) -> TreeInputs:
+def tree_inputs(X: Features, names: list[str] | None = None) -> TreeInputs:
     if isinstance(X, Blocks):
-        return TreeInputs(X, names, tree_categories(X), X, None, exposure)
+        return TreeInputs(X, names, tree_categories(X), X, None)
     gaps = np.isnan(X := np.asarray(X, np.float64))
     filled = np.where(gaps, 0.0, X)
     require_finite(filled, "X")
     filled += gaps * (filled.sum(axis=0) / np.maximum(len(X) - gaps.sum(axis=0), 1))
-    return TreeInputs(X, names, [], filled, filled.std(axis=0), exposure)
+    return TreeInputs(X, names, [], filled, filled.std(axis=0))

@@ -14,6 +14,7 @@ from fastagg._labels.release import Release, as_release
 from fastagg._models.block_passes import new_part
 from fastagg._models.exposure import as_exposure, implied_family
 from fastagg._models.linear import fit_parts
+from fastagg._models.pooling import weighed
 from fastagg._models.problem import Provenance, Settings
 from fastagg._models.trees.learner import fit_trees, tree_inputs
 from fastagg._utils.docstrings import documented
@@ -32,9 +33,9 @@ def fit(
     loss: str = "auto",
     family: str | None = None,
     exposure: ArrayLike | None = None,
-    alpha: float | str = 0.0,
+    alpha: float | str | None = None,
     intercept: bool = True,
-    weights: str = "equal",
+    weights: str = "auto",
     learner: str = "linear",
     params: Mapping[str, Any] | None = None,
     rng: Seed = None,
@@ -45,7 +46,7 @@ def fit(
 
     A linear fit is in closed form and a GLM takes one pass a step, at O(n d²) or less a pass.
     X is read a chunk at a time and never copied whole. A sparse X stays sparse: past about 1,000
-    columns it is fitted by L-BFGS, with a penalty if the bags cannot determine them all.
+    columns it is fitted by L-BFGS.
 
     Parameters
     ----------
@@ -61,8 +62,8 @@ def fit(
     Warns
     -----
     FastaggWarning
-        On a loss that does not suit the bags, indexes that disagree, too few bags, rank
-        deficiency, separation or non-convergence.
+        On a model that is no better than a constant, a penalty that was chosen, a loss that does
+        not suit the bags, or bags that do not determine the model.
 
     Examples
     --------
@@ -71,27 +72,22 @@ def fit(
     >>> model.predict([10]).round(6).tolist()
     [21.0]
     """
-    family = implied_family(family, exposure is not None) or "gaussian"
-    settings = Settings(loss, family, alpha, intercept, weights, learner, params)
     release, threads, features = as_release(release), as_threads(threads), as_features(X)
+    family = implied_family(family, exposure is not None) or release._usual_family
+    settings = Settings(loss, family, alpha, intercept, weights, learner, params)
     require_rows("X", len(features), "the release", len(release.bags.ids))
     shared_index(bags=release.bags, X=X, exposure=exposure)
     exposures = as_exposure(exposure, len(features))
     names, provenance = column_names(X), Provenance.of(release)
     names = names if names and len(set(names)) == features.shape[1] else None
-    if learner == "trees":
-        with using_threads(threads):
-            model = fit_trees(
-                tree_inputs(features, names, exposures),
-                release,
-                settings,
-                provenance,
-                rng,
-                progress,
-            )
-    else:
-        part = new_part(features, release.bags, release.labels, threads, exposures)
-        model = fit_parts(part.alone, settings, provenance, names)
+    target = provenance.target(release.bags, release.labels, exposures)
+    with using_threads(threads):
+        if learner == "trees":
+            inputs = tree_inputs(features, names)
+            model = fit_trees(inputs, target, settings, provenance, rng, progress)
+        else:
+            parts = weighed(new_part(features, target, threads).alone, settings, provenance, None)
+            model = fit_parts(parts, settings, provenance, names)
     if not isinstance(features, Blocks):
         sample = sample_rows(features, SAMPLED_ROWS)
         ranges = np.nan_to_num([np.fmin.reduce(sample), np.fmax.reduce(sample)])

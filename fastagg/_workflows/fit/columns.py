@@ -14,17 +14,19 @@ from fastagg._columns.hashing import row_hashes
 from fastagg._io.write import typed
 from fastagg._labels.aggregation import one_label_a_bag
 from fastagg._labels.label import BAG, BAG_LABEL, Label
-from fastagg._models.pooling import with_noise
 from fastagg._models.problem import Provenance
-from fastagg._utils.errors import InputError, listed, quoted
+from fastagg._models.target import Target
+from fastagg._utils.errors import InputError, counted, listed, quoted
 from fastagg._utils.names import find_column
-from fastagg._utils.types import FloatArray
+from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.bag_columns import (
     bag_labels,
     exposure_column,
     read_exposure,
 )
 from fastagg._workflows.fit.releases import Stated
+
+_UNKNOWN = Provenance("llp")
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,9 @@ class ReleasedColumns:
     exposure: str | None = None
     described: Label | None = None
     """What the manifest says of the label. For classes, `label` is the first of its columns."""
-    pooled: tuple[Provenance, ...] = ()
+    provenance: Provenance = _UNKNOWN
+    min_size: int = 1
+    """What the manifest promises of each bag."""
 
     @classmethod
     def of(
@@ -53,7 +57,10 @@ class ReleasedColumns:
             found = [find_column(label or BAG_LABEL, columns, "the bag labels (`label=`)")]
         else:
             found = [find_column(name, columns, "the bag labels") for name in described.columns]
-        return cls(bag, found[0], described=described)
+        if stated is None or described is None:
+            return cls(bag, found[0])
+        provenance, min_size = stated.provenance(described), stated.min_size
+        return cls(bag, found[0], described=described, provenance=provenance, min_size=min_size)
 
     @property
     def labels(self) -> list[str]:
@@ -95,9 +102,20 @@ class ReleasedColumns:
         if not pa.types.is_integer(table.field(place).type):
             keys = one_label_a_bag(row_hashes(table, [self.bag], {}).view(np.int64), bags)[0]
             bags = replace(bags, _keys=keys)
-        if self.pooled:
-            bags = with_noise(bags, self.pooled, self.limits[1] - self.limits[0])
         return bags, (labels - self.limits[0]) / (self.limits[1] - self.limits[0])
+
+    def target(self, table: pa.Table) -> Target:
+        (bags, labels), unit = self.read(table), self.limits[1] - self.limits[0]
+        self.require_whole(bags.sizes)
+        return self.provenance.target(bags, labels, self.exposures(Batch(table)), unit)
+
+    def require_whole(self, sizes: IndexArray) -> None:
+        if sizes.min() < self.min_size:
+            raise InputError(
+                f"a bag has only {counted(int(sizes.min()), 'row')}, but the manifest says that "
+                f"each has at least {self.min_size}. Its label is then not that of the rows that "
+                "are left. Copy the release again, or leave out only whole bags."
+            )
 
 
 def _chosen(labels: list[Label], asked: str | None, columns: list[str]) -> Label:

@@ -71,4 +71,4 @@ def _are_numbers(head: pa.Table, features: list[str]) -> bool:
 
 def _centroids(features: list[str], bags: BagSource, threads: int, table: pa.Table) -> Part:
     columns = [[cells.floats(chunk) for chunk in table[name].chunks] for name in features]
-    return condensed_columns(columns, *bags.read(table), threads)
+    return condensed_columns(columns, bags.target(table), threads)

@@ -1,6 +1,6 @@
 """The steps of every fit to a released table: a census, a shuffle by bag, and passes."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -15,10 +15,10 @@ from fastagg._models.block_passes import new_part
 from fastagg._models.centroids import condensed, needs_only_centroids
 from fastagg._models.exposure import implied_family
 from fastagg._models.linear import fit_parts
-from fastagg._models.passes import Part
-from fastagg._models.pooling import weighed, weighed_bags
+from fastagg._models.passes import Part, Parts
+from fastagg._models.pooling import weighed, weighed_for_trees
 from fastagg._models.predictor import Predictor
-from fastagg._models.problem import Provenance, Settings
+from fastagg._models.problem import NeedsRows, Provenance, Settings
 from fastagg._models.trees.learner import TreeInputs, fit_trees
 from fastagg._utils.errors import InputError, warn
 from fastagg._utils.names import find_columns
@@ -33,22 +33,16 @@ from fastagg._workflows.census import Census, Roles
 from fastagg._workflows.executors.local import Executor, Routing
 from fastagg._workflows.fit.columns import ReleasedColumns
 from fastagg._workflows.fit.one_pass import in_one_pass
+from fastagg._workflows.fit.overlap import with_honest_errors
 from fastagg._workflows.fit.releases import Stated
 from fastagg._workflows.labels import LabelColumns, LabelReader
 from fastagg._workflows.model import Model
 from fastagg._workflows.specs import Columns, FitSpec, Fitting
 
 
-def settings_of(asked: Fitting, family: str, weights: str = "equal") -> Settings:
-    """`weights` are for a user who names none."""
+def settings_of(asked: Fitting, family: str) -> Settings:
     return Settings(
-        asked.loss,
-        family,
-        asked.alpha,
-        asked.intercept,
-        asked.weights or weights,
-        asked.learner,
-        asked.params,
+        asked.loss, family, asked.alpha, asked.intercept, asked.weights, asked.learner, asked.params
     )
 
 
@@ -56,13 +50,14 @@ def fit_release(executor: Executor, stated: Stated | None, spec: FitSpec) -> Mod
     head, fitting = executor.head(), spec.fitting
     _require_known(stated, spec)
     columns = ReleasedColumns.of(head.column_names, spec.bag, spec.label, stated)
-    provenance, exposure = Provenance(spec.mode or "llp"), fitting.exposure
-    if stated is not None and (described := columns.described) is not None:
-        provenance = stated.provenance(described)
+    exposure = fitting.exposure
+    if stated is None or (described := columns.described) is None:
+        columns = replace(columns, provenance=Provenance(spec.mode or "llp"))
+    else:
         is_count = not described.classes and fitting.family in (None, "poisson")
         if exposure is None and (is_count or not stated.labels[1:]):
             exposure = stated.exposure
-    columns = replace(columns, pooled=provenance.pooled)
+    provenance = columns.provenance
     columns = columns.exposed(exposure, head.column_names, spec.columns.features)
     asked = implied_family(fitting.family, exposure is not None)
     roles = _roles(spec.columns, head, columns, stated)
@@ -86,13 +81,18 @@ def fit_release(executor: Executor, stated: Stated | None, spec: FitSpec) -> Mod
             warn(
                 "two-values",
                 f"the label has two values, so the model predicts the chance of {limits[1]:g} as "
-                f"against {limits[0]:g}. `family=gaussian` predicts the value itself.",
+                f"against {limits[0]:g}. With no `family` it predicts the value itself.",
             )
         columns, settings = replace(columns, limits=limits), settings_of(fitting, family)
-        if read and encoder.names == features:
-            model = fit_parts(read.parts, settings, provenance, encoder.names, encoder.units)
-        else:
-            model = fit_rows(executor, census, encoder, columns, settings, provenance, spec.running)
+        model, has_tried = None, bool(read) and encoder.names == features
+        if read and has_tried:
+            with suppress(NeedsRows):
+                model = _linear(read.parts, encoder, settings, provenance)
+    if model is None:
+        given = executor, census, encoder, columns, settings, provenance, spec.running
+        model = fit_rows(*given, keeps_rows=has_tried)
+    if stated is not None and model.learner == "linear" and model._doubt is None:
+        model = with_honest_errors(model, executor, stated, list(encoder.kinds))
     if stated is not None:  # Rows to be predicted will be written as the release's input was.
         encoder = encoder.spelt_as(stated.lead.spellings)
     chosen = None if stated is None or columns.label not in label.columns else label.name
@@ -118,6 +118,7 @@ def fit_rows(
     settings: Settings,
     provenance: Provenance,
     running: Running,
+    keeps_rows: bool = False,
 ) -> Predictor:
     """The shuffle and the passes, once a census has settled the features."""
     capacity = executor.memory.rows(census.row_bytes(census.column_bytes), encoder.row_width)
@@ -129,29 +130,31 @@ def fit_rows(
     if settings.learner == "trees":
         table = _gathered(executor, routing)
         X, names = raw_matrix(encoder, Batch(table), {}), list(encoder.kinds)
-        inputs = TreeInputs(
-            X,
-            names,
-            category_places(encoder),
-            encoder.matrix(Batch(table)),
-            encoder.units,
-            columns.exposures(Batch(table)),
-        )
-        bags, labels = columns.read(table)
-        if provenance.pooled:
-            part = _part(encoder, columns, table)
-            bags = weighed_bags(part, bags, provenance.settled(settings), provenance, encoder.units)
-        release = provenance.release(bags, labels)
+        linear, target = encoder.matrix(Batch(table)), columns.target(table)
+        inputs = TreeInputs(X, names, category_places(encoder), linear, encoder.units)
         del table
-        model = fit_trees(inputs, release, settings, provenance, running.any_seed, running.progress)
+        if provenance.pooled and settings.family == "gaussian":  # Other losses allow for noise.
+            part = new_part(linear, target, available_cores())
+            trust = weighed_for_trees(part, provenance.settled(settings), provenance, encoder.units)
+            target = replace(target, trust=trust)
+        model = fit_trees(inputs, target, settings, provenance, running.any_seed, running.progress)
     else:
         routing = routing._replace(fits=n_parts == 1, sorted_by=census.bag_range and columns.bag)
-        prepare = _centroids if needs_only_centroids(settings, provenance) else _part
-        with executor.shuffle(routing) as partitions:
-            parts = partitions.prepared(partial(prepare, encoder, columns))
-            parts = weighed(parts, settings, provenance, encoder.units)
-            model = fit_parts(parts, settings, provenance, encoder.names, encoder.units)
+        is_plain = needs_only_centroids(settings, provenance) and not keeps_rows
+        try:
+            with executor.shuffle(routing) as partitions:
+                prepare = partial(_centroids if is_plain else _part, encoder, columns)
+                model = _linear(partitions.prepared(prepare), encoder, settings, provenance)
+        except NeedsRows:
+            return fit_rows(executor, census, encoder, columns, settings, provenance, running, True)
     return replace(model, uses_exposure=columns.exposure is not None, exposure=columns.exposure)
+
+
+def _linear(
+    parts: Parts, encoder: Encoder, settings: Settings, provenance: Provenance
+) -> Predictor:
+    parts = weighed(parts, settings, provenance, encoder.units)
+    return fit_parts(parts, settings, provenance, encoder.names, encoder.units)
 
 
 def _gathered(executor: Executor, routing: Routing) -> pa.Table:
@@ -211,13 +214,10 @@ def _select(columns: list[str], batch: Batch) -> pa.Table:
 
 
 def _part(encoder: Encoder, columns: BagSource, table: pa.Table) -> Part:
-    (bags, labels), exposure, places = columns.read(table), columns.exposures(Batch(table)), None
+    target, places = columns.target(table), None
     if encoder.uses_codes:  # Its part wants the rows by bag, and would otherwise copy them.
-        order = bags._order
-        bags, places = bags._of_rows(order)[0], inverse(order)
-        exposure = None if exposure is None else exposure[order]
-    X = encoder.matrix(Batch(table), places=places)
-    return new_part(X, bags, labels, available_cores(), exposure)
+        target, places = target.of_rows(target.bags._order), inverse(target.bags._order)
+    return new_part(encoder.matrix(Batch(table), places=places), target, available_cores())
 
 
 def _centroids(encoder: Encoder, columns: BagSource, table: pa.Table) -> Part:

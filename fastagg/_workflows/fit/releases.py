@@ -20,8 +20,7 @@ from fastagg._io.parts import Part
 from fastagg._io.reading import Reading
 from fastagg._io.table import Replay, Table
 from fastagg._labels.label import BAG, Label
-from fastagg._models.pooling import RELEASE_SHIFT
-from fastagg._models.problem import Provenance
+from fastagg._models.problem import RELEASE_SHIFT, Provenance
 from fastagg._utils.choices import sorts_labels, traits
 from fastagg._utils.errors import InputError, listed, quoted, warn
 from fastagg._utils.names import find_columns
@@ -54,6 +53,10 @@ class Stated:
     @property
     def n_rows(self) -> int:
         return sum(each.n_rows for each in self.manifests)
+
+    @property
+    def min_size(self) -> int:
+        return min(each.min_size for each in self.manifests)
 
     @property
     def exposure(self) -> str | None:

@@ -16,7 +16,6 @@ from fastagg._utils.errors import (
     InputError,
     Message,
     collecting_notices,
-    counted,
     listed,
     reissue,
     warn,
@@ -36,8 +35,6 @@ from fastagg._workflows.totals.groups import Groups, labelled_groups
 from fastagg._workflows.totals.join import GROUP, GroupLabels, Join, JoinedExecutor
 from fastagg._workflows.totals.matching import Key, RowGroups
 
-_GROUPS_A_PARAMETER = 5  # With fewer, a fit is penalised.
-_FEWEST_TO_HOLD_OUT, _FIXED_ALPHA = 10, 0.01
 _MOST_FITS = {"linear": 30, "trees": 3}
 _OTHERS_GROUPS = (
     "these groups were chosen by others, so the model can mislead about individuals: whatever sets "
@@ -111,28 +108,13 @@ class _Fitter:
         self.running, self.exposure = spec.running, exposure
         self.provenance = Provenance("llp", classes=tuple(groups.classes) or None)
         family = "gaussian" if self.totals.family == MULTINOMIAL else self.totals.family
-        self.settings: Settings = settings_of(spec.fitting, family, weights="size")
+        self.settings: Settings = settings_of(spec.fitting, family)
+        if self.settings.weights == "auto":
+            self.settings = replace(self.settings, weights="size")
         self.cautions: list[str] = []
 
     def fit(self) -> Predictor:
-        n_groups, n_parameters = len(self.totals.counts), self.encoder.width + 1
-        may_penalise = self.settings.learner == "linear" and self.settings.alpha == 0
-        can_hold_out = n_groups >= _FEWEST_TO_HOLD_OUT
-        is_few = n_groups < n_parameters * (_GROUPS_A_PARAMETER if can_hold_out else 1)
-        labels = self.totals.labels(self.totals.start())
-        if not (may_penalise and is_few):
-            self._fit(labels)
-        if may_penalise and (is_few or not self.model.converged):
-            self.settings = replace(self.settings, alpha="auto" if can_hold_out else _FIXED_ALPHA)
-            self._fit(labels)
-            self.cautions.append(
-                Message(
-                    f"{counted(n_groups, 'group')} cannot pin down {n_parameters:,} parameters, so "
-                    f"the fit has a penalty: alpha = {self.model.alpha:.3g}. "
-                    "`alpha=` overrides this.",
-                    "penalty-chosen",
-                )
-            )
+        self._fit(self.totals.labels(self.totals.start()))
         if self.totals.is_open.any():
             self._fit_to_intervals()
         for notice in self.notices:
@@ -143,6 +125,9 @@ class _Fitter:
     def _fit_to_intervals(self) -> None:
         learner = self.settings.learner
         self.settings = replace(self.settings, alpha=self.model.alpha)
+        self.cautions += [
+            each for each in self.model.cautions if Message(each).code == "penalty-chosen"
+        ]
         self.running = replace(self.running, progress=None)
         is_settled = settle(self.totals, self._means, self._fit, _MOST_FITS[learner])
         if not is_settled and learner == "linear":
@@ -156,7 +141,7 @@ class _Fitter:
             self.model = replace(self.model, converged=False)
         if learner == "linear":
             doubt = self.model._doubt or "some totals are known only as intervals"
-            self.model = replace(self.model, _doubt=doubt)
+            self.model = replace(self.model, _doubt=doubt, covariance=None)
 
     def _fit(self, labels: FloatArray) -> None:
         bags = GroupLabels(labels if self.provenance.classes else labels[:, 0], self.exposure)

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from fastagg._bags import Bags
 from fastagg._columns.frames import Batch, appended, take
+from fastagg._models.target import Target
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.bag_columns import read_exposure
 from fastagg._workflows.executors.local import Executor, Partitions, Routing
@@ -73,9 +74,7 @@ class GroupLabels:
     def names(self) -> list[str]:
         return [self.bag] if self.exposure is None else [self.bag, self.exposure]
 
-    def exposures(self, batch: Batch) -> FloatArray | None:
-        return None if self.exposure is None else read_exposure(batch, self.exposure)
-
-    def read(self, table: pa.Table) -> tuple[Bags, FloatArray]:
+    def target(self, table: pa.Table) -> Target:
+        exposure = None if self.exposure is None else read_exposure(Batch(table), self.exposure)
         bags = Bags.from_ids(table[self.bag].to_numpy())
-        return bags, self.labels[bags.keys]
+        return Target(bags, self.labels[bags.keys], exposure=exposure)
