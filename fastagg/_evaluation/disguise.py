@@ -34,11 +34,12 @@ def revealing_columns(columns: Iterable[tuple[str, FloatArray]], y: FloatArray) 
         return ()
     columns = list(columns)
     # A row's own copies would be its neighbours, whatever the column, and an id must not hide
-    # them. Ties must not keep the input's order either.
+    # them. A great many like rows are no copies. Ties must not keep the input's order either.
     hashes = np.zeros(len(y), np.uint64)
-    for values in y, *(values for _, values in columns if len(np.unique(values)) < len(y)):
+    for values in y, *(values for _, values in columns if not _could_be_ids(values)):
         absorb(np.ascontiguousarray(values, np.float64).view(np.uint64), hashes)
-    rows = np.sort(np.unique(hashes, return_index=True)[1])
+    _, firsts, kinds, counts = np.unique(hashes, True, True, True)
+    rows = np.union1d(firsts, np.flatnonzero(counts[kinds] > len(y) / _FEWEST_ALONE))
     rows = np.random.default_rng(0).permutation(rows if len(rows) >= _FEWEST_ALONE else len(y))
     label = _Ranked(y[rows])
     ranked = ((name, _Ranked(values[rows])) for name, values in columns)
@@ -47,6 +48,10 @@ def revealing_columns(columns: Iterable[tuple[str, FloatArray]], y: FloatArray) 
         for name, column in ranked
         if label.follows(column) or (column.chance > _FINE and column.follows(label))
     )
+
+
+def _could_be_ids(values: FloatArray) -> bool:
+    return bool((values == np.rint(values)).all()) and len(np.unique(values)) == len(values)
 
 
 def revealing_together(

@@ -119,6 +119,9 @@ def doubt(problem: Problem, family: str, provenance: Provenance, fit: Estimate) 
     rank = 0 if fit.solution is None else fit.solution.basis.shape[1]
     reasons = {
         "the fit has not converged": not fit.converged,
+        f"they would take a matrix of all pairs of the {fit.theta.size:,} parameters": (
+            fit.root is None and (problem.is_wide or not fit.alpha)
+        ),
         "there are no more bags than parameters": problem.n_bags <= rank,
         "the bags depend on the labels": provenance.from_labels and aggregated,
         "the instance loss is biased on bags of several rows": loss == "instance" and aggregated,
@@ -126,8 +129,5 @@ def doubt(problem: Problem, family: str, provenance: Provenance, fit: Estimate) 
             loss == "aggregate" and family != "gaussian" and aggregated
         ),
         "alpha makes the fit biased towards 0": fit.alpha > 0,
-        f"they would take a matrix of all pairs of the {fit.theta.size:,} parameters": (
-            fit.root is None
-        ),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)

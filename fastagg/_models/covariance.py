@@ -1,7 +1,7 @@
 """The robust (sandwich) covariance H⁻¹ (Σ gᵦgᵦᵀ) H⁻¹, in which each bag is a cluster.
 
 A fit leans towards each bag by that bag's leverage h, so its residual is divided by 1 − h (HC3).
-Where there are very many bags, or their rows are the terms, each gets the mean leverage.
+Where there are very many bags, or their rows are the terms, the mean leverage serves (HC1).
 """
 
 from functools import partial
@@ -33,7 +33,7 @@ def covariance_root(solver: Solver, solution: Solution) -> FloatArray:
         task = partial(
             _gradient_gram, solver.objective, solution.theta, basis if in_basis else None
         )
-        middle = np.sum(list(solver.parts(task)), axis=0) * widening(problem.n_bags, rank) ** 2
+        middle = np.sum(list(solver.parts(task)), axis=0) * widening(problem.n_bags, rank)
         middle = middle if in_basis else basis.T @ middle @ basis
     if not np.isfinite(middle).all():
         return np.full_like(basis, np.nan)

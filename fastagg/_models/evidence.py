@@ -16,6 +16,7 @@ from fastagg._utils.types import FloatArray
 
 _OF_SIGNAL = 0.25  # The error may be this share of the variance of the predictions,
 _OF_LABEL = 0.04  # or this share of the variance of the label itself.
+_OF_SIGNAL_IF_FEW = 0.01  # With under two bags a parameter, the error is itself ill known.
 
 
 @dataclass(frozen=True)
@@ -51,15 +52,17 @@ class Evidence:
     def supports(self, step: Step, is_averaged: bool) -> bool:
         """`is_averaged` says that a label is the mean of its bag's rows."""
         problem, spare = self.problem, self.problem.n_terms - self.rank
-        if spare < (self.rank if self.rank >= 5 else 1):
+        if spare < 1:
             return False
+        is_few = spare < self.rank >= 5
+        of_signal, of_label = (_OF_SIGNAL_IF_FEW, 0.0) if is_few else (_OF_SIGNAL, _OF_LABEL)
         size, squares = problem.n_rows / problem.n_terms, float(np.sum(step.point**2))
         dispersion = self.dispersion * (1 + (2 / spare) ** 0.5)
 
         def passes(gain: float, signal: float) -> bool:
             """`gain` is the error in rows that a dispersion of 1 brings."""
             mixing = np.clip(gain / max(self._n_effects, 1), 1, size) if is_averaged else 1.0
-            allowed = max(_OF_SIGNAL * signal, _OF_LABEL * self.variation * mixing)
+            allowed = max(of_signal * signal, of_label * self.variation * mixing)
             return not dispersion * gain > allowed  # Labels too large to square are left alone.
 
         if step.basis is None:  # As for random bags, whose rows spread `size` times as far.
@@ -74,7 +77,7 @@ class Evidence:
             np.sum((basis @ inverse) * basis, axis=1) * problem.weight * problem.variance
         )
         if dispersion * ((2 * errors @ problem.columns.deviations) ** 2 + size * inner) <= (
-            _OF_SIGNAL * squares
+            of_signal * squares
         ):
             return True
         spread = self._spread_of_rows(basis)

@@ -5,7 +5,7 @@ parameters are found by Newton's method in a trust region, and many by L-BFGS.
 """
 
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -103,14 +103,27 @@ class SoftmaxFitter(Fitter):
         return retargeted(parts, _blank)
 
     def scatter(self) -> FloatArray:
-        return np.asarray(sum(self.parts(partial(_scatter, self.passes, self.shares))))
+        return np.asarray(sum(self._by_noise(partial(_scatter, self.passes, self.shares))))
 
     def first_step(self) -> Step:
-        gradient = self.penalised(retargeted(self.parts, _noiseless), 0.0, self.start)[1]
-        axes, solution = self._axes(0.0)
-        if solution is not None:
-            return Step(-solution.basis.T @ gradient / np.sqrt(self.shares), solution.basis)
-        return Step(-axes.slope(gradient) * axes.steps(self.shares, 0.0), None)
+        """That of least squares on the shares."""
+        gradient = self.penalised(retargeted(self._by_noise, _noiseless), 0.0, self.start)[1]
+        problem = replace(self.problem, parts=self.geometry(self._by_noise))
+        if problem.is_wide:
+            axes = Axes.of_columns(problem, problem.parts, self.penalties(1.0))
+            return Step(-axes.slope(gradient) * axes.steps(self.shares, 0.0), None)
+        basis = Solver(problem, problem.penalties(0.0, None)).solve().basis
+        return Step(-basis.T @ gradient / np.sqrt(self.shares), basis)
+
+    @cached_property
+    def _by_noise(self) -> Parts:
+        """Weighed as the loss weighs them, with the same weight in all."""
+        if not self.problem.mean_noise:
+            return self.parts
+        weigh, by_size = partial(_weighed, len(self.shares)), self.problem.objective.by_size
+        parts = retargeted(self.parts, partial(weigh, 1.0))
+        total = sum(parts(lambda part: part.target.weights(by_size).sum()))
+        return retargeted(self.parts, partial(weigh, self.problem.weight / total))
 
     def solve(
         self, alpha: float, start: FloatArray | None = None, is_patient: bool = True
@@ -191,6 +204,10 @@ class SoftmaxFitter(Fitter):
 def _blank(target: Target) -> Target:
     """One label a bag, 0, for what depends on the features alone."""
     return replace(target, labels=np.zeros(target.bags.n_bags))
+
+
+def _weighed(n_classes: int, factor: float, target: Target) -> Target:
+    return replace(target, trust=factor / (1 + n_classes * target.row_noise))
 
 
 def _noiseless(target: Target) -> Target:

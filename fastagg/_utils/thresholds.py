@@ -40,7 +40,7 @@ class Thresholds:
     covariance_bags: int = 2**14
     leverage_cells: int = 2**20
     """Bags × parameters, up to which standard errors go by each bag's own leverage."""
-    search_cells: int = 2**24
+    search_cells: int = 2**23
     """Stored values, beyond which a penalty is chosen on a sample of the bags."""
     most_closed_form_work: float = 2e9
     """Bags × parameters², up to which least squares leaves each bag out in closed form."""

@@ -81,7 +81,8 @@ def _scored_bags(
     if len(differing):
         raise InputError(f"a bag has more than one value in {quoted(columns.label)}. Give it one.")
     sizes, sums = np.bincount(pieces.ids, sizes).astype(np.int64), _by_bag(sums, pieces)
-    columns.require_whole(sizes)
+    if stated is not None and sizes.sum() != stated.n_rows:
+        replace(columns, min_size=stated.min_size).require_whole(sizes)
     labels = model._in_class_order(labels, (described.classes or None) if described else None)
     noise = np.zeros(len(sizes))
     if stated is not None and described is not None and described.noise is not None:

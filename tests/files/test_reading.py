@@ -216,7 +216,7 @@ def test_options_override_guesses(read):
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "cut off"),
         (VARIANTS["parquet"][:-30], "cut off"),
         (zipped(**{"[Content_Types].xml": "", "xl/workbook.xml": ""}), "workbook"),
-        (b"\xd0\xcf\x11\xe0\xa1\xb1", "Excel workbook"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(16), "Excel workbook"),
         ('{"x": 1}\n', "JSON"),
         pytest.param(
             b"a,x\n\xc3\xa9,1\n" + b"b,1\n" * 10**4 + b"\xe9,1\n",

@@ -21,9 +21,9 @@ def test_few_bags_are_a_caution_until_ridge_shrinks_the_fit(rng):
     X = rng.normal(size=(200, 29))
     released = fa.release(X[:, 0], fa.Bags.from_ids(np.arange(200) // 5))
     with only_notice("few-bags", "40 bags for 30"):
-        fa.fit(X, released)
+        fa.fit(X, released, alpha=0)
     fa.fit(X, released, alpha=1)
-    fa.fit(X, released, loss="instance")
+    fa.fit(X, released, loss="instance", alpha=0)
     fa.fit(X[:, :18], released)
 
 
@@ -62,11 +62,12 @@ def test_an_array_model_keeps_its_ranges(rng, cli, n_rows):
     assert '"x"' in told["notices"][0]
 
 
-def test_compare_treats_any_two_values_as_0_and_1(table):
+def test_compare_can_treat_any_two_values_as_0_and_1(table):
     options = {"label": "y", "min_sizes": 4, "strategies": "random", "repeats": 1, "rng": 0}
     plain, moved = (table.assign(y=np.where(table.y > 0, *pair)) for pair in ((1, 0), (5, -3)))
-    plain, result = fa.compare_table(plain, **options), fa.compare_table(moved, **options)
-    assert result.family == "binomial"
+    plain, chances = fa.compare_table(plain, **options), options | {"family": "binomial"}
+    result = fa.compare_table(moved, **chances)
+    assert plain.family == "binomial"
     assert [row["score"] for row in result.rows] == [row["score"] for row in plain.rows]
-    assert fa.compare_table(moved, family="gaussian", **options).family == "gaussian"
-    assert "positive" in str(fa.compare_table(moved, epsilons=[4], bounds=(-3, 5), **options))
+    assert fa.compare_table(moved, **options).family == "gaussian"
+    assert "positive" in str(fa.compare_table(moved, epsilons=[4], bounds=(-3, 5), **chances))

@@ -79,7 +79,7 @@ def test_bags_of_one_row_give_multinomial_logit(loss):
     np.testing.assert_allclose(np.vstack([model.intercept, model.coef])[:, 1:], theirs.params, 1e-6)
     np.testing.assert_allclose(model.predict(X), theirs.predict(), atol=1e-7)
     errors = np.vstack([model.intercept_stderr, model.stderr])[:, 1:]
-    np.testing.assert_allclose(errors * (1 - 4 / len(X)) ** 0.5, theirs.bse, 1e-4)
+    np.testing.assert_allclose(errors * (1 - 4 / len(X)), theirs.bse, 1e-4)
 
 
 @pytest.mark.parametrize("loss", ["instance", "bag", "aggregate"])
@@ -155,7 +155,7 @@ def test_separation_and_repeated_columns_are_told():
         fa.fit(np.column_stack([X, X[:, 0]]), released(X, codes))
     flagged = np.column_stack([X, codes == 2])
     with only_notice("separation"):
-        fa.fit(flagged, released(flagged, codes))
+        fa.fit(flagged, released(flagged, codes), alpha=0)
     assert fa.fit(flagged, released(flagged, codes), alpha="auto").converged
 
 

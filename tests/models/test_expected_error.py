@@ -16,7 +16,8 @@ def simulated_error(X, bags, draw, coef, rng, mode, privacy=None, repeats=400, *
     releases = (
         fa.release(draw(), bags(), mode=mode, rng=rng, privacy=privacy) for _ in range(repeats)
     )
-    fits = (fa.fit(X, released, intercept=False, threads=1, **options) for released in releases)
+    options |= {"alpha": 0, "weights": "equal", "intercept": False, "threads": 1}
+    fits = (fa.fit(X, released, **options) for released in releases)
     return np.mean([np.sum((model.coef - coef) ** 2) for model in fits])
 
 

@@ -14,6 +14,7 @@ import fastagg as fa
 from fastagg._design.blocks import as_features
 from fastagg._models import block_passes, problem
 from fastagg._models.families import FAMILY
+from fastagg._models.target import Target
 from fastagg.sklearn import AggregateRegressor, BagKFold, bag_scorer
 from tests.oracles import ScoreLoss
 
@@ -48,9 +49,11 @@ def test_bags_of_one_row_equal_statsmodels(rng, stored):
     theirs = theirs.fit(cov_type="HC0", tol=1e-13)
     model = fa.fit(stored(X), released, exposure=years)
     assert [model.intercept, *model.coef] == pytest.approx(theirs.params, abs=1e-8)
-    assert model.stderr == pytest.approx(theirs.bse[1:] * (600 / 596) ** 0.5, rel=1e-5)
+    roots = np.sqrt(theirs.fittedvalues)  # Its last step is this least squares.
+    step = sm.OLS(theirs.resid_pearson, sm.add_constant(X) * roots[:, None]).fit(cov_type="HC3")
+    assert model.stderr == pytest.approx(step.bse[1:], rel=1e-5)
     assert model.predict(X, exposure=years) == pytest.approx(theirs.fittedvalues)
-    assert model.predict(X) == pytest.approx(theirs.fittedvalues / years)
+    assert model.predict(X, exposure=1) == pytest.approx(theirs.fittedvalues / years)
 
 
 @pytest.mark.parametrize("loss", ["instance", "bag", "aggregate"])
@@ -77,7 +80,8 @@ def test_the_exact_hessian_has_the_offset(rng):
     X, years, _, released = claims(rng)
     theta = rng.normal(size=4) / 4
     for features in X, as_features(scipy.sparse.csr_array(X)):
-        part = block_passes.new_part(features, released.bags, released.labels, 1, years)
+        target = Target(released.bags, released.labels, exposure=years)
+        part = block_passes.new_part(features, target, 1)
         objective = problem.Problem.of(part.alone, problem.Settings("bag", "poisson")).objective
         slopes = approx_fprime(theta, lambda t, p=part, o=objective: -p.gram(o, t, None)[:-1, -1])
         hessian = part.gram_and_correction(objective, theta, None).sum(axis=0)[:-1, :-1]
@@ -112,7 +116,7 @@ def test_trees_learn_rates_and_not_exposures(rng, quiet):
     X, years, _, released = claims(rng, n=4000)
     quick = {"num_leaves": 4, "learning_rate": 0.2, "feature_fraction": 1, "num_iterations": 60}
     model = fa.fit(X, released, exposure=years, learner="trees", params=quick, rng=0)
-    assert np.median(np.abs(np.log(model.predict(X)) - (X @ COEF - 0.2))) < 0.15
+    assert np.median(np.abs(np.log(model.predict(X, exposure=1)) - (X @ COEF - 0.2))) < 0.15
     assert min(model._trees.held_out_score, model._trees.linear_score) > 0.75
 
 
@@ -122,7 +126,8 @@ def test_scores_are_of_counts(rng, tmp_path):
     assert json.loads((tmp_path / "model.json").read_text())["version"] > 2
     model, (X, years, _, released) = fa.Model.load(tmp_path / "model.json"), claims(rng)
     means = np.bincount(released.bags.ids, years * np.exp(X @ model.coef + model.intercept)) / 4
-    share = 1 - np.mean((released.labels - means) ** 2) / released.labels.var()
+    flat = np.bincount(released.bags.ids, years) / 4 * released.labels.mean() / years.mean()
+    share = 1 - np.sum((released.labels - means) ** 2) / np.sum((released.labels - flat) ** 2)
     assert model.score(X, released, exposure=years) == pytest.approx(share)
     with pytest.raises(fa.InputError, match="Pass exposure="):
         model.score(X, released)
@@ -138,7 +143,7 @@ def test_a_search_routes_the_exposure(rng):
             best = search.fit(X, y, bags=ids, exposure=years).best_estimator_
             assert search.best_score_ > 0.8
     assert best.coef_ == pytest.approx(fa.fit(X, released, exposure=years).coef)
-    assert best.predict(X, exposure=years) == pytest.approx(best.predict(X) * years)
+    assert best.predict(X, exposure=years) == pytest.approx(best.predict(X, 1) * years)
     with pytest.raises(fa.InputError, match="Pass exposure="):
         best.score(X, y, bags=ids)
 

@@ -94,7 +94,7 @@ def test_noisy_labels_outside_the_range_are_accepted(family, rng):
 def test_separation_is_reported_and_alpha_cures_it(x, y, family):
     released = fa.Release(fa.Bags.from_ids(np.arange(len(y))), y)
     with only_notice("separation", "alpha"):
-        assert not fa.fit(x, released, family=family).converged
+        assert not fa.fit(x, released, family=family, alpha=0).converged
     assert fa.fit(x, released, family=family, alpha=0.1).converged
 
 
@@ -114,7 +114,7 @@ def test_rare_columns_do_not_hold_back_the_rest(family, rng, quiet):
     X, released = simulated(family, 4, n_rows=6000)
     rare = np.zeros((len(X), 8))
     rare[rng.choice(len(X), 8), np.arange(8)] = 1
-    model = fa.fit(np.hstack([X, rare]), released, family=family)
+    model = fa.fit(np.hstack([X, rare]), released, family=family, alpha=0, weights="equal")
     arguments = np.hstack([X, rare]), released, family, "bag", 0, "equal"
     oracle = minimize(literal_loss, np.zeros(13), arguments, tol=1e-9)
     assert literal_loss(np.append(model.intercept, model.coef), *arguments) <= oracle.fun + 1e-10
@@ -123,7 +123,8 @@ def test_rare_columns_do_not_hold_back_the_rest(family, rng, quiet):
 def test_running_out_of_steps_is_reported(set_thresholds):
     set_thresholds(most_newton_steps=1)
     with only_notice("not-converged"):
-        assert "not converged" in fa.fit(*simulated("binomial", 0), family="binomial").summary()
+        model = fa.fit(*simulated("binomial", 0), family="binomial", alpha=0)
+    assert "not converged" in model.summary()
 
 
 def test_a_repeated_column_shares_its_coefficient():

@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,9 @@ import fastagg as fa
 from fastagg._design.dense import gram_of
 from tests.notices import only_notice
 from tests.oracles import centroids
+
+exact_fit = partial(fa.fit, alpha=0, weights="equal")
+"""The labels here are noise, which a default fit would rightly doubt."""
 
 
 def svd_solution(X, ids, labels, loss, alpha=0.0, intercept=True, weights="equal"):
@@ -46,7 +50,7 @@ def test_fits_agree_with_svd(seed, loss, alpha, intercept, weights, layout, n_ro
     rng = np.random.default_rng(seed)
     X = layout(rng.normal(3, 9, size=(n_rows, rng.integers(1, 10))))
     released = given_release(rng, n_rows, n_rows // 5)
-    model = fa.fit(X, released, loss=loss, alpha=alpha, intercept=intercept, weights=weights)
+    model = exact_fit(X, released, loss=loss, alpha=alpha, intercept=intercept, weights=weights)
     coef, level = svd_solution(
         X.astype(float), released.bags.ids, released.labels, loss, alpha, intercept, weights
     )
@@ -72,7 +76,7 @@ def test_rank_deficiency_gives_the_minimum_norm(rng, kind, loss):
     }[kind]
     released = fa.Release(fa.Bags.from_ids(np.arange(120) % 20), rng.normal(size=20))
     with only_notice("rank-deficient", *parts):
-        model = fa.fit(X, released, loss=loss)
+        model = exact_fit(X, released, loss=loss)
     coef, level = svd_solution(X, released.bags.ids, released.labels, loss)
     assert model.coef == pytest.approx(coef, abs=1e-9)
     assert model.intercept == pytest.approx(level, abs=1e-9)
@@ -83,7 +87,8 @@ def test_a_column_with_equal_bag_means_is_undetermined(rng):
     X[:, 1] -= centroids(X, ids)[ids, 1]
     with only_notice("rank-deficient", "column 1"):
         assert (
-            abs(fa.fit(X, fa.release(rng.normal(size=300), fa.Bags.from_ids(ids))).coef[1]) < 1e-9
+            abs(exact_fit(X, fa.release(rng.normal(size=300), fa.Bags.from_ids(ids))).coef[1])
+            < 1e-9
         )
 
 
@@ -97,7 +102,7 @@ def test_ill_conditioning_keeps_its_digits(rng, kind, loss):
         "huge": (np.eye(3) * 1e180, 0),
         "tiny": (np.eye(3) * 1e-180, 0),
     }[kind]
-    model = fa.fit(Z @ mix + offset, released, loss=loss)
+    model = exact_fit(Z @ mix + offset, released, loss=loss)
     assert mix @ model.coef == pytest.approx(
         svd_solution(Z, released.bags.ids, released.labels, loss)[0], rel=1e-4
     )
@@ -107,9 +112,9 @@ def test_ill_conditioning_keeps_its_digits(rng, kind, loss):
 def test_X_is_not_copied(rng, loss):
     X = rng.normal(size=(400_000, 32)).astype(np.float32)
     released = given_release(rng, 400_000, 40_000)
-    fa.fit(X, released, loss=loss)
+    exact_fit(X, released, loss=loss)
     tracemalloc.start()
-    fa.fit(X, released, loss=loss, threads=2)
+    exact_fit(X, released, loss=loss, threads=2)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.nbytes / 2
@@ -119,30 +124,30 @@ def test_auto_picks_the_loss_and_a_wrong_pairing_warns(rng):
     X = rng.normal(size=(300, 2))
     for strategy, right, wrong in ("labels", "instance", "bag"), ("random", "bag", "instance"):
         released = fa.release(X[:, 0], fa.make_bags(X, X[:, 0], min_size=5, strategy=strategy))
-        assert fa.fit(X, released).loss == right
+        assert exact_fit(X, released).loss == right
         with only_notice("unsuited-loss", f'loss="{right}"'):
-            assert "No standard errors" in fa.fit(X, released, loss=wrong).summary()
+            assert "No standard errors" in exact_fit(X, released, loss=wrong).summary()
 
 
 def test_standard_errors_match_statsmodels(rng):
     X, released = rng.normal(5, 1, size=(900, 3)), given_release(rng, 900, 100)
     ids, labels = released.bags.ids, released.labels
-    model = fa.fit(X, released)
-    oracle = sm.OLS(labels, sm.add_constant(centroids(X, ids))).fit(cov_type="HC1")
+    model = exact_fit(X, released)
+    oracle = sm.OLS(labels, sm.add_constant(centroids(X, ids))).fit(cov_type="HC3")
     assert [model.intercept_stderr, *model.stderr] == pytest.approx(oracle.bse)
     assert "95% from" in model.summary()
     clustered = {"groups": ids, "use_correction": False}
     oracle = sm.OLS(labels[ids], sm.add_constant(X)).fit(cov_type="cluster", cov_kwds=clustered)
-    assert fa.fit(X, released, loss="instance").stderr == pytest.approx(
+    assert exact_fit(X, released, loss="instance").stderr == pytest.approx(
         oracle.bse[1:] * (100 / 96) ** 0.5
     )
 
 
 def test_sampled_standard_errors_are_close(rng, set_thresholds):
     X, released = rng.normal(size=(200_000, 3)), given_release(rng, 200_000, 70_001)
-    sampled = fa.fit(X, released, loss="instance").stderr
+    sampled = exact_fit(X, released, loss="instance").stderr
     set_thresholds(covariance_bags=10**9)
-    assert sampled == pytest.approx(fa.fit(X, released, loss="instance").stderr, rel=0.05)
+    assert sampled == pytest.approx(exact_fit(X, released, loss="instance").stderr, rel=0.05)
 
 
 @pytest.mark.parametrize("width", [8, 9, 10, 23, 34, 80])
@@ -153,7 +158,7 @@ def test_the_gram_kernel_matches_blas(rng, width):
 
 def test_named_columns_are_found_by_name(rng):
     frame = pd.DataFrame(rng.normal(size=(100, 2)), columns=["a", "b"])
-    model = fa.fit(frame, given_release(rng, 100, 20))
+    model = exact_fit(frame, given_release(rng, 100, 20))
     assert model.predict(frame[["b", "a"]]) == pytest.approx(model.predict(frame.to_numpy()))
 
 
@@ -172,12 +177,12 @@ def test_named_columns_are_found_by_name(rng):
 def test_bad_input(change, message):
     released = fa.release(np.arange(8), fa.Bags.from_ids(np.arange(8) // 2))
     with pytest.raises(fa.InputError, match=message):
-        fa.fit(**{"X": np.arange(8), "release": released, **change})
+        exact_fit(**{"X": np.arange(8), "release": released, **change})
 
 
 def test_a_model_survives_its_file_and_damage_is_named(rng, tmp_path):
     X, path = rng.normal(size=(100, 2)), tmp_path / "model.json"
-    model = fa.fit(X, given_release(rng, 100, 20))
+    model = exact_fit(X, given_release(rng, 100, 20))
     model.save(path)
     assert np.array_equal(fa.Model.load(path).predict(X), model.predict(X))
     assert fa.Model.load(path).summary() == model.summary()

@@ -8,6 +8,7 @@ from fastagg import Bags
 from fastagg._models.covariance import _gradient_gram
 from fastagg._models.families import FAMILY
 from fastagg._models.passes import Objective, Part
+from fastagg._models.target import Target
 from fastagg._utils.choices import FAMILIES, LOSSES
 from tests.oracles import ScoreLoss
 
@@ -63,7 +64,10 @@ def test_kernels_match_the_definition(name, kind, intercept, rng):
     X, bags = rng.normal(size=(60, 11)), Bags.from_ids(rng.integers(0, 12, 60))
     labels, origin = rng.random(bags.n_bags), rng.normal(size=11)
     theta = rng.normal(0, 0.2, 11 + intercept)
-    part, objective = Part(X, bags, labels, 1), Objective(kind, name, True, intercept, origin)
+    part, objective = (
+        Part(X, Target(bags, labels), 1),
+        Objective(kind, name, True, intercept, origin),
+    )
 
     Z, members = np.c_[X - origin, np.ones(60)][:, : len(theta)], np.eye(bags.n_bags)[bags.ids]
     terms = bags, labels, bags.sizes

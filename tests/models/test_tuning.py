@@ -9,21 +9,23 @@ from sklearn.metrics import r2_score
 
 import fastagg as fa
 from fastagg._models import tuning
+from fastagg._models.glm import GlmFitter
 from fastagg._models.passes import Part
 from fastagg._models.problem import Problem, Settings
+from fastagg._models.target import Target
 from tests.notices import allowing, only_notice
 
 
 def test_the_closed_form_is_leaving_each_bag_out(rng):
     X, ids = rng.normal(size=(200, 4)), rng.integers(25, size=200)
     bags = fa.Bags.from_ids(ids)
-    part = Part(X, bags, labels := rng.uniform(-1, 1, 25), 1)
+    part = Part(X, Target(bags, labels := rng.uniform(-1, 1, 25)), 1)
     problem = Problem.of(part.alone, Settings("bag", weights="size"))
     centroids, errors = np.array([X[ids == bag].mean(axis=0) for bag in range(25)]), []
     for others in ~np.eye(25, dtype=bool):
         ridge = Ridge(0.01 * 200).fit(centroids[others], labels[others], bags.sizes[others])
         errors.append((ridge.predict(centroids[~others]) - labels[~others]).item() ** 2)
-    found = tuning._leaving_one_out([part], problem, None)(0.01)
+    found = tuning.Search(GlmFitter(problem, None))._leaving_one_out()(0.01)[0]
     assert found / found.sum() == pytest.approx(errors * bags.sizes / (errors @ bags.sizes))
 
 

@@ -57,6 +57,7 @@ def fix_noise(monkeypatch):
         (lambda frame: [frame.b.rename("shop"), frame.y], ["shop"]),
     ],
 )
+@allowing(*EXPECTED, "index-withheld")
 def test_an_index_that_repeats_a_withheld_column_is_left_out(index, kept):
     frame = made(200)
     indexed = frame.set_index(index(frame))

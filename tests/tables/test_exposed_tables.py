@@ -11,7 +11,6 @@ from sklearn.metrics import mean_poisson_deviance
 
 import fastagg as fa
 import fastagg.dask
-from tests.notices import notice
 
 USUAL = {"label": "claims", "exposure": "years", "min_size": 5, "seed": 0, "allow": "exact-labels"}
 
@@ -40,8 +39,8 @@ def test_counts_or_rates(policies):
     assert model.predict(policies, exposure=2 * years) == pytest.approx(2 * counts)
     renamed = policies.rename(columns={"years": "term"})
     assert model.predict(renamed, exposure="term") == pytest.approx(counts)
-    with notice("rates", '"years"'):
-        assert model.predict(renamed) == pytest.approx(counts / years)
+    with pytest.raises(fa.InputError, match=r'no column "years".*exposure=1'):
+        model.predict(renamed)
 
 
 def test_every_route_gives_one_model(policies, cli, quiet):
@@ -62,8 +61,9 @@ def test_every_route_gives_one_model(policies, cli, quiet):
         cli(f"predict model.json in.csv -o new.parquet {flags}")
         assert pd.read_parquet("new.parquet").prediction.to_numpy() == pytest.approx(wanted)
     rows = released.table.to_pandas()
-    bags = rows.assign(mean=bare.predict(rows)).groupby("bag")[["mean", "bag_label"]].mean()
-    share = 1 - ((bags["mean"] - bags.bag_label) ** 2).mean() / bags.bag_label.var(ddof=0)
+    bags = rows.assign(mean=bare.predict(rows)).groupby("bag").mean(numeric_only=True)
+    flat = bags.years * bags.bag_label.mean() / bags.years.mean()
+    share = 1 - ((bags["mean"] - bags.bag_label) ** 2).sum() / ((flat - bags.bag_label) ** 2).sum()
     told = json.loads(cli("score model.json out.csv --json").stdout)["result"]
     assert told["score"] == pytest.approx(share)
     on_dask = fastagg.dask.release(dd.from_pandas(policies, 2), **USUAL)
@@ -74,7 +74,11 @@ def test_of_several_labels_only_counts_take_the_exposure(policies):
     labels = {"label": ["area", "claims", "any"]}
     released = fa.release_table(policies.assign(any=policies.claims > 0), **USUAL | labels)
     fits = {"label": "claims"}, {"label": "area"}, {"label": "any", "family": "binomial"}
-    assert [fa.fit_table(released, **each).exposure for each in fits] == ["years", None, None]
+    assert [fa.fit_table(released, alpha=0, **each).exposure for each in fits] == [
+        "years",
+        None,
+        None,
+    ]
 
 
 def test_compare_scores_against_one_rate_for_all(policies):

@@ -81,7 +81,7 @@ def test_a_wide_table_is_encoded_as_pandas_would(rng, set_thresholds):
     frame = pd.DataFrame(rng.normal(size=(2500, 60))).add_prefix("x")
     frame = frame.assign(x7=rng.choice(list("abc"), 2500), x30=rng.choice(list("de"), 2500))
     X, y = pd.get_dummies(frame).to_numpy(float), rng.normal(size=2500)
-    model = fa.fit_table(frame.assign(bag=range(2500), bag_label=y), loss="bag")
+    model = fa.fit_table(frame.assign(bag=range(2500), bag_label=y), loss="bag", alpha=0)
     assert model.predict(frame) == pytest.approx(X @ np.linalg.lstsq(X, y)[0])
 
 
@@ -127,13 +127,13 @@ def test_missing_labels(people):
 
 
 @pytest.mark.usefixtures("quiet")
-def test_two_valued_labels_default_to_binomial(people):
+def test_labels_known_to_be_0_or_1_default_to_binomial(people):
     high = people.spend + np.random.default_rng(0).normal(0, 40, 600) > 100
     for labels, options, family in [
         (high, {}, "binomial"),
-        (high + 1, {}, "binomial"),
         (np.where(high, ">50K", "<=50K"), {}, "binomial"),
-        (high, {"epsilon": 9, "bounds": (0, 1)}, "gaussian"),
+        (high * 1, {"epsilon": 9, "bounds": (0, 1)}, "gaussian"),
+        (high, {"epsilon": 9, "bounds": (0, 1)}, "binomial"),
         (high, {"epsilon": 9, "positive": True}, "binomial"),
     ]:
         model = fa.fit_table(released(people.assign(spend=labels), allow="exact-labels", **options))

@@ -45,7 +45,7 @@ def test_numbers_that_come_by_bag_are_read_once(rng, tmp_path, passes, min_size,
     assert len(passes) == 1
     bags = table.assign(a=table.a - 1e9).astype(float).groupby("bag")
     means, by = bags.mean(), bags.size() if weights == "size" else 1.0
-    oracle = sm.WLS(means.bag_label, sm.add_constant(means[[*"abc"]]), by).fit(cov_type="HC1")
+    oracle = sm.WLS(means.bag_label, sm.add_constant(means[[*"abc"]]), by).fit(cov_type="HC3")
     assert model.coef == pytest.approx(oracle.params[1:], rel=1e-8)
     assert model.stderr == pytest.approx(oracle.bse[1:], rel=1e-6)
     shuffled = fa.fit_table(fa.TableRelease(table.sample(frac=1, random_state=0), manifest))

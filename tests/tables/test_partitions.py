@@ -197,7 +197,8 @@ def test_a_bag_longer_than_a_batch_stays_whole(cli, rng):
     bags = np.repeat(np.arange(40), rng.choice([1, 30, 5000], 40))
     table = pd.DataFrame({"x": rng.normal(bags), "bag": bags, "bag_label": np.sin(bags)})
     table.to_parquet("r.parquet")
-    model, means = fa.fit_table("r.parquet", loss="bag", memory_limit="8MB"), table.groupby("bag")
+    model = fa.fit_table("r.parquet", loss="bag", alpha=0, weights="equal", memory_limit="8MB")
+    means = table.groupby("bag")
     assert model.n_bags == 40
     assert model.coef[0] == pytest.approx(np.polyfit(means.x.mean(), np.sin(range(40)), 1)[0])
 

@@ -10,7 +10,6 @@ import pytest
 
 import fastagg as fa
 from fastagg.sklearn import AggregateRegressor
-from tests.notices import only_notice
 
 KINDS = [
     pd.DataFrame,
@@ -69,10 +68,10 @@ def test_a_series_of_coefficients_is_matched_by_name(X):
         lambda X, y, bags: AggregateRegressor().fit(X, y),
     ],
 )
-def test_indexes_that_disagree_are_noticed(X, call):
+def test_indexes_that_disagree_are_refused(X, call):
     bags = fa.make_bags(X, min_size=4)
     call(X, X.u, bags)
-    with only_notice("indexes-differ"):
+    with pytest.raises(fa.InputError, match=r"index of .* differs.*\.loc"):
         call(X, X.u[::-1], bags)
 
 

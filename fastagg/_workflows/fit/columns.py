@@ -41,7 +41,7 @@ class ReleasedColumns:
     """What the manifest says of the label. For classes, `label` is the first of its columns."""
     provenance: Provenance = _UNKNOWN
     min_size: int = 1
-    """What the manifest promises of each bag."""
+    """What the manifest promises of each bag, if rows are missing."""
 
     @classmethod
     def of(
@@ -59,8 +59,7 @@ class ReleasedColumns:
             found = [find_column(name, columns, "the bag labels") for name in described.columns]
         if stated is None or described is None:
             return cls(bag, found[0])
-        provenance, min_size = stated.provenance(described), stated.min_size
-        return cls(bag, found[0], described=described, provenance=provenance, min_size=min_size)
+        return cls(bag, found[0], described=described, provenance=stated.provenance(described))
 
     @property
     def labels(self) -> list[str]:

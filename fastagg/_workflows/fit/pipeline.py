@@ -69,6 +69,7 @@ def fit_release(executor: Executor, stated: Stated | None, spec: FitSpec) -> Mod
     ):
         census = read.census if read else Census.total(executor.map(census_of))
         if stated is not None and (n_rows := census.n_rows) != stated.n_rows:
+            read, columns = None, replace(columns, min_size=stated.min_size)
             warn(
                 "row-count",
                 f"the release has {n_rows:,} rows, but its manifest says {stated.n_rows:,}.",
