@@ -27,7 +27,7 @@ from fastagg._labels.privacy import Privacy
 from fastagg._labels.release import Release, as_release
 from fastagg._models.block_passes import new_part
 from fastagg._models.linear import fit_parts
-from fastagg._models.problem import Provenance, Settings
+from fastagg._models.problem import Problem, Provenance, Settings
 from fastagg._models.target import Target
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, Message, quoted
@@ -303,9 +303,9 @@ def linear_guess(X: Features, y: FloatArray) -> FloatArray:
     if isinstance(X, Blocks):  # With a penalty if levels are many, or they would fit any labels.
         unit = float(np.ptp(y)) or 1.0
         part = new_part(X, Target(Bags.from_ids(np.arange(len(y))), y / unit), available_cores())
-        return unit * fit_parts(
-            part.alone, Settings("bag", alpha=None), Provenance("llp")
-        )._respond(X)
+        alpha = None if Problem.of(part.alone, Settings("bag")).is_underdetermined else 0.0
+        model = fit_parts(part.alone, Settings("bag", alpha=alpha), Provenance("llp"))
+        return unit * model._respond(X)
     space, tiles = Space.of(X, available_cores()), row_chunks(*X.shape)
     centred = y - y.mean()
     moments = sum(centred[rows] @ (float_rows(X, rows) - space.origin) for rows in tiles)

@@ -44,7 +44,7 @@ class Step(NamedTuple):
     basis: FloatArray | None
     """(p, r). None if only that matrix's diagonal is known."""
     inverse_hessian: FloatArray | None = None
-    """Where the move ends, if that is known."""
+    """At the end of the whole fit, if that is known."""
 
 
 class Fitter(ABC):

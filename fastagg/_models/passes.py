@@ -50,6 +50,8 @@ class PartSummary(NamedTuple):
     """Over bags, weighed alike and then by size: 1, the label, the exposure and the noise."""
     averaged: tuple[int, int]
     """The fewest and the most rows that a label is the mean of."""
+    n_labelled: int
+    """How many rows' labels went into the bags'."""
     columns: ColumnScales
     counts: IndexArray | None
     """How many values each column stores, if they are not all stored."""
@@ -91,8 +93,15 @@ class Part:
         ]
         averaged = (bags.sizes.min(), bags.sizes.max()) if target.mode == "llp" else (1, 1)
         columns = self.design.scales(), self.design.counts()
+        n_labelled = len(bags.ids) if target.mode == "llp" else bags.n_bags
         return PartSummary(
-            len(bags.ids), bags.n_bags, np.array(sums), averaged, *columns, target.fingerprint
+            len(bags.ids),
+            bags.n_bags,
+            np.array(sums),
+            averaged,
+            n_labelled,
+            *columns,
+            target.fingerprint,
         )
 
     @np.errstate(all="ignore")

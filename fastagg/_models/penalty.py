@@ -24,7 +24,7 @@ def fitted(fitter: Fitter, alpha: float | str | None, is_averaged: bool) -> Outc
         raise InputError(
             f"`alpha=auto` needs at least {FEWEST_BAGS} bags to hold some out. Give a number."
         )
-    if not problem.is_bounded:  # No intercept is low enough, or high enough.
+    if problem.is_at_an_end:  # The labels show no event to learn from.
         return Outcome(Estimate(fitter.start, Search(fitter).strongest, True), True)
     if alpha is None and (exact := _exact(fitter, can_hold_out, is_averaged)) is not None:
         return exact
@@ -49,9 +49,9 @@ def _exact(fitter: Fitter, can_hold_out: bool, is_averaged: bool) -> Outcome | N
         return None
     if not (estimate := fitter.solve(0.0, is_patient=False)).converged:
         return None
-    solution = estimate.solution
-    if is_judged and solution is not None and problem.objective.family != "gaussian":
-        last = Step(solution.point[:, None], solution.basis, solution.inverse_hessian)
+    # Scores that have run off must not pass for signal, so that is still the first step's.
+    if is_judged and estimate.solution is not None and problem.objective.family != "gaussian":
+        last = first._replace(inverse_hessian=estimate.solution.inverse_hessian)
         if not evidence.supports(last, is_averaged):
             return None
     return Outcome(estimate, is_judged and not evidence.beats_constant)

@@ -150,6 +150,7 @@ class Problem:
     objective: Objective
     n_rows: int
     n_bags: int
+    n_labelled: int
     weight: float
     """Of all the loss's terms."""
     mean_label: float
@@ -168,9 +169,10 @@ class Problem:
     def of(cls, parts: Parts, settings: Settings, privacy: Privacy | None = None) -> "Problem":
         """The `loss` of `settings` must not be "auto"."""
         n_rows, n_bags, digest, averaged, has_rows = 0, 0, 0, set[int](), True
-        sums, counts, largest = np.zeros((2, 4)), None, None
+        n_labelled, sums, counts, largest = 0, np.zeros((2, 4)), None, None
         for summary in parts(methodcaller("summary")):
             n_rows, n_bags = n_rows + summary.n_rows, n_bags + summary.n_bags
+            n_labelled += summary.n_labelled
             sums, digest = sums + summary.sums, (digest + summary.fingerprint) % 2**64
             averaged, has_rows = averaged | {*summary.averaged}, has_rows and summary.has_rows
             if summary.counts is not None:
@@ -191,6 +193,7 @@ class Problem:
             objective=objective,
             n_rows=n_rows,
             n_bags=n_bags,
+            n_labelled=n_labelled,
             weight=weight,
             mean_label=label,
             columns=columns,
@@ -215,14 +218,24 @@ class Problem:
         return low < self.mean_label < high or not self.objective.intercept
 
     @property
+    def margin(self) -> float:
+        """Half an event, or half the noise in the mean label: what could have been missed."""
+        return min(0.25, max(1 / self.n_labelled, (self.mean_noise / self.n_labelled) ** 0.5) / 2)
+
+    @property
+    def is_at_an_end(self) -> bool:
+        low, high = FAMILY[self.objective.family].limits
+        least = self.margin if self.mean_noise else 0.0  # A rate may be as small as it likes.
+        return self.objective.intercept and not low + least < self.mean_label < high - least
+
+    @property
     def start(self) -> FloatArray:
         """The parameters that predict the mean label, or 0."""
         family, start = FAMILY[self.objective.family], np.zeros(self.objective.n_parameters)
         if self.objective.intercept:
-            # At an end of the range: half an event, or as much as the noise could hide.
-            margin = min(0.25, max(1 / self.n_rows, (self.mean_noise / self.n_rows) ** 0.5) / 2)
-            inside = np.clip(self.mean_label, family.limits[0] + margin, family.limits[1] - margin)
-            start[-1] = family.link(self.mean_label if self.is_bounded else inside)
+            (low, high), margin = family.limits, self.margin
+            inside = np.clip(self.mean_label, low + margin, high - margin)
+            start[-1] = family.link(inside if self.is_at_an_end else self.mean_label)
             start[-1] -= np.log(self.mean_exposure)
         return start
 

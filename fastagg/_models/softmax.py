@@ -39,6 +39,8 @@ class ClassCensus(NamedTuple):
     shares: FloatArray
     """Of those that are present."""
     n_classes: int
+    floor: float | None
+    """The chance of a class that is not present, if it is to have one."""
 
     @classmethod
     def of(cls, parts: Parts, settings: Settings, is_private: bool) -> "ClassCensus":
@@ -50,13 +52,19 @@ class ClassCensus(NamedTuple):
         if not is_private and (stray := 2 * sum(strays) / problem.n_bags):
             parts = retargeted(parts, partial(Target.with_noise, variance=stray))
             problem = Problem.of(retargeted(parts, _blank), replace(settings, family="gaussian"))
-        present = np.flatnonzero(
-            (np.max(highest, axis=0) > 0) | is_private | (not settings.intercept)
+        is_present, floor = (
+            (np.max(highest, axis=0) > 0) | is_private | (not settings.intercept),
+            None,
         )
+        if settings.intercept and settings.alpha in (None, "auto"):
+            # Rare classes may have been missed, or lost in the noise. They are not impossible.
+            floor = min(problem.margin, 0.5 / len(shares))
+            is_present = shares >= min(floor if problem.mean_noise else 1e-300, shares.max())
+        present = np.flatnonzero(is_present)
         kept = np.where(shares > 0, shares, 1e-3 / len(shares))[present]
         kept = kept / kept.sum() if settings.intercept else np.full(len(kept), 1 / len(kept))
         problem = replace(problem, fingerprint=sum(digests) % 2**64)
-        return cls(parts, problem, present, kept, len(shares))
+        return cls(parts, problem, present, kept, len(shares), floor)
 
     def as_binomial(self) -> Parts:
         """With two classes present, the share of the second."""
@@ -64,10 +72,17 @@ class ClassCensus(NamedTuple):
 
     def for_all(self, estimate: Estimate) -> Estimate:
         """With a column for every class, as a difference from the first that is present."""
-        theta, root = estimate.theta, estimate.root
-        whole = np.zeros((len(theta), self.n_classes))
-        whole[len(self.problem.objective.origin) :] = _ABSENT
-        whole[:, self.present] = theta - theta[:, :1]
+        theta, root = estimate.theta - estimate.theta[:, :1], estimate.root
+        whole, last = (
+            np.zeros((len(theta), self.n_classes)),
+            slice(len(self.problem.objective.origin), None),
+        )
+        if self.floor is None:
+            whole[last] = _ABSENT
+        else:  # By Jensen's inequality, no row then has a greater chance than the floor.
+            whole += (theta @ self.shares)[:, None]
+            whole[last] += np.log(self.floor) - self.shares @ np.log(self.shares)
+        whole[:, self.present] = theta
         if root is None:
             return estimate._replace(theta=whole)
         roots = np.full((*whole.shape, root.shape[2]), np.nan)
@@ -128,10 +143,10 @@ class SoftmaxFitter(Fitter):
     def solve(
         self, alpha: float, start: FloatArray | None = None, is_patient: bool = True
     ) -> Estimate:
-        start = self.start if start is None else start
+        start, is_cold = self.start if start is None else start, start is None
         if len(self.shares) == 1:
             return Estimate(start, alpha, True, np.full((*start.shape, 1), np.nan))
-        if start.size - len(start) <= thresholds().most_direct_softmax:
+        if is_cold and start.size - len(start) <= thresholds().most_direct_softmax:
             return self._by_newton(alpha, start, is_patient)
         (axes, solution), tolerance = self._axes(alpha), TOLERANCE * self.problem.weight
         theta, converged = by_lbfgs(self, self.parts, axes, alpha, start, tolerance)

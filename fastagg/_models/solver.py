@@ -22,8 +22,6 @@ _RANK_TOLERANCE = 3e-13
 @dataclass(frozen=True)
 class Solution:
     theta: FloatArray
-    point: FloatArray
-    """θ less the start, in the basis."""
     basis: FloatArray
     """A column for each direction that the data determines."""
     inverse_hessian: FloatArray
@@ -67,9 +65,7 @@ class Solver:
         none, hessian = np.empty(0, np.int64), np.eye(len(step))
         if self.objective.family == "gaussian" or not len(step):
             theta = self.start + self.basis @ step
-            return Solution(
-                theta, step, self.basis, hessian, self.in_basis, undetermined, none, True
-            )
+            return Solution(theta, self.basis, hessian, self.in_basis, undetermined, none, True)
 
         first_model = Quadratic(self._deviance, step, hessian, hessian)
         is_plain = self.bag_size == 1 and not self.problem.mean_noise
@@ -87,7 +83,7 @@ class Solver:
         inverse = (vectors / np.maximum(values, 1e-100)) @ vectors.T
         converged = converged and not len(divergent)
         return Solution(
-            theta, point, self.basis, inverse, self.in_basis, undetermined, divergent, converged
+            theta, self.basis, inverse, self.in_basis, undetermined, divergent, converged
         )
 
     @property

@@ -102,7 +102,7 @@ def test_one_large_column_of_noise_does_not_end_the_search(rng):
     assert np.corrcoef(model.predict(X), X[:, 1])[0, 1] > 0.6
 
 
-@allowing(CHOSEN, "memory-limit")
+@allowing(CHOSEN, USELESS, "memory-limit")
 @pytest.mark.parametrize("search_cells", [2**23, 20_000])
 @pytest.mark.parametrize("family", ["gaussian", "binomial"])
 def test_the_choice_ignores_order_and_route(rng, tmp_path, set_thresholds, family, search_cells):
