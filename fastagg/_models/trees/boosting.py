@@ -16,6 +16,7 @@ import numpy as np
 
 from fastagg._models.bag_loss import BagLoss
 from fastagg._models.trees.ensemble import import_lightgbm
+from fastagg._models.trees.params import is_on
 from fastagg._utils.errors import InputError, printable
 from fastagg._utils.threads import available_cores, parallel_map
 from fastagg._utils.types import FloatArray, IndexArray, Progress
@@ -80,7 +81,8 @@ class Booster:
         # Folds run on our own threads. OpenMP's hang after a fork, so a child does without them.
         is_child = os.getpid() != _FIRST_PROCESS or parent_process() is not None
         fixed = {"num_threads": 1 if is_child else max(1, self.threads // max(2, self.n_judges))}
-        fixed |= {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
+        fixed |= {"deterministic": True, "feature_pre_filter": False}
+        fixed["force_col_wise"] = not is_on(own, "force_row_wise")
         # Each round grows a tree for every class, so many classes get fewer rounds.
         share = min(1.0, max(0.2, _CLASSES_AT_FULL_LENGTH / n_classes))
         rounds = {name: int(share * count) for name, count in _ROUNDS.items()}

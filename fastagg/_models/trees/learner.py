@@ -1,7 +1,7 @@
 """From a release to a model of trees, with all that should be said about the result."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,17 +20,17 @@ from fastagg._models.trees.boosting import Booster, Fold, held_out_loss
 from fastagg._models.trees.ensemble import (
     Ensemble,
     checksum,
-    import_lightgbm,
+    gap_fills,
     tree_categories,
     tree_matrix,
 )
-from fastagg._utils.errors import InputError, Message, counted, listed
+from fastagg._models.trees.params import own_params
+from fastagg._utils.errors import InputError, Message, counted
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray, Progress, Seed
 from fastagg._utils.validation import as_generator, require_finite
 
 _N_FOLDS, _FEWEST_BAGS = 4, 8
-_OURS = "objective", "metric", "num_class", "num_threads", "categorical_feature"
 _MANY_LEVELS = 255
 _FOR_MANY_LEVELS = {"max_cat_threshold": 4, "cat_l2": 100.0}
 """Among so many, some levels always fit the noise. So a split takes few, and moves them little."""
@@ -73,7 +73,8 @@ def fit_trees(
         "seed": int(generator.integers(2**31 - 1)),
     }
     params |= {} if provenance.classes is None else {"num_class": len(provenance.classes)}
-    matrix, own = tree_matrix(inputs.X), _own_params(settings.params or {}, inputs.names)
+    matrix = tree_matrix(inputs.X)
+    own = own_params(settings.params or {}, inputs.names, matrix.shape, inputs.categories)
     if any((matrix[:, place] >= _MANY_LEVELS).any() for place in inputs.categories):
         params |= _FOR_MANY_LEVELS
     booster = Booster(matrix, inputs.categories, loss, folds, params, own)
@@ -84,6 +85,14 @@ def fit_trees(
     scores = [_score(judges, each) for each in (trees, linear)]
     constant = [np.broadcast_to(loss.start, each.shape) for each in trees]
     is_useless = held_out_loss(folds, trees) >= held_out_loss(folds, constant)
+    gains = np.nan_to_num(gains, posinf=float(np.finfo(np.float32).max))  # LightGBM's are single.
+    shares, fills = (gains / (gains.sum() or 1.0)).tolist(), gap_fills(matrix, inputs.categories)
+    try:
+        ensemble = Ensemble(texts, checksum(texts), shares, scores[0], scores[1], fills)
+    except ValueError as error:
+        raise InputError(
+            "the trees' values overflowed. Lower learning_rate in `params`, or rescale the label."
+        ) from error
     cautions = [USELESS] * is_useless
     if bags.n_bags < len(bags.ids):
         cautions += pairing_cautions(settings.loss, provenance.strategy)
@@ -115,7 +124,7 @@ def fit_trees(
         clipped_to=provenance.clipped_to,
         _is_useless=is_useless,
         _doubt=None,
-        _trees=Ensemble(texts, checksum(texts), (gains / (gains.sum() or 1.0)).tolist(), *scores),
+        _trees=ensemble,
     )
 
 
@@ -125,25 +134,6 @@ def _loss_of(target: Target, settings: Settings, provenance: Provenance) -> BagL
         beyond = target.labels - np.clip(target.labels, *FAMILY[settings.family].limits)
         target = target.with_noise(2 * float(np.mean(beyond**2)))
     return BagLoss._of(target, settings, provenance)
-
-
-def _own_params(given: Mapping[str, Any], names: Sequence[str] | None) -> dict[str, Any]:
-    """The user's, under their main names, which LightGBM would prefer to any alias."""
-    aliases = import_lightgbm().basic._ConfigAliases._get_all_param_aliases()
-    mains = {alias: main for main in aliases for alias in aliases[main]}
-    if barred := [name for name in given if name not in mains or mains[name] in _OURS]:
-        raise InputError(
-            f"`params` has {listed(barred)}, which LightGBM does not know or fastagg must set. "
-            "Leave that out."
-        )
-    params = {mains[name]: value for name, value in given.items()}
-    if isinstance(signs := params.get("monotone_constraints"), Mapping):
-        if unknown := set(signs) - set(names or ()):
-            raise InputError(
-                f"no feature is called {listed(unknown)}. Choose from {listed(names or ())}."
-            )
-        params["monotone_constraints"] = [signs.get(name, 0) for name in names or ()]
-    return params
 
 
 def _linear_scores(
