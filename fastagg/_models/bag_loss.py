@@ -1,6 +1,7 @@
 """`BagLoss`: the loss of a release, for any learner that takes a gradient."""
 
 from copy import copy
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
 from fastagg._utils.html import Displayed
 from fastagg._utils.types import CodeArray, FloatArray, IndexArray, Seed
-from fastagg._utils.validation import as_count, as_generator
+from fastagg._utils.validation import as_count, as_generator, as_vector
 
 _LARGEST_SCORE = 300.0  # Its exponential can still be summed and squared.
 
@@ -29,7 +30,8 @@ class BagLoss(Displayed):
 
     It is half the deviance less a constant, with each bag weighed by its rows. Pass it to LightGBM
     as `objective` or to XGBoost as `obj`, with `start` as every row's initial score. For
-    classes, scores and derivatives are rows × classes: set the library's `num_class`.
+    classes, scores and derivatives are rows × classes: set the library's `num_class`. If the
+    library's data set has weights, a bag also weighs the mean of its rows' weights.
 
     Noise can take a private label outside the family's range, where that loss has no floor. So for
     a private release the known variance of the noise is added to the family's. The loss then has a
@@ -110,12 +112,15 @@ class BagLoss(Displayed):
         """
         return float(self._by_bag(scores).sum() / len(self._target.bags.ids))
 
-    def __call__(self, scores: ArrayLike, dataset: Any = None) -> tuple[FloatArray, FloatArray]:
+    def __call__(
+        self, scores: ArrayLike, dataset: Any = None, sample_weight: ArrayLike | None = None
+    ) -> tuple[FloatArray, FloatArray]:
         """The gradient of the summed loss, and a curvature that bounds Fisher's matrix.
 
-        A library that passes its `dataset` gets them in single precision, in which it works.
+        A library that passes its `dataset` gets them in single precision, in which it works. Its
+        estimator passes labels, scores and `sample_weight`, having read this signature.
         """
-        loss, scores = self._meant(scores, dataset)
+        loss, scores, _ = self._meant(scores, dataset, sample_weight)
         if self.family == MULTINOMIAL:
             terms = loss._class_terms(scores)
             return terms.gradient, terms.curvature
@@ -129,24 +134,39 @@ class BagLoss(Displayed):
         weights = trust[loss._target.bags.ids]
         return out[0] * weights, curvature * weights
 
-    def metric(self, scores: ArrayLike, dataset: Any = None) -> tuple[Any, ...]:
-        """Give `value` as a metric for early stopping: `feval`, or XGBoost's `custom_metric`.
+    def metric(
+        self,
+        scores: ArrayLike,
+        dataset: Any = None,
+        *more: Any,
+        sample_weight: ArrayLike | None = None,
+    ) -> Any:
+        """Give the mean loss for early stopping: as `feval`, `custom_metric` or `eval_metric`.
 
         Parameters
         ----------
         scores : array_like of shape (n_rows,)
-            Raw scores.
+            Raw scores. The libraries' estimators pass labels here, and then the scores.
         dataset : object, optional
             What the library passes.
+        *more : object
+            The weights and groups that LightGBM's estimators pass.
+        sample_weight : array_like of shape (n_rows,), optional
+            In place of the data set's weights.
 
         Returns
         -------
-        tuple
-            Its name and value, and for LightGBM that lower is better.
+        tuple or float
+            Its name and value, and for LightGBM that lower is better. For XGBoost's estimators,
+            the value alone.
         """
-        loss, scores = self._meant(scores, dataset)
-        is_xgboost = type(dataset).__module__.startswith("xgboost")
-        return ("bag_loss", loss.value(scores), False)[: 2 if is_xgboost else 3]
+        # LightGBM's estimators pass as many arguments as there are parameters, and XGBoost's two.
+        loss, scores, unit = self._meant(scores, dataset, more[0] if more else sample_weight)
+        value = loss.value(scores) / unit
+        if isinstance(dataset, np.ndarray) and not more:
+            return value
+        is_xgboost = any(kind.__module__.startswith("xgboost") for kind in type(dataset).__mro__)
+        return ("bag_loss", value) if is_xgboost else ("bag_loss", value, False)
 
     @documented
     def folds(self, n_folds: int = 4, rng: Seed = None) -> list[tuple[IndexArray, IndexArray]]:
@@ -198,17 +218,24 @@ class BagLoss(Displayed):
     def __deepcopy__(self, _: object) -> Self:
         return self  # LightGBM copies its parameters.
 
-    def _meant(self, scores: Any, dataset: Any) -> tuple["BagLoss", ArrayLike]:
-        """The scikit-learn wrappers pass labels before scores, and `lightgbm.cv` passes a fold."""
-        if isinstance(dataset, np.ndarray):
-            return self, dataset
-        rows = getattr(dataset, "used_indices", None)
-        if rows is None or len(scores) == len(self._target.bags.ids):
-            return self, scores
-        key = (rows := np.asarray(rows)).tobytes()
-        if key not in self._subsets:
-            self._subsets[key] = self.subset(rows)
-        return self._subsets[key], scores
+    def _meant(self, scores: Any, dataset: Any, weights: Any) -> tuple["BagLoss", ArrayLike, float]:
+        """The loss and scores that a library means, and its rows' mean weight."""
+        if isinstance(dataset, np.ndarray):  # Estimators pass labels before scores.
+            scores, dataset = dataset, None
+        loss, rows = self, getattr(dataset, "used_indices", None)  # A fold of `lightgbm.cv`.
+        if rows is not None and len(scores) != len(self._target.bags.ids):
+            key = (rows := np.asarray(rows)).tobytes()
+            if key not in self._subsets:
+                self._subsets[key] = self.subset(rows)
+            loss = self._subsets[key]
+        if (weights := _weights_of(dataset) if weights is None else weights) is None:
+            return loss, scores, 1.0
+        loss, target = copy(loss), loss._target
+        weights = as_weights(weights, len(target.bags.ids))
+        loss._target = replace(
+            target, trust=target.weights(False) * bag_means(weights, target.bags)
+        )
+        return loss, scores, float(weights.mean())
 
     def _passes(self, given: ArrayLike) -> tuple[FloatArray, CodeArray, FloatArray, FloatArray]:
         """The rows' values and terms as kernels take them, and the results of `settle_bags`."""
@@ -253,3 +280,24 @@ class BagLoss(Displayed):
         if self.loss == "instance":
             losses = np.bincount(self._target.bags.ids, losses)
         return losses * self._target.weights(False)
+
+
+def as_weights(given: ArrayLike, n_rows: int) -> FloatArray:
+    weights = as_vector(given, "sample_weight")
+    if len(weights) != n_rows:
+        raise InputError(
+            f"there are {len(weights):,} weights for {n_rows:,} rows. Give one for each row."
+        )
+    if weights.min() < 0 or not weights.any():
+        raise InputError(
+            "a weight is negative, or all are 0. Give weights of 0 or more, not all 0."
+        )
+    return weights
+
+
+def _weights_of(dataset: Any) -> Any:
+    """Those of a data set of LightGBM's or XGBoost's, or None."""
+    if getattr(dataset, "_handle", True) is None:  # LightGBM has not yet built it.
+        return dataset.weight
+    weights = dataset.get_weight() if hasattr(dataset, "get_weight") else None
+    return weights if weights is not None and len(weights) else None

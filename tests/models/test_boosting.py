@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import xgboost
 from scipy.special import expit
 
 import fastagg as fa
@@ -111,6 +112,50 @@ def test_folds_and_the_libraries_conventions(curved):
     assert curve[-1] < curve[0] / 20
     wrapper = lightgbm.LGBMRegressor(objective=objective, n_estimators=40, n_jobs=1, verbose=-1)
     assert np.std(wrapper.fit(X, 0 * y).booster_.predict(X) - y) < 0.4
+
+
+@pytest.mark.parametrize("family", [*MEANS, "multinomial"])
+def test_a_bag_weighs_the_mean_of_its_rows_weights(rng, family):
+    ids, weights, has_classes = np.arange(12) // 3, rng.integers(1, 9, 12), family == "multinomial"
+    labels = rng.dirichlet([1, 1, 1], 4) if has_classes else rng.random(4)
+    release = fa.Release(fa.Bags.from_ids(ids), labels, classes=range(3) if has_classes else None)
+    objective, scores = fa.BagLoss(release, family), rng.normal(size=labels[ids].shape)
+    by_bag = weights.reshape(4, 3).mean(axis=1)
+    values = [objective.subset(ids == bag).value(scores[ids == bag]) for bag in range(4)]
+    expected = np.array([(each.T * by_bag[ids]).T for each in objective(scores)])
+    for dataset in (
+        lightgbm.Dataset(np.eye(12), weight=weights, params={"verbose": -1}).construct(),
+        xgboost.DMatrix(np.eye(12), weight=weights),
+    ):
+        assert np.array(objective(scores, dataset)) == pytest.approx(expected, rel=1e-5)
+        assert objective.metric(scores, dataset)[1] == pytest.approx(np.average(values, 0, by_bag))
+    for wrong in weights[1:], -weights, 0 * weights:
+        with pytest.raises(fa.InputError, match="weight"):
+            objective(scores, sample_weight=wrong)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
+def test_with_bags_of_one_the_estimators_do_as_with_their_own_loss(rng, library, is_weighted):
+    X, y = rng.normal(size=(300, 2)), rng.normal(size=300)
+    weights = rng.uniform(0.1, 5, 300) if is_weighted else None
+    loss = fa.BagLoss(fa.Release(fa.Bags.from_ids(np.arange(300)), y))
+
+    def trained(objective, metric):
+        common = {"objective": objective, "n_estimators": 5, "n_jobs": 1, "max_depth": 2}
+        if library == "xgboost":
+            model = xgboost.XGBRegressor(eval_metric=metric, base_score=0, **common)
+            held = {"eval_set": [(X, y)], "sample_weight_eval_set": [weights], "verbose": False}
+        else:
+            model = lightgbm.LGBMRegressor(boost_from_average=False, verbose=-1, **common)
+            held = {"eval_set": [(X, y)], "eval_sample_weight": [weights], "eval_metric": metric}
+        (curves,) = model.fit(X, y, sample_weight=weights, **held).evals_result_.values()
+        return model.predict(X), [*curves.values()][-1]
+
+    ours, curve = trained(loss, loss.metric)
+    theirs, _ = trained("reg:squarederror" if library == "xgboost" else "l2", "rmse")
+    assert ours == pytest.approx(theirs, abs=1e-5)
+    assert curve[-1] == pytest.approx(np.average((y - theirs) ** 2, weights=weights) / 2, abs=1e-5)
 
 
 def test_trees_find_what_a_line_cannot(curved, tmp_path):
