@@ -15,8 +15,11 @@ such as "r2" compares single rows with bag labels, which favours ruinous models.
 {'alpha': 0.001}
 """
 
-from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from functools import wraps
+from types import FrameType
+from typing import Any, ClassVar, ParamSpec, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,10 +28,12 @@ from fastagg._bags import Bags
 from fastagg._design.blocks import as_features
 from fastagg._labels.aggregation import bag_means, one_label_a_bag
 from fastagg._labels.release import Release
-from fastagg._models.bag_loss import BagLoss
+from fastagg._models.bag_loss import BagLoss, as_weights
+from fastagg._models.exposure import as_exposure
+from fastagg._models.trees.params import by_main_names
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, needs_extra
-from fastagg._utils.pairing import shared_index
+from fastagg._utils.pairing import column_names, shared_index
 from fastagg._utils.types import FloatArray, Seed
 from fastagg._utils.validation import as_matrix, as_vector, require_rows
 from fastagg._workflows.fit.arrays import fit
@@ -42,6 +47,56 @@ with needs_extra("sklearn", "fastagg.sklearn"):
     from sklearn.utils.validation import check_is_fitted, validate_data
 
 __all__ = ["AggregateClassifier", "AggregateRegressor", "BagKFold", "BagScorer", "bag_scorer"]
+
+_Arguments = ParamSpec("_Arguments")
+_FEWEST_BAG_LABELS = 20
+_SEARCHES = "sklearn.model_selection._validation"
+
+
+class _Refusal:
+    """An error in place of a score.
+
+    A search turns what a scorer raises into NaN, and then picks its first candidate. But it reads
+    the `item` of what a scorer returns with no such guard, and refuses what is not a number.
+    """
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    @property
+    def item(self) -> Any:
+        raise self.error
+
+    def __str__(self) -> str:
+        return str(self.error)
+
+
+def _stopping_a_search(score: Callable[_Arguments, float]) -> Callable[_Arguments, Any]:
+    """A call that is wrong for every candidate ends the search that made it."""
+
+    @wraps(score)
+    def guarded(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
+        try:
+            return score(*args, **kwargs)
+        except (InputError, TypeError) as error:
+            if _search_frame("_score", is_direct=True) is None:
+                raise
+            return _Refusal(error)
+
+    return guarded
+
+
+def _search_frame(name: str, is_direct: bool = False) -> FrameType | None:
+    """The nearest call of this function of scikit-learn's. If direct, with no user's in between."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        module = frame.f_globals.get("__name__", "")
+        if module == _SEARCHES and frame.f_code.co_name == name:
+            return frame
+        if is_direct and module != __name__ and not module.startswith("sklearn."):
+            break
+        frame = frame.f_back
+    return None
 
 
 class _AggregateEstimator(BaseEstimator):
@@ -70,8 +125,12 @@ class _AggregateEstimator(BaseEstimator):
         y: ArrayLike,
         bags: ArrayLike | Bags | None,
         family: str | None,
+        names: list[str] | None,
         exposure: ArrayLike | None = None,
     ) -> None:
+        params = self.params
+        if self.learner == "trees" and isinstance(params, Mapping):
+            params = by_main_names(params, names)  # X has lost its names.
         self.model_ = fit(
             X,
             _release(y, np.arange(X.shape[0]) if bags is None else bags, self.mode),
@@ -82,7 +141,7 @@ class _AggregateEstimator(BaseEstimator):
             intercept=self.fit_intercept,
             weights=self.weights,
             learner=self.learner,
-            params=self.params,
+            params=params,
             rng=self.random_state,
         )
         self.fitted_with_bags_ = bags is not None
@@ -119,14 +178,13 @@ class _AggregateEstimator(BaseEstimator):
         exposure: ArrayLike | None = None,
     ) -> float:
         check_is_fitted(self)
-        given = _exposed(self, exposure)
-        shared_index(X=X, y=y, bags=bags, sample_weight=sample_weight)
+        _exposed(self, exposure)
+        shared_index(X=X, y=y, bags=bags, sample_weight=sample_weight, exposure=exposure)
+        if bags is None and exposure is not None and not self.fitted_with_bags_:
+            bags = np.arange(len(as_vector(y, "y")))
         if bags is not None:
             released = _release(y, bags, self.mode)
-            means = bag_means(self._mean(X, exposure), released.bags)
-            if sample_weight is not None:
-                sample_weight = bag_means(as_vector(sample_weight, "sample_weight"), released.bags)
-            return _explained(released.labels, means, sample_weight)
+            return _explained(released, self._mean(X, exposure), exposure, sample_weight)
         if self.fitted_with_bags_:
             raise InputError(
                 "this model was fitted with bags, and scoring single rows against bag labels "
@@ -134,7 +192,7 @@ class _AggregateEstimator(BaseEstimator):
                 "sklearn.set_config(enable_metadata_routing=True) first. For true labels of "
                 "single rows, pass bags=np.arange(len(y))."
             )
-        return float(by_row(y, self.predict(X, **given), sample_weight=sample_weight))
+        return float(by_row(y, self.predict(X), sample_weight=sample_weight))
 
 
 @documented
@@ -191,7 +249,8 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         Parameters
         ----------
         bags : array_like of shape (n_rows,) or Bags, optional
-            Each row's bag. Without it, each row is its own bag.
+            Each row's bag. Without it, each row is its own bag, and a `y` that looks like bag
+            labels is refused.
 
         Returns
         -------
@@ -200,8 +259,11 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         """
         shared_index(X=X, y=y, bags=bags, exposure=exposure)
         features, labels = validate_data(self, X, y, y_numeric=True, **self._arrays)
+        _require_bags_for(labels, bags)
+        if exposure is not None:
+            _require_scorers_of_exposure(self)
         family = "poisson" if self.family == "gaussian" and exposure is not None else self.family
-        self._fit(features, labels, bags, family, exposure)
+        self._fit(features, labels, bags, family, column_names(X), exposure)
         self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         return self
 
@@ -212,10 +274,11 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         Returns
         -------
         ndarray of shape (n_rows,)
-            Their means. After a fit with `exposure`, they are rates unless it is given here too.
+            Their means. After a fit with `exposure`, give it here too: 1 gives rates.
         """
         return self._mean(X, exposure)
 
+    @_stopping_a_search
     def score(
         self,
         X: ArrayLike,
@@ -234,7 +297,7 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         Returns
         -------
         float
-            R² over bags.
+            R² over bags. With `exposure`, 0 is what one rate for all rows explains.
         """
         return self._score(X, y, bags, sample_weight, r2_score, exposure)
 
@@ -266,6 +329,7 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
         shared_index(X=X, y=y, bags=bags)
         is_table = bags is not None and np.ndim(y) == 2 and np.shape(y)[1] > 1
         features, labels = validate_data(self, X, y, multi_output=is_table, **self._arrays)
+        _require_bags_for(labels, bags)
         if is_table:
             self.classes_ = np.array(list(getattr(y, "columns", range(labels.shape[1]))))
         elif bags is not None and labels.dtype.kind in "iuf" and _are_shares(labels):
@@ -276,7 +340,7 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
             if len(self.classes_) == 1:
                 raise InputError("y has one class. A classifier needs rows of two.")
         family = "binomial" if len(self.classes_) == 2 else "multinomial"
-        self._fit(features, _shares(labels, self.classes_), bags, family)
+        self._fit(features, _shares(labels, self.classes_), bags, family, column_names(X))
         self.coef_ = np.atleast_2d(self.model_.coef.T)
         self.intercept_ = np.atleast_1d(self.model_.intercept)
         return self
@@ -317,6 +381,7 @@ class AggregateClassifier(ClassifierMixin, _AggregateEstimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
+    @_stopping_a_search
     def score(
         self, X: ArrayLike, y: ArrayLike, bags: Any = None, sample_weight: ArrayLike | None = None
     ) -> float:
@@ -394,22 +459,24 @@ class BagKFold(BaseCrossValidator):
 class BagScorer:
     """R² of the bags' mean predictions against their labels, for any estimator or pipeline.
 
-    It asks for `bags` and any `exposure` by metadata routing. Use the instance `bag_scorer`.
+    It asks for `bags` and any `exposure` by metadata routing. With an exposure, 0 is what one rate
+    for all rows explains. Use the instance `bag_scorer`.
     """
 
+    @_stopping_a_search
     def __call__(
         self, estimator: Any, X: Any, y: Any, bags: Any = None, exposure: Any = None
     ) -> float:
+        shared_index(X=X, y=y, bags=bags, exposure=exposure)
         if is_classifier(estimator):
-            classes, predictions = estimator.classes_, estimator.predict_proba(X)
+            classes, predictions, exposure = estimator.classes_, estimator.predict_proba(X), None
             y, predictions = (
                 _shares(y, classes),
                 predictions[:, 1] if len(classes) == 2 else predictions,
             )
         else:
             predictions = estimator.predict(X, **_exposed(estimator, exposure))
-        released = _release(y, _as_bags(bags), "llp")
-        return _explained(released.labels, bag_means(predictions, released.bags))
+        return _explained(_release(y, _as_bags(bags), "llp"), predictions, exposure)
 
     def get_metadata_routing(self) -> Any:
         """Ask for `bags` and `exposure`.
@@ -431,10 +498,47 @@ documented(BagKFold.get_n_splits, BagKFold.split)
 
 def _exposed(estimator: Any, exposure: Any) -> dict[str, Any]:
     """The keywords with which `predict` gives what can be compared with labels."""
-    last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
-    if exposure is None and getattr(getattr(last, "model_", None), "uses_exposure", False):
-        raise InputError("the model gives rates, and labels are counts. Pass `exposure=`.")
+    model = getattr(_last_step(estimator), "model_", None)
+    if exposure is None and getattr(model, "uses_exposure", False):
+        raise InputError(
+            "the model gives rates, and labels are counts. Pass `exposure=`; in a search, call "
+            "sklearn.set_config(enable_metadata_routing=True) first."
+        )
     return {} if exposure is None else {"exposure": exposure}
+
+
+def _last_step(estimator: Any) -> Any:
+    return _last_step(estimator.steps[-1][1]) if hasattr(estimator, "steps") else estimator
+
+
+def _require_scorers_of_exposure(estimator: AggregateRegressor) -> None:
+    """scikit-learn's own scorers give `predict` no exposure, and a search would hide its error."""
+    frame = _search_frame("_fit_and_score")
+    if frame is None or type(estimator).predict is not AggregateRegressor.predict:
+        return
+    scorer, scored = frame.f_locals.get("scorer"), _last_step(frame.f_locals.get("estimator"))
+    scorers = getattr(scorer, "_scorers", {"": scorer}).values()
+    if scored is estimator and any(hasattr(each, "_score_func") for each in scorers):
+        raise InputError(
+            "scikit-learn's scorers predict without the exposure, which this model needs. Use "
+            "scoring=bag_scorer, and call sklearn.set_config(enable_metadata_routing=True)."
+        )
+
+
+def _require_bags_for(labels: NDArray[Any], bags: Any) -> None:
+    """A fold may hold just one row of a bag, so in a search all of `y` is looked at too."""
+    if bags is not None:
+        return
+    frame = _search_frame("_fit_and_score")
+    for each in labels, np.asarray(frame and frame.f_locals.get("y")):
+        if each.dtype.kind == "f":
+            values, counts = np.unique(each[np.isfinite(each)], return_counts=True)
+            if np.count_nonzero(values % 1) >= _FEWEST_BAG_LABELS and counts.min() > 1:
+                raise InputError(
+                    f"y looks like bag labels, since each of its {len(values):,} values is "
+                    "repeated, and a fit that takes them for single rows' labels is biased. Pass "
+                    "`bags=`. For true labels of single rows, pass bags=np.arange(len(y))."
+                )
 
 
 def _as_bags(ids: Any) -> Bags:
@@ -457,9 +561,24 @@ def _shares(y: Any, classes: NDArray[Any]) -> Any:
     return y if classes.tolist() == [0, 1] else np.asarray(y) == classes[1]
 
 
-def _explained(labels: FloatArray, means: FloatArray, weights: Any = None) -> float:
-    pooling = "variance_weighted" if labels.ndim == 2 else "uniform_average"
-    return float(r2_score(labels, means, sample_weight=weights, multioutput=pooling))
+def _explained(released: Release, predictions: Any, exposure: Any, weights: Any = None) -> float:
+    """R² over bags, against their mean label, or with an exposure against one rate."""
+    bags, labels = released.bags, released.labels
+    require_rows("X", len(predictions), "y", len(bags.ids))
+    if bags.n_bags < 2:
+        raise InputError("one bag cannot be scored. Hold out two or more, as BagKFold does.")
+    means = bag_means(predictions, bags)
+    if weights is not None:
+        weights = bag_means(as_weights(weights, len(bags.ids)), bags)
+    if (exposures := as_exposure(exposure, len(bags.ids))) is None:
+        pooling = "variance_weighted" if labels.ndim == 2 else "uniform_average"
+        return float(r2_score(labels, means, sample_weight=weights, multioutput=pooling))
+    exposures = bag_means(exposures, bags)
+    rate = np.average(labels, weights=weights) / np.average(exposures, weights=weights)
+    missed, total = (
+        np.average((labels - each) ** 2, weights=weights) for each in (means, rate * exposures)
+    )
+    return float(1 - missed / total if total else missed == 0)
 
 
 def _are_shares(labels: NDArray[Any]) -> bool:
