@@ -121,11 +121,14 @@ class BlockPart(Part):
 
     @np.errstate(all="ignore")
     def by_bag(self, objective: Objective, theta: FloatArray) -> FloatArray:
-        """Each bag's part of the loss."""
-        rows = self.design.X.centred(objective.origin)
-        values = self._terms(rows, objective, theta, slice(0, self.bags.n_bags)).loss.values
-        is_by_row = objective.loss == "instance"
-        return np.add.reduceat(values, self.bags._bounds[:-1]) if is_by_row else values
+        """Each bag's part of the loss, as a judge of θ: so with a floor, whatever the noise."""
+        rows, sizes = self.design.X.centred(objective.origin), self.bags.sizes
+        loss = self._terms(rows, objective, theta, slice(0, self.bags.n_bags)).loss
+        if objective.loss != "instance":
+            return loss.floored(self.target.row_noise)
+        return np.add.reduceat(
+            loss.floored(np.repeat(self.target.row_noise, sizes)), self.bags._bounds[:-1]
+        )
 
     def curvatures(self, objective: Objective, theta: FloatArray) -> FloatArray:
         """The diagonal of Fisher's matrix and the intercept's row of it, (2, d + 1)."""
@@ -220,6 +223,5 @@ class BlockPart(Part):
             centres = averaged(scores)
             means, complements = family.mean(centres), family.complement(centres)
             slopes = np.repeat(family.variance(means, complements) / sizes, sizes)
-        noise = self._noise(objective, tile)
-        loss = MeanLoss(family, labels, weights, means + _TINY, complements + _TINY, noise)
+        loss = MeanLoss(family, labels, weights, means + _TINY, complements + _TINY)
         return _Terms(bounds, scores, slopes, loss)

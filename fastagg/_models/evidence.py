@@ -59,14 +59,15 @@ class Evidence:
         size, squares = problem.n_rows / problem.n_terms, float(np.sum(step.point**2))
         dispersion = self.dispersion * (1 + (2 / spare) ** 0.5)
 
-        def passes(gain: float, signal: float) -> bool:
-            """`gain` is the error in rows that a dispersion of 1 brings."""
-            mixing = np.clip(gain / max(self._n_effects, 1), 1, size) if is_averaged else 1.0
+        def passes(gain: float, signal: float, mixing: float = 1.0) -> bool:
+            """`gain` is the error in rows that a dispersion of 1 brings. The label varies `mixing`
+            times as much in rows as in bags, if the features do."""
+            mixing = np.clip(mixing, 1, size) if is_averaged else 1.0
             allowed = max(of_signal * signal, of_label * self.variation * mixing)
             return not dispersion * gain > allowed  # Labels too large to square are left alone.
 
         if step.basis is None:  # As for random bags, whose rows spread `size` times as far.
-            return passes(size * self._n_effects, size * squares)
+            return passes(size * self._n_effects, size * squares, size)
         inverse = np.eye(self.rank) if step.inverse_hessian is None else step.inverse_hessian
         inner = np.trace(inverse) - problem.objective.intercept * inverse.diagonal().min(initial=1)
         if size == 1:
@@ -81,7 +82,8 @@ class Evidence:
         ):
             return True
         spread = self._spread_of_rows(basis)
-        return passes(np.sum(inverse * spread), np.sum(step.point * (spread @ step.point)))
+        signal = np.sum(step.point * (spread @ step.point))
+        return passes(np.sum(inverse * spread), signal, np.trace(spread) / max(self._n_effects, 1))
 
     @property
     def _n_effects(self) -> int:

@@ -60,7 +60,7 @@ class Fitter(ABC):
 
     @abstractmethod
     def solve(
-        self, alpha: float, start: FloatArray | None = None, is_patient: bool = True
+        self, alpha: float, needs_errors: bool = True, is_patient: bool = True
     ) -> Estimate: ...
 
     @abstractmethod

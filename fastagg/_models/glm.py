@@ -49,26 +49,18 @@ class GlmFitter(Fitter):
         gradient = self.penalised(self.parts, 0.0, self.start)[1]
         return Step(-self._axes.slope(gradient) * self._axes.steps(self.curvatures, 0.0), None)
 
-    def solve(
-        self, alpha: float, start: FloatArray | None = None, is_patient: bool = True
-    ) -> Estimate:
+    def solve(self, alpha: float, needs_errors: bool = True, is_patient: bool = True) -> Estimate:
         if not self.problem.is_wide:
             solver = self._solver(alpha) if alpha else self._unpenalised
             solution = solver.solve(is_patient)
-            if not (solution.converged or is_patient):
-                return Estimate(solution.theta[:, None], alpha, False)
+            if not (needs_errors and (solution.converged or is_patient)):
+                return Estimate(solution.theta[:, None], alpha, solution.converged)
             root, freedom = covariance_root(solver, solution), solver.degrees_of_freedom
             theta, root = solution.theta[:, None], root[:, None]
             return Estimate(theta, alpha, solution.converged, root, solution, freedom)
-        start, scale = self.start if start is None else start, self._scale
+        start, scale = self.start, self._scale
         theta, converged = by_lbfgs(self, self.parts, self._axes, alpha, start, TOLERANCE * scale)
         return Estimate(theta, alpha, converged)
-
-    def coefficients(self, alpha: float) -> FloatArray:
-        """Just those, without the passes for their errors."""
-        is_wide = self.problem.is_wide
-        theta = self.solve(alpha).theta[:, 0] if is_wide else self._solver(alpha).solve().theta
-        return theta[: len(self.problem.objective.origin)]
 
     def _solver(self, alpha: float) -> Solver:
         return Solver(self.problem, self.problem.penalties(alpha, self.units))
@@ -97,9 +89,6 @@ class GlmFitter(Fitter):
 def _scatter(objective: Objective, level: float, part: Part) -> FloatArray:
     family, target = FAMILY[objective.family], part.target
     means = family.mean(level) * (1.0 if target.bag_exposure is None else target.bag_exposure)
-    variances = (
-        family.variance(means, 1 - means) + target.row_noise * objective.averages_predictions
-    )
-    weights = target.weights(objective.by_size) / variances
+    weights = target.weights(objective.by_size) / family.variance(means, 1 - means)
     noise = 0.0 if target.noise is None else weights @ target.noise
     return np.array([weights @ (target.labels - means) ** 2, noise])

@@ -4,9 +4,6 @@ With raw scores f, a bag's mean prediction m is the mean of g(fᵢ + offsetᵢ) 
 loss is Σ w ℓ(ȳ, m) over bags, where ℓ is half the family's deviance less a constant. The instance
 and aggregate losses are the case of bags of one: each row, or each centroid, with its bag's label.
 The offset is the logarithm of a row's exposure, and a centroid has its bag's mean exposure.
-
-Noise can take a label outside the family's range, where that loss has no floor. So its variance is
-added to the family's. The loss then has a floor, and its minimum in expectation is where it was.
 """
 
 import numpy as np
@@ -25,19 +22,25 @@ class MeanLoss:
         weights: FloatArray,
         means: FloatArray,
         complements: FloatArray,
-        noise: FloatArray | None = None,
     ) -> None:
         self._family, self._means = family, means
-        self.residuals = family.residual(labels, means, complements)
-        if noise is not None:
-            shifts = family.shift(noise)
-            labels = family.shifted(labels, shifts)
-            means, complements = means + shifts, complements + shifts
+        self._given = labels, weights, complements
         self._variances = family.variance(means, complements)
-        self.values = weights * family.loss(labels, means, complements)
-        self.value = float(np.sum(self.values))
+        self.value = float(np.sum(weights * family.loss(labels, means, complements)))
+        self.residuals = family.residual(labels, means, complements)
         self.fisher = weights / self._variances
         self.gradient = -self.fisher * self.residuals
+
+    def floored(self, noise: FloatArray) -> FloatArray:
+        """Each term, with the variance of the noise added to the family's.
+
+        Noise can take a label outside the family's range, where the plain loss rewards a mean
+        of 0 without limit. This one has a floor, so it is the fairer judge of held-out bags. But it
+        hardly minds a mean of 0 that is wrong, and linear fits to it do far worse on single rows.
+        """
+        (labels, weights, complements), shifts = self._given, self._family.shift(noise)
+        labels = self._family.shifted(labels, shifts)
+        return weights * self._family.loss(labels, self._means + shifts, complements + shifts)
 
     @property
     def excess(self) -> FloatArray:

@@ -187,8 +187,7 @@ class Part:
         slopes, means = np.zeros((len(sizes), len(theta))), np.empty((len(sizes), 2))
         mean_predictions(X, order, sizes, origin, theta, family.code, slopes, means)
         slopes = slopes if exposure is None else np.delete(slopes, place, axis=1)
-        labels, noise = self.target.labels[tile], self._noise(objective, tile)
-        return slopes, MeanLoss(family, labels, weights, means[:, 0], means[:, 1], noise)
+        return slopes, MeanLoss(family, self.target.labels[tile], weights, *means.T)
 
     def terms(
         self, objective: Objective, theta: FloatArray, gradients: bool = False
@@ -207,7 +206,7 @@ class Part:
             rows *= (-loss.gradient if gradients else np.sqrt(loss.fisher))[:, None]
             return rows, 2 * loss.value
 
-        if objective.averages_predictions and not (by_row and target.noise is None):
+        if objective.averages_predictions and not by_row:
             return of_mean_predictions, self.bag_tiles()
         design = self.design if by_row else Dense(self.centroids(origin), self.threads)
         centre = origin if by_row else np.zeros_like(origin)
@@ -228,11 +227,6 @@ class Part:
     def _offset(self, scores: FloatArray, rows: slice | IndexArray) -> FloatArray:
         exposure = self.target.exposure
         return scores if exposure is None else scores + np.log(exposure[rows])
-
-    def _noise(self, objective: Objective, tile: slice) -> FloatArray | None:
-        """What the loss adds to the family's variance. Only the bag loss of a GLM adds any."""
-        is_added = objective.averages_predictions and self.target.noise is not None
-        return self.target.row_noise[tile] if is_added else None
 
     def _members(self, tile: slice) -> IndexArray:
         return self.bags._order[self.bags._bounds[tile.start] : self.bags._bounds[tile.stop]]

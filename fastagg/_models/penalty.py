@@ -29,12 +29,12 @@ def fitted(fitter: Fitter, alpha: float | str | None, is_averaged: bool) -> Outc
     if alpha is None and (exact := _exact(fitter, can_hold_out, is_averaged)) is not None:
         return exact
     search = Search(fitter)
-    alpha, start, is_constant = search.best() if can_hold_out else search.without_holding_out()
-    while not (estimate := fitter.solve(alpha, start)).converged:
+    alpha = search.best() if can_hold_out else search.without_holding_out()
+    while not (estimate := fitter.solve(alpha, needs_errors=False)).converged:
         if alpha >= search.strongest:
             return Outcome(Estimate(fitter.start, alpha, True), True)
-        alpha, start = 10 * alpha, None
-    return Outcome(estimate, is_constant)
+        alpha *= 10
+    return Outcome(estimate, alpha >= search.strongest)
 
 
 def _exact(fitter: Fitter, can_hold_out: bool, is_averaged: bool) -> Outcome | None:

@@ -2,7 +2,7 @@
 
 A bag's label strays from its prediction by σ²/k + v, where k rows are averaged and v is the known
 variance of its noise. So it counts for σ²/(σ² + kv) of a bag with none. σ² comes from a first fit.
-The loss for classes, and the bag loss of a GLM, allow for noise by themselves.
+The loss for classes allows for noise by itself.
 """
 
 from dataclasses import replace
@@ -24,9 +24,9 @@ def weighed(
     parts: Parts, settings: Settings, provenance: Provenance, units: FloatArray | None
 ) -> Parts:
     """The same parts, with the weights that suit their noise."""
-    settings = provenance.settled(settings)
-    if provenance.classes is not None or (settings.loss == "bag" and settings.family != "gaussian"):
+    if provenance.classes is not None:
         return parts
+    settings = provenance.settled(settings)
     if not provenance.pooled:
         if provenance.privacy is None or provenance.noises_rows or settings.weights != "auto":
             return parts

@@ -137,7 +137,11 @@ def boost(
         units = None if isinstance(features, Blocks) else features.std(axis=0, dtype=np.float64)
         part = new_part(features, Target(bags, labels, mode), threads)
         with serial_blas():
-            coef = GlmFitter(Problem.of(part.alone, settings, privacy), units).coefficients(_ALPHA)
+            coef = (
+                GlmFitter(Problem.of(part.alone, settings, privacy), units)
+                .solve(_ALPHA, needs_errors=False)
+                .theta[:-1, 0]
+            )
 
     noise = None if privacy is None else uuid.uuid4().hex
     bags = Bags(ids, PRIORBOOST, saw_labels=privacy is None, _noise_id=noise)

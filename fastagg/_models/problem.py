@@ -241,11 +241,9 @@ class Problem:
 
     @property
     def variance(self) -> float:
-        """The family's at `start`, less what noise takes from it: a term's curvature there."""
+        """The family's, at `start`."""
         score = self.start[-1] + np.log(self.mean_exposure)
-        variance = float(FAMILY[self.objective.family].mean_slope(score))
-        noise = self.mean_noise * self.objective.averages_predictions
-        return variance / (1 + noise / variance) if noise else variance
+        return float(FAMILY[self.objective.family].mean_slope(score))
 
     @property
     def n_terms(self) -> int:

@@ -67,8 +67,9 @@ class ClassCensus(NamedTuple):
         return cls(parts, problem, present, kept, len(shares), floor)
 
     def as_binomial(self) -> Parts:
-        """With two classes present, the share of the second."""
-        return retargeted(self.parts, partial(_second_share, self.present))
+        """With two classes present, the share of the second. The noisier bags weigh less."""
+        weigh = partial(_weighed, 1 / self.shares.prod(), 1.0)
+        return retargeted(retargeted(self.parts, weigh), partial(_second_share, self.present))
 
     def for_all(self, estimate: Estimate) -> Estimate:
         """With a column for every class, as a difference from the first that is present."""
@@ -140,13 +141,11 @@ class SoftmaxFitter(Fitter):
         total = sum(parts(lambda part: part.target.weights(by_size).sum()))
         return retargeted(self.parts, partial(weigh, self.problem.weight / total))
 
-    def solve(
-        self, alpha: float, start: FloatArray | None = None, is_patient: bool = True
-    ) -> Estimate:
-        start, is_cold = self.start if start is None else start, start is None
+    def solve(self, alpha: float, needs_errors: bool = True, is_patient: bool = True) -> Estimate:
+        start = self.start
         if len(self.shares) == 1:
             return Estimate(start, alpha, True, np.full((*start.shape, 1), np.nan))
-        if is_cold and start.size - len(start) <= thresholds().most_direct_softmax:
+        if needs_errors and start.size - len(start) <= thresholds().most_direct_softmax:
             return self._by_newton(alpha, start, is_patient)
         (axes, solution), tolerance = self._axes(alpha), TOLERANCE * self.problem.weight
         theta, converged = by_lbfgs(self, self.parts, axes, alpha, start, tolerance)
@@ -221,8 +220,11 @@ def _blank(target: Target) -> Target:
     return replace(target, labels=np.zeros(target.bags.n_bags))
 
 
-def _weighed(n_classes: int, factor: float, target: Target) -> Target:
-    return replace(target, trust=factor / (1 + n_classes * target.row_noise))
+def _weighed(precision: float, factor: float, target: Target) -> Target:
+    """`precision` is that of a row's label without noise."""
+    if target.noise is None:
+        return target
+    return replace(target, trust=factor / (1 + precision * target.row_noise))
 
 
 def _noiseless(target: Target) -> Target:

@@ -68,8 +68,7 @@ class Solver:
             return Solution(theta, self.basis, hessian, self.in_basis, undetermined, none, True)
 
         first_model = Quadratic(self._deviance, step, hessian, hessian)
-        is_plain = self.bag_size == 1 and not self.problem.mean_noise
-        convex = not self.objective.averages_predictions or is_plain
+        convex = not self.objective.averages_predictions or self.bag_size == 1
         point, hessian, converged = descend(
             self._quadratic, first_model, self._trust_whitener(), self.curvature, convex, is_patient
         )

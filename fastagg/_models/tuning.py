@@ -2,7 +2,7 @@
 
 A penalty that is chosen on few, noisy bags is itself noisy, and too little costs far more than too
 much. So the search walks down from the constant model, stops once held-out bags get worse, and
-takes the largest penalty that is within one standard error of the best.
+takes the largest penalty that is within a standard error of the best, or more on few bags.
 
 A penalty stands for a prior, which is worth a fixed number of bags. So a fold or a sample of the
 bags gets the same ridge as the whole would, and not the same share of its loss.
@@ -11,7 +11,6 @@ bags gets the same ridge as the whole would, and not the same share of its loss.
 from collections.abc import Callable
 from functools import partial
 from operator import methodcaller
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,17 +28,11 @@ FEWEST_BAGS = 10
 """With fewer, none can be held out."""
 
 _N_FOLDS, _N_TICKETS = 5, 2**20
-_ENOUGH_HELD_OUT = 10_000
+_FEW, _ENOUGH_HELD_OUT = 40, 10_000  # Bags.
 _TOLERANCE = 1e-3  # Of what one parameter explains of pure noise.
 
-_Losses = Callable[[float], tuple[FloatArray, FloatArray | None]]
-"""From alpha to each bag's loss when it is held out, and to a θ near that of all the bags."""
-
-
-class Choice(NamedTuple):
-    alpha: float
-    start: FloatArray | None
-    is_constant: bool
+_Losses = Callable[[float], FloatArray]
+"""From alpha to each bag's loss when it is held out."""
 
 
 class Search:
@@ -66,12 +59,12 @@ class Search:
         total = 100 * self.strengths.sum() * _N_TICKETS / self.n_tickets
         return float(10 ** np.ceil(np.log10(total)))
 
-    def without_holding_out(self) -> Choice:
+    def without_holding_out(self) -> float:
         """A prior that is worth as many bags as there are columns."""
         alpha = np.median(self.strengths) * len(self.strengths) / self.n_bags
-        return Choice(float(10 ** (np.round(2 * np.log10(alpha)) / 2)), None, False)
+        return float(10 ** (np.round(2 * np.log10(alpha)) / 2))
 
-    def best(self) -> Choice:
+    def best(self) -> float:
         problem, objective = self.fitter.problem, self.fitter.problem.objective
         work = self.n_bags * objective.n_parameters**2
         is_linear = objective.family == "gaussian" and self.fitter.start.shape[1] == 1
@@ -88,7 +81,7 @@ class Search:
         best, misses = self.strongest, 0
         for alpha in (10**exponents).tolist():
             tried[alpha] = losses(alpha)
-            found, least = tried[alpha][0], tried[best][0]
+            found, least = tried[alpha], tried[best]
             if found.sum() < least.sum():
                 best, misses = alpha, 0
                 if alpha < weak and least.sum() - found.sum() < 1e-3 * least.std():
@@ -100,11 +93,10 @@ class Search:
                 misses += 4 * _is_worse(found, least, 4.0)
             if misses >= 3 and not is_closed:
                 break
-        errors = (len(tried[best][0]) / problem.n_bags) ** 0.5  # All the bags would tell more.
-        chosen = max(
-            each for each in tried if not _is_worse(tried[each][0], tried[best][0], errors)
-        )
-        return Choice(chosen, tried[chosen][1], chosen == self.strongest)
+        # Few bags flatter the best of many tries. Where only some were judged, all would tell more.
+        n_judged = len(tried[best])
+        errors = (1 + (_FEW / n_judged) ** 0.5) * (n_judged / problem.n_bags) ** 0.5
+        return max(each for each in tried if not _is_worse(tried[each], tried[best], errors))
 
     def _leaving_one_out(self) -> _Losses:
         """In closed form: a bag's residual, over 1 less its leverage."""
@@ -119,10 +111,10 @@ class Search:
         left, singular, _ = np.linalg.svd(centroids * roots[:, None] / scales, full_matrices=False)
         labels, squares = labels * roots / (np.abs(labels).max() or 1.0), left**2
 
-        def losses(alpha: float) -> tuple[FloatArray, None]:
+        def losses(alpha: float) -> FloatArray:
             kept = singular**2 / (singular**2 + alpha)
             spare = np.maximum(1 - squares @ kept - shares, 1e-12)
-            return ((labels - left @ (kept * (labels @ left))) / spare) ** 2, None
+            return ((labels - left @ (kept * (labels @ left))) / spare) ** 2
 
         return losses
 
@@ -146,9 +138,9 @@ class Search:
             ]
             return np.concatenate([fitter.passes.by_bag(theta, part)[held] for part, held in pairs])
 
-        def losses(alpha: float) -> tuple[FloatArray, FloatArray]:
+        def losses(alpha: float) -> FloatArray:
             found = parallel_map(partial(judged, alpha), range(n_judges), available_cores())
-            return np.concatenate(found), np.mean(thetas, axis=0)
+            return np.concatenate(found)
 
         return losses
 

@@ -270,6 +270,8 @@ class Model(Predictor):
         trees, encoder = record.trees, None
         with ModelRecord.checking(path):
             fields |= _by_class(record, fields)
+            if trees is not None and trees.shape != np.shape(record.intercept):
+                raise ValueError("its classes do not agree with its trees")
             n_features = len(fields["coef"] if trees is None else trees.importances)
             if record.encoder is not None:
                 from fastagg._columns.encoder import Encoder

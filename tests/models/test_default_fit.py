@@ -159,21 +159,32 @@ def test_uneven_bags_weigh_by_size_and_noise(rng, seeded_noise, mode, noise):
     assert fa.fit(X, release).coef == pytest.approx(oracle.params[1:], abs=margin)
 
 
-@pytest.mark.parametrize("stored", [np.asarray, scipy.sparse.csr_array])
-def test_a_private_glm_adds_the_noise_to_its_variance(rng, seeded_noise, stored):
-    X, bags = uneven(rng)
-    y = rng.poisson(np.exp(X @ [0.3, 0.1] - 1))
-    release = fa.release(y, bags, privacy=fa.Privacy(3, (0, 6)))
-    shifts = 2 * (6 / 3) ** 2 / bags.sizes
+@allowing(CHOSEN, USELESS)
+def test_a_rare_private_label_does_no_worse_than_a_constant(rng, seeded_noise):
+    X = np.column_stack([rng.normal(size=20_000), np.eye(60)[rng.integers(60, size=20_000), 1:]])
+    chances = expit(X @ rng.normal(0, 0.5, 60) - 5)
+    y, privacy = rng.random(20_000) < chances, fa.Privacy(1, (0, 1))
+    guesses = fa.fit(X, fa.release(y, in_runs(20_000, 50), privacy=privacy)).predict(X), y.mean()
+    ours, constant = (
+        -np.mean(chances * np.log(p) + (1 - chances) * np.log(1 - p)) for p in guesses
+    )
+    assert ours < 1.03 * constant
 
-    def loss(theta):
-        means = np.bincount(bags.ids, np.exp(X @ theta[1:] + theta[0])) / bags.sizes + shifts
-        return np.average(means - (release.labels + shifts) * np.log(means), weights=bags.sizes)
 
-    model = fa.fit(stored(X), release, family="poisson")
-    oracle = minimize(loss, np.zeros(3), tol=1e-10).x
-    assert [model.intercept, *model.coef] == pytest.approx(oracle, abs=1e-4)
-    assert "clipped for privacy, to [0, 6]" in model.summary()
+def test_a_class_that_was_never_drawn_stays_possible(rng):
+    X = rng.normal(size=(400, 1))
+    release = fa.release(
+        draw("multinomial", X[:, 0], rng)[0], in_runs(400, 1), classes=[0, 1, 2, 3]
+    )
+    chances = fa.fit(X, release).predict(X)[:, 3]
+    assert 0.1 / 400 < np.median(chances) < chances.max() <= 0.5 / 400
+
+
+def test_a_private_fit_is_of_the_clipped_label(rng, seeded_noise, tmp_path):
+    X = rng.normal(size=(2000, 1))
+    bags, privacy = fa.make_bags(X, min_size=10, rng=0), fa.Privacy(3, (0, 6))
+    fa.fit(X, fa.release(np.exp(X[:, 0]), bags, privacy=privacy)).save(tmp_path / "model.json")
+    assert "clipped for privacy, to [0, 6]" in fa.Model.load(tmp_path / "model.json").summary()
 
 
 @pytest.mark.parametrize("alpha", [0, 0.01])

@@ -25,7 +25,7 @@ def test_the_closed_form_is_leaving_each_bag_out(rng):
     for others in ~np.eye(25, dtype=bool):
         ridge = Ridge(0.01 * 200).fit(centroids[others], labels[others], bags.sizes[others])
         errors.append((ridge.predict(centroids[~others]) - labels[~others]).item() ** 2)
-    found = tuning.Search(GlmFitter(problem, None))._leaving_one_out()(0.01)[0]
+    found = tuning.Search(GlmFitter(problem, None))._leaving_one_out()(0.01)
     assert found / found.sum() == pytest.approx(errors * bags.sizes / (errors @ bags.sizes))
 
 
