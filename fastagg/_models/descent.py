@@ -14,7 +14,11 @@ from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray
 
 FLAT = 1e-6  # Curvature that has fallen to this share of the start's means separation.
-_STEPS_WHILE_FLAT, _IMPATIENT_STEPS = 30, 40
+_STEPS_WHILE_FLAT, _WATCHED_STEPS = 30, 40
+
+Watch = Callable[[FloatArray], bool]
+"""From the inverse of Fisher's matrix to whether to go on. A fit that is watched also gives up at
+the first sign of separation."""
 
 
 class Quadratic(NamedTuple):
@@ -32,7 +36,7 @@ def descend(
     whitener: FloatArray,
     scale: float,
     convex: bool,
-    is_patient: bool,
+    is_hopeful: Watch | None,
 ) -> tuple[FloatArray, FloatArray, bool]:
     """From 0, where Fisher's matrix is the identity: the last point, its matrix, and convergence.
 
@@ -58,7 +62,8 @@ def descend(
         elif achieved > 0.75 * gain:
             radius = max(radius, 2 * length)
         least = np.linalg.eigvalsh(here.fisher)[0]
-        if not is_patient and (least < FLAT or count == _IMPATIENT_STEPS):
+        is_stuck = least < FLAT or count == _WATCHED_STEPS
+        if is_hopeful and (is_stuck or not is_hopeful(np.linalg.inv(here.fisher))):
             break
         if least < 1e-12:  # The loss falls for ever. Let the other directions settle, then stop.
             radius, flat_steps = min(radius, 8.0), flat_steps + 1

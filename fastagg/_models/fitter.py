@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from fastagg._models.descent import Watch
 from fastagg._models.passes import Part, Parts
 from fastagg._models.problem import Problem
 from fastagg._models.solver import Solution
@@ -43,8 +44,6 @@ class Step(NamedTuple):
     """(r, C)."""
     basis: FloatArray | None
     """(p, r). None if only that matrix's diagonal is known."""
-    inverse_hessian: FloatArray | None = None
-    """At the end of the whole fit, if that is known."""
 
 
 class Fitter(ABC):
@@ -60,7 +59,7 @@ class Fitter(ABC):
 
     @abstractmethod
     def solve(
-        self, alpha: float, needs_errors: bool = True, is_patient: bool = True
+        self, alpha: float, needs_errors: bool = True, is_hopeful: Watch | None = None
     ) -> Estimate: ...
 
     @abstractmethod

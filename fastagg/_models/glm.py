@@ -8,6 +8,7 @@ import numpy as np
 
 from fastagg._models.block_passes import BlockPart
 from fastagg._models.covariance import covariance_root
+from fastagg._models.descent import Watch
 from fastagg._models.families import FAMILY
 from fastagg._models.fitter import Estimate, Fitter, Step
 from fastagg._models.iterative import TOLERANCE, Axes, by_lbfgs
@@ -49,11 +50,13 @@ class GlmFitter(Fitter):
         gradient = self.penalised(self.parts, 0.0, self.start)[1]
         return Step(-self._axes.slope(gradient) * self._axes.steps(self.curvatures, 0.0), None)
 
-    def solve(self, alpha: float, needs_errors: bool = True, is_patient: bool = True) -> Estimate:
+    def solve(
+        self, alpha: float, needs_errors: bool = True, is_hopeful: Watch | None = None
+    ) -> Estimate:
         if not self.problem.is_wide:
             solver = self._solver(alpha) if alpha else self._unpenalised
-            solution = solver.solve(is_patient)
-            if not (needs_errors and (solution.converged or is_patient)):
+            solution = solver.solve(is_hopeful)
+            if not (needs_errors and (solution.converged or is_hopeful is None)):
                 return Estimate(solution.theta[:, None], alpha, solution.converged)
             root, freedom = covariance_root(solver, solution), solver.degrees_of_freedom
             theta, root = solution.theta[:, None], root[:, None]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from fastagg._models.evidence import Evidence
-from fastagg._models.fitter import Estimate, Fitter, Step
+from fastagg._models.fitter import Estimate, Fitter
 from fastagg._models.tuning import FEWEST_BAGS, Search
 from fastagg._utils.errors import InputError
 
@@ -42,21 +42,13 @@ def _exact(fitter: Fitter, can_hold_out: bool, is_averaged: bool) -> Outcome | N
     problem = fitter.problem
     if fitter.has_rare_levels:
         return None
-    evidence = Evidence.of(fitter, first := fitter.first_step())
+    evidence = Evidence(fitter, is_averaged)
     # A handful of exact bags are too few to judge by, so they only have to be enough.
     is_judged = can_hold_out or problem.mean_noise > 0
-    if not (evidence.supports(first, is_averaged) if is_judged else _are_enough(fitter, first)):
+    is_enough = problem.n_terms >= len(fitter.start) or problem.n_terms > evidence.rank
+    if not (evidence.supports() if is_judged else is_enough):
         return None
-    if not (estimate := fitter.solve(0.0, is_patient=False)).converged:
+    estimate = fitter.solve(0.0, is_hopeful=evidence.supports if is_judged else lambda _: True)
+    if not estimate.converged:
         return None
-    # Scores that have run off must not pass for signal, so that is still the first step's.
-    if is_judged and estimate.solution is not None and problem.objective.family != "gaussian":
-        last = first._replace(inverse_hessian=estimate.solution.inverse_hessian)
-        if not evidence.supports(last, is_averaged):
-            return None
     return Outcome(estimate, is_judged and not evidence.beats_constant)
-
-
-def _are_enough(fitter: Fitter, first: Step) -> bool:
-    n_terms = fitter.problem.n_terms
-    return n_terms >= len(fitter.start) or n_terms > len(first.point)

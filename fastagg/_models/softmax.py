@@ -13,7 +13,7 @@ import numpy as np
 from fastagg._models.class_loss import require_shares
 from fastagg._models.class_passes import ClassPasses
 from fastagg._models.covariance import widening
-from fastagg._models.descent import FLAT, Quadratic, descend
+from fastagg._models.descent import FLAT, Quadratic, Watch, descend
 from fastagg._models.fitter import Estimate, Fitter, Step
 from fastagg._models.iterative import TOLERANCE, Axes, by_lbfgs
 from fastagg._models.passes import Part, Parts, retargeted
@@ -44,21 +44,26 @@ class ClassCensus(NamedTuple):
 
     @classmethod
     def of(cls, parts: Parts, settings: Settings, is_private: bool) -> "ClassCensus":
-        problem = Problem.of(retargeted(parts, _blank), replace(settings, family="gaussian"))
-        found = list(parts(partial(_tally, problem.objective.by_size)))
+        plain = replace(settings, family="gaussian")
+        problem = judged = Problem.of(retargeted(parts, _blank), plain)
+        weighed = retargeted(parts, partial(_weighed, 4.0, 1.0))  # No share varies by more than ¼.
+        if problem.mean_noise:
+            judged = Problem.of(retargeted(weighed, _blank), plain)
+        found = list(weighed(partial(_tally, problem.objective.by_size)))
         sums, highest, strays, digests = zip(*found, strict=True)
-        shares = np.sum(sums, axis=0) / problem.weight
+        shares = np.sum(sums, axis=0) / judged.weight
         require_shares(shares, is_private)
         if not is_private and (stray := 2 * sum(strays) / problem.n_bags):
             parts = retargeted(parts, partial(Target.with_noise, variance=stray))
-            problem = Problem.of(retargeted(parts, _blank), replace(settings, family="gaussian"))
+            problem = judged = Problem.of(retargeted(parts, _blank), plain)
         is_present, floor = (
             (np.max(highest, axis=0) > 0) | is_private | (not settings.intercept),
             None,
         )
-        if settings.intercept and settings.alpha in (None, "auto"):
-            # Rare classes may have been missed, or lost in the noise. They are not impossible.
-            floor = min(problem.margin, 0.5 / len(shares))
+        may_miss = problem.mean_noise or problem.n_labelled < problem.n_rows
+        if may_miss and settings.intercept and settings.alpha in (None, "auto"):
+            # Rare classes may not have been drawn, or be lost in the noise. They are possible.
+            floor = min(judged.margin, 0.5 / len(shares))
             is_present = shares >= min(floor if problem.mean_noise else 1e-300, shares.max())
         present = np.flatnonzero(is_present)
         kept = np.where(shares > 0, shares, 1e-3 / len(shares))[present]
@@ -141,12 +146,14 @@ class SoftmaxFitter(Fitter):
         total = sum(parts(lambda part: part.target.weights(by_size).sum()))
         return retargeted(self.parts, partial(weigh, self.problem.weight / total))
 
-    def solve(self, alpha: float, needs_errors: bool = True, is_patient: bool = True) -> Estimate:
+    def solve(
+        self, alpha: float, needs_errors: bool = True, is_hopeful: Watch | None = None
+    ) -> Estimate:
         start = self.start
         if len(self.shares) == 1:
             return Estimate(start, alpha, True, np.full((*start.shape, 1), np.nan))
         if needs_errors and start.size - len(start) <= thresholds().most_direct_softmax:
-            return self._by_newton(alpha, start, is_patient)
+            return self._by_newton(alpha, start, is_hopeful)
         (axes, solution), tolerance = self._axes(alpha), TOLERANCE * self.problem.weight
         theta, converged = by_lbfgs(self, self.parts, axes, alpha, start, tolerance)
         return Estimate(theta, alpha, converged, None, solution)
@@ -162,7 +169,7 @@ class SoftmaxFitter(Fitter):
         solution, penalties = self._least_squares(alpha)[1], self.penalties(float(alpha > 0))
         return Axes.of_basis(solution.basis, penalties, alpha * len(self.shares)), solution
 
-    def _by_newton(self, alpha: float, start: FloatArray, is_patient: bool) -> Estimate:
+    def _by_newton(self, alpha: float, start: FloatArray, is_hopeful: Watch | None) -> Estimate:
         problem, shares, (solver, solution) = self.problem, self.shares, self._least_squares(alpha)
         basis, rank, passes = solution.basis, solution.basis.shape[1], self.passes
         if not rank:
@@ -189,13 +196,20 @@ class SoftmaxFitter(Fitter):
             value = 2 * value if np.isfinite(value + hessian.sum()) else np.inf
             return Quadratic(value, -(basis.T @ gradient @ contrasts).ravel(), hessian, fisher)
 
+        def watch(inverse: FloatArray) -> bool:
+            """By the mean over classes. With noise, the first step had other weights."""
+            mean = np.einsum("jckc->jk", inverse.reshape(2 * (rank, len(roots)))) / len(roots)
+            return bool(problem.mean_noise) or is_hopeful is None or is_hopeful(mean)
+
         is_averaged = problem.objective.loss == "bag" and problem.n_bags < problem.n_rows
         convex = not (is_averaged or problem.mean_noise)
         whitener = np.kron(solver._trust_whitener(), np.diag(roots))
         first = evaluate(np.zeros(len(ridge)), False)
         point, fisher, converged = descend(
-            evaluate, first, whitener, problem.weight, convex, is_patient
+            evaluate, first, whitener, problem.weight, convex, is_hopeful and watch
         )
+        if is_hopeful and not converged:
+            return Estimate(at(point), alpha, False)
         theta, (values, vectors) = at(point), np.linalg.eigh(fisher)
 
         def in_theta(moves: FloatArray) -> FloatArray:

@@ -10,7 +10,7 @@ from operator import methodcaller
 
 import numpy as np
 
-from fastagg._models.descent import FLAT, Quadratic, descend
+from fastagg._models.descent import FLAT, Quadratic, Watch, descend
 from fastagg._models.passes import stacked
 from fastagg._models.problem import Problem
 from fastagg._utils.types import FloatArray, IndexArray
@@ -59,8 +59,7 @@ class Solver:
         self.basis, step, self._undetermined = first or self._by_qr()
         return step
 
-    def solve(self, is_patient: bool = True) -> Solution:
-        """One that is not patient gives up at the first sign of separation."""
+    def solve(self, is_hopeful: Watch | None = None) -> Solution:
         step, undetermined = self.first_step, self._undetermined
         none, hessian = np.empty(0, np.int64), np.eye(len(step))
         if self.objective.family == "gaussian" or not len(step):
@@ -70,7 +69,7 @@ class Solver:
         first_model = Quadratic(self._deviance, step, hessian, hessian)
         convex = not self.objective.averages_predictions or self.bag_size == 1
         point, hessian, converged = descend(
-            self._quadratic, first_model, self._trust_whitener(), self.curvature, convex, is_patient
+            self._quadratic, first_model, self._trust_whitener(), self.curvature, convex, is_hopeful
         )
         theta = self.start + self.basis @ point
         values, vectors = np.linalg.eigh(hessian)

@@ -29,7 +29,7 @@ FEWEST_BAGS = 10
 
 _N_FOLDS, _N_TICKETS = 5, 2**20
 _FEW, _ENOUGH_HELD_OUT = 40, 10_000  # Bags.
-_TOLERANCE = 1e-3  # Of what one parameter explains of pure noise.
+_TOLERANCE = 0.03  # Of what one parameter explains of pure noise.
 
 _Losses = Callable[[float], FloatArray]
 """From alpha to each bag's loss when it is held out."""

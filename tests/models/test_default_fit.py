@@ -172,9 +172,13 @@ def test_a_rare_private_label_does_no_worse_than_a_constant(rng, seeded_noise):
 
 
 def test_a_class_that_was_never_drawn_stays_possible(rng):
-    X = rng.normal(size=(400, 1))
+    X = np.sort(rng.normal(size=(800, 1)), axis=0)
     release = fa.release(
-        draw("multinomial", X[:, 0], rng)[0], in_runs(400, 1), classes=[0, 1, 2, 3]
+        draw("multinomial", X[:, 0], rng)[0],
+        in_runs(800, 2),
+        mode="mir",
+        classes=[0, 1, 2, 3],
+        rng=0,
     )
     chances = fa.fit(X, release).predict(X)[:, 3]
     assert 0.1 / 400 < np.median(chances) < chances.max() <= 0.5 / 400
