@@ -270,3 +270,11 @@ def test_a_later_date_counts_as_the_last(rng):
     )
     early, first, last, late = model.predict(asked)
     assert early == first < last == late
+
+
+@pytest.mark.usefixtures("quiet")
+def test_trees_compare_themselves_with_a_penalised_fit_on_a_constant_column(rng):
+    X = np.column_stack([np.ones(200), rng.normal(size=(200, 20))])
+    release = fa.release(rng.normal(X[:, 1]), in_runs(200, 5))
+    model = fa.fit(X, release, learner="trees", params={"num_iterations": 3}, rng=0)
+    assert model.importances[0] == 0

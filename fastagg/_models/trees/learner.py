@@ -162,4 +162,5 @@ def tree_inputs(X: Features, names: list[str] | None = None) -> TreeInputs:
     filled = np.where(gaps, 0.0, X)
     require_finite(filled, "X")
     filled += gaps * (filled.sum(axis=0) / np.maximum(len(X) - gaps.sum(axis=0), 1))
-    return TreeInputs(X, names, [], filled, filled.std(axis=0))
+    spreads = filled.std(axis=0)
+    return TreeInputs(X, names, [], filled, np.where(spreads > 0, spreads, 1.0))
