@@ -13,6 +13,7 @@ from fastagg._models.descent import Watch
 from fastagg._models.passes import Part, Parts
 from fastagg._models.problem import Problem
 from fastagg._models.solver import Solution
+from fastagg._models.target import Target
 from fastagg._utils.types import FloatArray
 
 
@@ -78,6 +79,10 @@ class Fitter(ABC):
     def geometry(self, parts: Parts) -> Parts:
         """Some of its parts, as `problem` has them."""
         return parts
+
+    def to_train_on(self, target: Target) -> Target:
+        """For a penalty that fastagg chooses. Held-out bags are judged by their own target."""
+        return target
 
     def penalties(self, alpha: float) -> FloatArray:
         """For each row of θ."""

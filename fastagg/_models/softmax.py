@@ -25,6 +25,7 @@ from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
 
 _MOST_PARAMETERS = 20_000_000
+_KEPT_NOISE = 0.03
 _ABSENT = -40.0  # The raw score of a class that no bag has.
 
 
@@ -123,6 +124,15 @@ class SoftmaxFitter(Fitter):
     def geometry(self, parts: Parts) -> Parts:
         return retargeted(parts, _blank)
 
+    def to_train_on(self, target: Target) -> Target:
+        """A loss that allows for all the noise hardly minds a chance of 0, and a weak penalty then
+        gives such chances to single rows. So most of the noise goes into the weights instead."""
+        if target.noise is None:
+            return target
+        noise = len(self.shares) * target.row_noise
+        trust = (1 + _KEPT_NOISE * noise) / (1 + noise)
+        return replace(target, noise=_KEPT_NOISE * target.noise, trust=trust)
+
     def scatter(self) -> FloatArray:
         return np.asarray(sum(self._by_noise(partial(_scatter, self.passes, self.shares))))
 
@@ -155,7 +165,8 @@ class SoftmaxFitter(Fitter):
         if needs_errors and start.size - len(start) <= thresholds().most_direct_softmax:
             return self._by_newton(alpha, start, is_hopeful)
         (axes, solution), tolerance = self._axes(alpha), TOLERANCE * self.problem.weight
-        theta, converged = by_lbfgs(self, self.parts, axes, alpha, start, tolerance)
+        parts = self.parts if needs_errors else retargeted(self.parts, self.to_train_on)
+        theta, converged = by_lbfgs(self, parts, axes, alpha, start, tolerance)
         return Estimate(theta, alpha, converged, None, solution)
 
     def _least_squares(self, alpha: float) -> tuple[Solver, Solution]:

@@ -29,6 +29,8 @@ FEWEST_BAGS = 10
 
 _N_FOLDS, _N_TICKETS = 5, 2**20
 _FEW, _ENOUGH_HELD_OUT = 40, 10_000  # Bags.
+_SLACK = 0.05
+"""Noisy bags cannot show that a GLM is too sure of rows, so it forgoes this share of its gain."""
 _TOLERANCE = 0.03  # Of what one parameter explains of pure noise.
 
 _Losses = Callable[[float], FloatArray]
@@ -67,8 +69,8 @@ class Search:
     def best(self) -> float:
         problem, objective = self.fitter.problem, self.fitter.problem.objective
         work = self.n_bags * objective.n_parameters**2
-        is_linear = objective.family == "gaussian" and self.fitter.start.shape[1] == 1
-        is_linear = is_linear and objective.loss != "instance" and not problem.is_wide
+        is_gaussian = objective.family == "gaussian" and self.fitter.start.shape[1] == 1
+        is_linear = is_gaussian and objective.loss != "instance" and not problem.is_wide
         is_closed = is_linear and work <= thresholds().most_closed_form_work
         losses = self._leaving_one_out() if is_closed else self._by_folds()
         first = np.ceil(np.log10(3 * self.strengths.max()))
@@ -79,12 +81,17 @@ class Search:
 
         tried = {self.strongest: losses(self.strongest)}
         best, misses = self.strongest, 0
+        slack = _SLACK * (problem.mean_noise > 0 and not is_gaussian)
         for alpha in (10**exponents).tolist():
             tried[alpha] = losses(alpha)
             found, least = tried[alpha], tried[best]
             if found.sum() < least.sum():
                 best, misses = alpha, 0
-                if alpha < weak and least.sum() - found.sum() < 1e-3 * least.std():
+                gain = tried[self.strongest].sum() - found.sum()
+                if (
+                    alpha < weak
+                    and least.sum() - found.sum() < 1e-3 * least.std() + slack * gain / 8
+                ):
                     break
             # Until most columns have had their turn, one of pure noise may be all that is seen.
             elif alpha < np.median(self.strengths):
@@ -96,7 +103,12 @@ class Search:
         # Few bags flatter the best of many tries. Where only some were judged, all would tell more.
         n_judged = len(tried[best])
         errors = (1 + (_FEW / n_judged) ** 0.5) * (n_judged / problem.n_bags) ** 0.5
-        return max(each for each in tried if not _is_worse(tried[each], tried[best], errors))
+        enough = tried[best].sum() + slack * (tried[self.strongest].sum() - tried[best].sum())
+        return max(
+            alpha
+            for alpha, found in tried.items()
+            if found.sum() <= enough or not _is_worse(found, tried[best], errors)
+        )
 
     def _leaving_one_out(self) -> _Losses:
         """In closed form: a bag's residual, over 1 less its leverage."""
@@ -132,7 +144,9 @@ class Search:
             pairs: list[tuple[Part, BoolArray]] = [
                 (part, each == fold) for part, each in zip(self.sample, folds, strict=True)
             ]
-            training = at_hand([part.aimed_at(part.target.only(~held)) for part, held in pairs])
+            training = at_hand(
+                [part.aimed_at(fitter.to_train_on(part.target).only(~held)) for part, held in pairs]
+            )
             theta = thetas[fold] = by_lbfgs(fitter, training, axes, alpha, thetas[fold], tolerance)[
                 0
             ]

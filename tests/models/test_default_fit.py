@@ -278,3 +278,12 @@ def test_trees_compare_themselves_with_a_penalised_fit_on_a_constant_column(rng)
     release = fa.release(rng.normal(X[:, 1]), in_runs(200, 5))
     model = fa.fit(X, release, learner="trees", params={"num_iterations": 3}, rng=0)
     assert model.importances[0] == 0
+
+
+@allowing(CHOSEN)
+def test_noisy_shares_of_many_classes_give_no_class_a_chance_of_0(rng, seeded_noise):
+    codes = rng.integers(12, size=1500)
+    X = rng.normal(size=(12, 8))[codes] + rng.normal(size=(1500, 8))
+    bags, privacy = fa.make_bags(X, min_size=10, rng=0), fa.Privacy(1, (0, 1))
+    model = fa.fit(X, fa.release(codes, bags, classes=range(12), privacy=privacy))
+    assert -np.log(model.predict(X)[np.arange(1500), codes]).mean() < 0.7 * np.log(12)
