@@ -63,7 +63,7 @@ def descend(
             radius = max(radius, 2 * length)
         least = np.linalg.eigvalsh(here.fisher)[0]
         is_stuck = least < FLAT or count == _WATCHED_STEPS
-        if is_hopeful and (is_stuck or not is_hopeful(np.linalg.inv(here.fisher))):
+        if is_hopeful and (is_stuck or not is_hopeful(np.linalg.inv(here.fisher).astype(float))):
             break
         if least < 1e-12:  # The loss falls for ever. Let the other directions settle, then stop.
             radius, flat_steps = min(radius, 8.0), flat_steps + 1
