@@ -143,7 +143,7 @@ def test_errors_and_notices_reach_the_driver(frame):
     ]:
         with pytest.raises(fa.InputError, match=message):
             release(bad, **USUAL | options)
-    with notice("few-bags"):  # A task gives this one.
+    with notice("bags-unspanned"):  # A task gives this one.
         release(frame.where("id < 20").drop("shop"), **USUAL, strategy="condition")
 
 
