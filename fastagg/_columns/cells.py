@@ -4,7 +4,7 @@ Columns of a CSV file stay text, so that they are written back as they came. Tho
 numbers are marked in their field's metadata.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 from unicodedata import normalize
 
@@ -13,7 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns.frames import Batch
-from fastagg._columns.numerals import Notation, Spelling, matches, undecorated
+from fastagg._columns.numerals import NUMBER as NUMBER
+from fastagg._columns.numerals import (
+    Notation,
+    Spelling,
+    matches,
+    open_ended,
+    undecorated,
+    with_truth_as_digits,
+)
 from fastagg._utils.errors import InputError, quoted, warn
 from fastagg._utils.types import FloatArray, IndexArray
 
@@ -21,7 +29,7 @@ MARK = b"fastagg.holds"
 INTEGERS, NUMBERS, MOSTLY_NUMBERS = b"integers", b"numbers", b"mostly numbers"
 INDEX = b"fastagg.index"
 """Marks a first column that the header leaves unnamed, as pandas and R do an index."""
-NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+_PLAIN = NUMBER + "|(?i:[+-]?inf(inity)?)"
 _WORDS = ("na", "n/a", "#n/a", "#na", "n.a.", "<na>", "nan", "null", "none", "nil", "missing")
 MISSING = ("", "?", "-", "--", "–", "—", ".", "\\n", *_WORDS)
 _ALIKE = (
@@ -69,6 +77,15 @@ def flags(mask: Any) -> np.typing.NDArray[np.bool_]:
     if not pc.any(mask).as_py():  # Unpacking bits is slow.
         return np.zeros(len(mask), np.bool_)
     return pc.fill_null(mask, False).to_numpy(zero_copy_only=False)
+
+
+def joined_bytes(cells: pa.Array) -> bytes:
+    """The bytes of all the cells, one after another."""
+    _, offsets, data = (wide := cells.cast(pa.large_string())).buffers()
+    if not len(wide) or data is None:
+        return b""
+    start, end = np.frombuffer(offsets, np.int64)[[wide.offset, wide.offset + len(wide)]]
+    return data[start:end].to_pybytes()
 
 
 def with_points(words: list[str]) -> tuple[str, ...]:
@@ -174,15 +191,9 @@ def places_among(levels: pa.Array, table: pa.Table, name: str) -> tuple[pa.Dicti
 
 def _amounts(values: pa.Array) -> pa.Array:
     """As float64 where that loses nothing, and else null."""
-    values = _with_truth_as_digits(values)
+    values = with_truth_as_digits(values)
     exact = matches(values, r"-?(0|[1-9]\d{0,14})(\.\d+)?(e[+-]?\d+)?")
     return pc.if_else(exact, values, None).cast(pa.float64())
-
-
-def _with_truth_as_digits(cells: Any) -> Any:
-    for word, digit in ("(?i)^true$", "1"), ("(?i)^false$", "0"):
-        cells = pc.replace_substring_regex(cells, word, digit)
-    return cells
 
 
 def spellings(table: pa.Table, name: str) -> pa.DictionaryArray:
@@ -262,8 +273,22 @@ def report_numerals(name: str, example: str) -> None:
     )
 
 
-def require_alike(name: str, units: Mapping[str, str], fitted: Spelling | None) -> None:
-    if "%" in units and fitted is not None and not fitted.percent:
+def open_ended_error(name: str, cell: str) -> InputError:
+    return InputError(
+        f"column {quoted(name)} has {quoted(cell)}, which may be negative, or mean that much or "
+        "less. Write the number that it is to count as, or name the column with `categorical=`."
+    )
+
+
+def require_alike(
+    name: str, units: Mapping[str, str], last_minus: Collection[str], fitted: Spelling | None
+) -> None:
+    """Refuse a % or a last minus that the numbers in training did not have."""
+    if fitted is None:
+        return
+    if last_minus and not fitted.last_minus:
+        raise open_ended_error(name, min(last_minus))
+    if "%" in units and not fitted.percent:
         raise InputError(
             f"column {quoted(name)} has {quoted(units['%'])}, but was fitted on numbers without %, "
             "which may be shares or percentages. Write it as it was then."
@@ -272,16 +297,15 @@ def require_alike(name: str, units: Mapping[str, str], fitted: Spelling | None) 
 
 def _parsed(batch: Batch, name: str, spelling: Spelling | None) -> Any:
     cells = without_missing(texts(batch.table, name))
-    plain = NUMBER + "|(?i:[+-]?inf(inity)?)"
     if mark(batch.table.field(name)) is None:  # No CSV reader has made it plain.
         decimal = (spelling and spelling.decimal) or "."
-        if decimal == "," or not pc.all(matches(cells, plain)).as_py():
+        if decimal == "," or not pc.all(matches(cells, _PLAIN)).as_py():
             bare, units = undecorated(cells)
-            require_alike(name, units, spelling)
+            require_alike(name, units, open_ended(cells) if units else (), spelling)
             cells = Notation(decimal).plain(bare)
-    stray = flags(pc.invert(matches(cells, plain)))
+    stray = flags(pc.invert(matches(cells, _PLAIN)))
     if stray.any() and flags(matches(cells, "(?i:true|false)"))[stray].all():
-        return _with_truth_as_digits(cells)
+        return with_truth_as_digits(cells)
     if stray.any():
         row = int(stray.argmax())
         raise InputError(

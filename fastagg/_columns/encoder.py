@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
+from fastagg._columns.codes import Extremes
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch
-from fastagg._columns.numerals import Notation, Spelling, matches
+from fastagg._columns.numerals import NUMBER, Notation, Spelling, matches
 from fastagg._design.blocks import Blocks, Features
 from fastagg._design.novelty import is_far, report_novelty
 from fastagg._kernels.columns import scatter
@@ -80,6 +81,9 @@ class Quantity:
         if unseen is not None and not gaps.all():
             ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
             far = ends[is_far(ends, self.low, self.high)]
+            if len(far) and self.kind == "number":
+                runs = Extremes.of(values).runs
+                Extremes(self.low, self.high, runs).require_no_code(name)
             unseen.setdefault(self.column, set()).update(map(str, far))
 
     def _days(self, batch: Batch, name: str) -> FloatArray:
@@ -146,7 +150,7 @@ class Category:
     def _places_as_numbers(self, values: pa.Array) -> pa.Array:
         """A model with no spelling learnt a CSV column of numbers plainly, with "" for NA."""
         levels, values = self._level_array, cells.without_missing(values).fill_null("")
-        if not pc.all(matches(levels, cells.NUMBER + "|")).as_py():
+        if not pc.all(matches(levels, NUMBER + "|")).as_py():
             return pa.nulls(len(values), pa.int32())
         return pc.coalesce(*(pc.index_in(Notation(mark).plain(values), levels) for mark in ".,"))
 

@@ -1,13 +1,15 @@
 """Numbers as people write them: with grouping, a decimal comma, a currency, % or brackets."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+NUMBER = r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?"
+"""A finite number as programs write it."""
 OTHER_MARK = {".": ",", ",": "."}
 _SPACERS = " '’\u00a0\u202f"
 _GAP = "[ \u00a0\u202f]*"
@@ -25,6 +27,7 @@ _AMOUNT = _GAP.join(
 )
 _DECORATED = rf"{_CURRENCY}|%|\)$|\d-$"
 _NO_MONEY = rf"^({_CURRENCY}){_GAP}-$|^-{_GAP}({_CURRENCY})$"  # An accountant's zero.
+_NEGATIVE = r".*[.,]\d\d\D*"
 _KEY = b"fastagg.spelling"
 
 
@@ -54,6 +57,30 @@ class Notation:
         digits = pc.replace_substring(pc.replace_substring(digits, self.decimal, "."), "−", "-")
         return pc.if_else(self.fits(cells), digits, cells)
 
+    def values(self, cells: Any) -> Any:
+        """The cells as float64, with null for those that are no number."""
+        return pc.if_else(self.fits(cells), self.plain(cells), None).cast(pa.float64())
+
+
+PROGRAMS = Notation(".", "")
+"""A decimal point and no grouping."""
+
+
+def with_truth_as_digits(cells: Any) -> Any:
+    for word, digit in ("(?i)^true$", "1"), ("(?i)^false$", "0"):
+        cells = pc.replace_substring_regex(cells, word, digit)
+    return cells
+
+
+def open_ended(cells: Any) -> list[str]:
+    """Up to two different cells such as 1939-, which is either -1939 or "1939 and below".
+
+    An amount with two decimals, such as 12.50-, is negative beyond doubt.
+    """
+    found = cells.filter(pc.ends_with(cells, "-"))
+    found = found.filter(pc.and_not(matches(found, _AMOUNT), matches(found, _NEGATIVE)))
+    return pc.unique(found)[:2].to_pylist()
+
 
 def undecorated(cells: Any) -> tuple[Any, dict[str, str]]:
     """Each amount as a signed numeral, so that ($1,200) is -1,200 and 12% is 12.
@@ -81,22 +108,6 @@ def undecorated(cells: Any) -> tuple[Any, dict[str, str]]:
     return pc.if_else(is_amount, signed, cells), examples
 
 
-def are_whole(numerals: pa.Array) -> bool:
-    """Whether none has a fraction. 12E3 has none, since it may be a code."""
-    return not any(
-        pc.any(pc.match_substring_regex(some, "[.,eiI]|E[+-]")).as_py()
-        for some in (numerals[:20], numerals)
-    )
-
-
-def first_code(whole: pa.Array) -> str | None:
-    """One of these whole numerals that a number would not preserve: 007, 12E3, or over int64."""
-    odd = whole.filter(pc.match_substring_regex(whole, r"^0\d+$|E"))
-    long = whole.filter(pc.greater(pc.binary_length(whole), 18)).to_pylist()
-    huge = (text for text in long if int(re.sub(r"\D", "", text)[:25]) >= 2**63)
-    return odd[0].as_py() if len(odd) else next(huge, None)
-
-
 @dataclass(frozen=True)
 class Spelling:
     """A CSV reader notes it on a field. From there it goes to the manifest, and on to the model."""
@@ -105,6 +116,8 @@ class Spelling:
     delimiter: str | None = None
     """Of the file that had that decimal mark. One with another may come from another locale."""
     percent: bool = False
+    last_minus: bool = False
+    """Whether a minus after a number, as in 35-, was its sign."""
     missing: list[str] = field(default_factory=list)
     """The owner's own words for a gap, in lower case."""
 
@@ -116,6 +129,11 @@ class Spelling:
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
             raise ValueError("a decimal mark is badly described")
+
+    def joined(self, other: "Spelling") -> "Spelling":
+        """That of two batches of one column."""
+        percent, last_minus = self.percent or other.percent, self.last_minus or other.last_minus
+        return replace(self, percent=percent, last_minus=last_minus)
 
     @property
     def metadata(self) -> dict[bytes, bytes]:

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
+from fastagg._columns.codes import Extremes
 from fastagg._columns.dates import DATE, spelt_days, typed_days
 from fastagg._columns.encoder import Category, Encoder, Quantity
 from fastagg._columns.frames import Batch
@@ -40,6 +41,10 @@ _CODE_NAME = re.compile(r"(?i:[\W_](id|key))$|[a-z]I[dD]$")
 """Whole numbers under such a name stand for things, and have no size."""
 _SKETCH_SIZE = 2**12
 _COMPARED_LEVELS = 10_000
+
+
+def is_id_name(name: str) -> bool:
+    return _ID_NAME.search(name) is not None
 
 
 @dataclass
@@ -138,6 +143,7 @@ class Tally:
     n_rows: int = 0
     n_filled: int = 0
     moments: dict[str, Moments] = field(default_factory=dict)
+    extremes: Extremes = field(default_factory=Extremes)
     levels: LevelCounts | None = None
     distinct: Sketch | None = None
     """Of the filled cells, while all have been integers or text."""
@@ -168,8 +174,7 @@ class Tally:
             if (found := tally.moments["number"]).low == -np.inf or found.high == np.inf:
                 cells.numbers(batch, name)  # It says where.
             if not cells.is_numeric(column) and cells.is_text(cells.value_type(column)):
-                has_percent = pc.any(pc.ends_with(cells.texts(table, name), "%")).as_py()
-                tally.spelling = replace(tally.spelling, percent=bool(has_percent))
+                tally.spelling = Numerals.of(cells.texts(table, name)).noted(tally.spelling)
         else:
             tally._count_text(batch, name, kind)
             return tally
@@ -193,8 +198,8 @@ class Tally:
         return tally
 
     def _count_numbers(self, batch: Batch, name: str, kind: str | None, values: FloatArray) -> None:
-        self.moments["number"] = Moments.of(values)
-        self.n_filled = self.moments["number"].count
+        self.moments["number"] = found = Moments.of(values)
+        self.n_filled, self.extremes = found.count, Extremes.of(values, (found.low, found.high))
         if not any(map(_has_fractions, (values[:200], values))):
             words = cell_words(batch.table, name)[~np.isnan(values)]
             self.distinct = Sketch(combined(len(words), words))
@@ -214,8 +219,11 @@ class Tally:
         self.n_filled = int(counts[filled].sum())
         self.distinct = Sketch(text_hashes(values)[filled])
         if kind is None and cells.is_text(batch.table.field(name).type):
-            self.numerals = Numerals.of(values.filter(filled), counts[filled])
-            if self.numerals.stray is None:
+            distinct, times = values.filter(filled), counts[filled]
+            self.numerals = Numerals.of_values(distinct[:50], times[:50])
+            if self.numerals.n_alike and len(distinct) > 50:  # Else it is plainly text.
+                self.numerals = Numerals.of_values(distinct, times)
+            if self.numerals.first_miss is None:
                 numbers = cells.numbers(batch, name, finite=False)
                 if not np.isinf(numbers).any():
                     self.as_numbers = Tally(self.n_rows, is_index=self.is_index)
@@ -250,7 +258,8 @@ class Tally:
             self.distinct = None
         self.ambiguity = self.ambiguity or other.ambiguity
         self.strays = other.strays | self.strays
-        self.spelling = other.spelling if other.spelling.percent else self.spelling
+        self.spelling = self.spelling.joined(other.spelling)
+        self.extremes.add(other.extremes)
         if self.numerals and other.numerals:
             self.numerals.add(other.numerals)
         if self.as_numbers and other.as_numbers:
@@ -266,8 +275,7 @@ class Tally:
         if found.obstacle is None and self.as_numbers is not None:
             if not (self.is_index or self.as_numbers.is_id_like(name)):
                 cells.report_numerals(name, found.example)
-            spelling = replace(self.spelling, percent="%" in found.units)
-            return replace(self.as_numbers, spelling=spelling)
+            return replace(self.as_numbers, spelling=found.noted(self.spelling))
         is_plainly_code = found.are_codes and "E" not in (found.code or "")
         if found.obstacle and not (is_plainly_code or self._date_orders()):
             warn(
@@ -290,7 +298,7 @@ class Tally:
         if "number" not in self.moments or self.distinct is None or self.n_filled < 20:
             return False
         is_exactly = self.distinct.count >= (1 if self.distinct.is_exact else 0.95) * self.n_filled
-        return is_exactly or _ID_NAME.search(name) is not None
+        return is_exactly or is_id_name(name)
 
     @property
     def all_distinct(self) -> bool:
@@ -307,7 +315,7 @@ class Tally:
         if "number" not in self.moments and self._date_orders():
             return False
         many = self.distinct.count > self.n_rows / 2
-        if _ID_NAME.search(name) and (many or self.all_distinct):
+        if is_id_name(name) and (many or self.all_distinct):
             return True
         if "number" not in self.moments:
             return self.all_distinct and self.n_filled >= 20 and (many or self.n_filled > 1000)
@@ -316,7 +324,7 @@ class Tally:
 
     def is_id(self, name: str, is_group: bool) -> bool:
         """Id-like, or with too many values for the category that its name or its use suggests."""
-        is_key = is_group or _ID_NAME.search(name) is not None
+        is_key = is_group or is_id_name(name)
         return self.is_id_like(name) or (is_key and (self.is_bytes or self.ranked is None))
 
     @cached_property
@@ -353,6 +361,7 @@ class Tally:
                 f"column {quoted(name)} holds dates in {kind} order, but {self.strays[kind]}. "
                 "Correct that cell, set `dates=`, or name the column with `categorical=`."
             )
+        self.extremes.require_no_code(name)
         moments = self.moments[kind]
         kind = DATE if len(kinds) > 1 and dates is None else kind  # No cell showed the order.
         missing = 1 - moments.count / self.n_rows if moments.count else 0.0
@@ -449,7 +458,7 @@ class Survey:
             name for name in free if name in tallies and tallies[name].is_id(name, name in groups)
         ]
         if len(ids) == len(tallies):  # A lone counter is more likely a feature than an id.
-            ids = [name for name in ids if _ID_NAME.search(name) or tallies[name].levels]
+            ids = [name for name in ids if is_id_name(name) or tallies[name].levels]
         columns = [
             replace(tally.column(name, dates), spelling=tally.spelling)
             for name, tally in tallies.items()

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from fastagg._columns.frames import Batch, to_arrow
 from fastagg._columns.published import index_as_columns, marked_as_index
+from fastagg._io.gaps import with_gaps
 from fastagg._io.listing import Stamp, is_delta, is_many, listed
 from fastagg._io.manifest import Manifest
 from fastagg._io.read import opened_path
@@ -41,6 +42,12 @@ class ReleaseInHand(ABC):
 def opened(given: Any, plan: ReadPlan | None = None, room: float = 0.0) -> Iterator[Table]:
     """Any table. One that is read is kept after its first pass if it takes under `room` bytes."""
     plan = plan or ReadPlan()
+    with _opened(given, plan, room) as table:
+        yield with_gaps(table, [*plan.missing, *plan.known_missing])
+
+
+@contextmanager
+def _opened(given: Any, plan: ReadPlan, room: float) -> Iterator[Table]:
     if _is_path(given):
         with opened_path(given, plan, room) as table:
             yield table
@@ -77,6 +84,7 @@ def opened_release(
         is_text = beside is not None and beside.get("sha256")
         with opened(given, _as_written(beside, plan) if is_text else plan, room) as table:
             stamp.check()
+            table = with_gaps(table, plan.missing if plan and is_text else ())
             yield replace(table, stored=load_manifest(given, table.schema, beside))
 
 

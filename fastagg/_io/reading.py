@@ -51,7 +51,7 @@ class Reading:
     )
     missing: tuple[str, ...] = option(
         Kind("str or list of str", "TEXT", check=_as_words, repeats="list"),
-        "In a CSV file, another spelling of a gap.",
+        "Another spelling of a gap, or a code for one such as -999.",
         default=(),
     )
     escape: bool = option(
@@ -61,7 +61,7 @@ class Reading:
     def require_none(self) -> None:
         """For a table that is no file."""
         for each in fields(Reading):
-            if each.name != "escape" and getattr(self, each.name) != each.default:
+            if each.name not in ("escape", "missing") and getattr(self, each.name) != each.default:
                 raise InputError(
                     f"`{each.name}=` is for reading a CSV file, but the table is no path. "
                     "Leave it out."

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch
-from fastagg._columns.numerals import matches
+from fastagg._columns.numerals import NUMBER, matches
 from fastagg._labels.classes import as_classes
 from fastagg._utils.errors import InputError, listed, quoted
 
@@ -36,13 +36,13 @@ def listed_classes(classes: Any) -> tuple[str, ...]:
 def found_classes(values: Iterable[str | float]) -> tuple[str, ...]:
     """From a label's distinct values: sorted, and as numbers if they all are."""
     names = set(class_keys(values))
-    numerals = matches(pa.array(names, pa.string()), cells.NUMBER)
+    numerals = matches(pa.array(names, pa.string()), NUMBER)
     return as_classes(sorted(sorted(names), key=float if pc.all(numerals).as_py() else str))
 
 
 def are_words(values: Iterable[str | float]) -> bool:
     """Whether most are no numbers. A few words among numbers are mistakes, not classes."""
-    numerals = cells.flags(matches(pa.array(map(str, values), pa.string()), cells.NUMBER))
+    numerals = cells.flags(matches(pa.array(map(str, values), pa.string()), NUMBER))
     return bool(np.mean(numerals) < 0.5)
 
 

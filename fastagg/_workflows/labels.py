@@ -13,8 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
+from fastagg._columns.codes import Extremes
 from fastagg._columns.frames import Batch
-from fastagg._columns.numerals import matches, undecorated
+from fastagg._columns.numerals import (
+    PROGRAMS,
+    Notation,
+    matches,
+    open_ended,
+    undecorated,
+    with_truth_as_digits,
+)
+from fastagg._columns.textual import Numerals
 from fastagg._labels.classes import MOST_CLASSES, is_auto
 from fastagg._labels.label import BAG_LABEL, Label
 from fastagg._labels.noise import Noise
@@ -34,7 +43,6 @@ from fastagg._workflows.specs import Labels
 
 _MOST_VALUES = MOST_CLASSES
 _LARGEST = np.finfo(np.float64).max
-_NUMBER = cells.NUMBER + "|(?i:[+-]?inf(inity)?)"
 
 
 @dataclass
@@ -45,6 +53,9 @@ class LabelTally:
     first_missing: str = ""
     positives: set[str] = field(default_factory=set)
     """The positive values that some row has."""
+    extremes: Extremes = field(default_factory=Extremes)
+    written_gap: str = ""
+    """A word that was taken for a gap among classes, though it may be one of them."""
 
     def add(self, other: Self) -> None:
         if len(self.values) <= _MOST_VALUES:
@@ -52,6 +63,8 @@ class LabelTally:
         self.n_missing += other.n_missing
         self.first_missing = self.first_missing or other.first_missing
         self.positives |= other.positives
+        self.extremes.add(other.extremes)
+        self.written_gap = self.written_gap or other.written_gap
 
 
 @dataclass(frozen=True)
@@ -123,6 +136,10 @@ class LabelReader(Label):
         tally = LabelTally(set(distinct[: _MOST_VALUES + 1].to_pylist()), int(gaps.sum()))
         if tally.n_missing and self.missing == "error":
             tally.first_missing = batch.where(int(gaps.argmax()))
+            if cells.is_text(column.type):
+                tally.written_gap = cells.texts(batch.table, self.name)[gaps.argmax()].as_py()
+        if not (self.is_private or self.positive or self.classes or cells.is_text(column.type)):
+            tally.extremes = Extremes.of(cells.floats(column))
         tally.positives = {each for each in self.positive if self._equals(column, each).true_count}
         return tally, gaps
 
@@ -131,6 +148,7 @@ class LabelReader(Label):
         name, private = quoted(self.name), self.is_private
         values = sorted(tally.values, key=lambda value: (isinstance(value, str), value))
         self._require_filled(tally)
+        tally.extremes.require_no_code(self.name)
         if self.classes:
             return self
         is_unnamed = not self.positive and not private and isinstance(self.missing, str)
@@ -188,6 +206,12 @@ class LabelReader(Label):
             self.settled(tally)
 
     def _require_filled(self, tally: LabelTally) -> None:
+        if tally.written_gap and not self.positive:
+            raise InputError(
+                f"label column {quoted(self.name)} has {quoted(tally.written_gap)} "
+                f"{tally.first_missing}, which may be a class or a gap. If it is a class, list it "
+                "with the others in `classes=`. If it is a gap, set `missing_labels=`."
+            )
         if tally.n_missing and self.missing == "error":
             drop = "" if self.is_private else "Leave those rows out with `missing_labels=drop`. "
             filling = "CLASS" if self.classes else "NUMBER"
@@ -228,6 +252,8 @@ class LabelReader(Label):
         return cells.without_missing(text, GAPS)
 
     def _as_numbers(self, text: pa.Array, batch: Batch) -> pa.Array:
+        for cell in open_ended(text):
+            raise cells.open_ended_error(self.name, cell)
         values = _numbers_in(undecorated(text)[0])
         if (stray := cells.flags(pc.and_(values.is_null(), text.is_valid()))).any():
             raise InputError(
@@ -326,9 +352,7 @@ def _folded(text: pa.Array) -> pa.Array:
 
 def _numbers_in(text: pa.Array) -> pa.Array:
     """The cells as float64, with true as 1 and false as 0, and null for other text."""
-    for word, digit in ("^true$", "1"), ("^false$", "0"):
-        text = pc.replace_substring_regex(text, word, digit)
-    return pc.if_else(matches(text, _NUMBER), text, None).cast(pa.float64())
+    return PROGRAMS.values(with_truth_as_digits(text))
 
 
 def _all_numbers(text: pa.Array) -> pa.Array | None:
@@ -336,10 +360,8 @@ def _all_numbers(text: pa.Array) -> pa.Array | None:
     filled = cells.without_missing(text)
     if filled.null_count > cells.without_missing(text, ("", "na", "nan", "n/a", "null")).null_count:
         return None
-    bare, units = undecorated(filled)
-    is_number = pc.and_not(matches(bare, cells.NUMBER), matches(bare, r"0\d+|\d+E\d+"))
-    return (
-        bare.cast(pa.float64())
-        if pc.all(is_number).as_py() and len(units.keys() - {""}) < 2
-        else None
-    )
+    found = Numerals.of_plain(filled) or Numerals.of(filled)
+    if found.obstacle or not found.filled:
+        return None
+    values = Notation(".").values(undecorated(filled)[0])
+    return None if pc.any(pc.is_inf(values)).as_py() else values

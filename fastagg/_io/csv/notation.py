@@ -1,46 +1,19 @@
 """Which columns of a text table hold numbers, and with which decimal and thousands marks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.numerals import (
-    OTHER_MARK,
-    Notation,
-    Spelling,
-    are_whole,
-    first_code,
-    undecorated,
-)
+from fastagg._columns.numerals import OTHER_MARK, Notation, Spelling, undecorated
+from fastagg._columns.survey import is_id_name
+from fastagg._columns.textual import Numerals
 from fastagg._io.reading import ReadPlan
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.names import columns_among, find_column
 from fastagg._utils.threads import map_columns
-
-_FEW_STRAYS = 3
-
-
-@dataclass
-class _Evidence:
-    """What a column's cells have shown so far."""
-
-    filled: int = 0
-    misses: dict[str, int] = field(default_factory=lambda: dict.fromkeys(OTHER_MARK, 0))
-    """For each decimal mark, how many cells are no number with it."""
-    strays: set[str] = field(default_factory=set)
-    ambiguous: dict[str, tuple[str, int]] = field(default_factory=dict)
-    """For each mark in it, a number such as 1.234 that reads either way, and its row."""
-    units: dict[str, str] = field(default_factory=dict)
-    """A cell with each currency or % that was met."""
-    code: str | None = None
-    """A whole numeral that is more likely a code, such as 007."""
-    has_words_for_gaps: bool = False
-    has_commas: bool = False
-    is_plain: bool = True
-    is_whole: bool = True
 
 
 class NumberReader:
@@ -64,8 +37,9 @@ class NumberReader:
         self.own_missing = [
             spelling.strip().lower() for spelling in (*options.missing, *options.known_missing)
         ]
+        self.thousands = options.thousands
         self.notations = {mark: Notation(mark, options.thousands) for mark in OTHER_MARK}
-        self.evidence = {name: _Evidence() for name in columns}
+        self.evidence = {name: Numerals() for name in columns}
         self.choices: dict[str, tuple[bytes, str]] = {}
         self.spellings = dict.fromkeys(columns, Spelling(missing=self.own_missing))
         self.private = [find_column(name, columns, "`label`") for name in options.private_labels]
@@ -77,12 +51,14 @@ class NumberReader:
 
     def see(self, table: pa.Table, first: int) -> None:
         def see_column(name: str) -> None:
-            column, evidence = table[name].combine_chunks(), self.evidence[name]
-            column = self._without_own_missing(column, name)
+            column = self._without_own_missing(table[name].combine_chunks(), name)
             stored = self.known.get(name) or Spelling()
             has_doubts = stored.decimal == "," or (name in self.private and self.delimiter == ";")
-            if has_doubts or not self._see_plain(column.drop_null(), evidence):
-                self._see_mixed(column, name, first)
+            found = None if has_doubts else Numerals.of_plain(column)
+            if found is None or (self.given == "," and found.misses[","]):
+                with_units = name in self.known or name not in self.unused
+                found = Numerals.of(column, first, self.thousands, with_units)
+            self.evidence[name].add(found)
 
         map_columns(see_column, list(self.evidence), len(table))
 
@@ -90,61 +66,14 @@ class NumberReader:
         words = self.own_missing + (self.known.get(name) or Spelling()).missing
         return cells.without_missing(column, cells.with_points(words)) if words else column
 
-    def _see_plain(self, column: pa.Array, evidence: _Evidence) -> bool:
-        """The quick way, for what Arrow itself reads as numbers, with nothing to doubt."""
-        try:
-            column[:20].cast(pa.float64())
-            if pc.any(pc.is_nan(column.cast(pa.float64()))).as_py():
-                return False
-        except pa.ArrowInvalid:
-            return False
-        pointed = pc.sum(pc.match_substring(column, ".")).as_py() or 0
-        doubtful = self.notations[","].fits(column[:200])
-        if pointed and (self.given == "," or pc.all(doubtful).as_py()):
-            return False
-        evidence.filled += len(column)
-        evidence.misses[","] += pointed
-        self._see_integers(column, evidence)
-        return True
-
-    def _see_mixed(self, column: pa.Array, name: str, first: int) -> None:
-        evidence, filled = self.evidence[name], cells.without_missing(column).drop_null()
-        counted = filled.value_counts()
-        written, counts = counted.field("values"), counted.field("counts").to_numpy()
-        values = written
-        if name in self.known or name not in self.unused:
-            values, units = undecorated(written)
-            evidence.units = units | evidence.units
-        fits = {mark: cells.flags(each.fits(values)) for mark, each in self.notations.items()}
-        evidence.has_words_for_gaps |= len(filled) < len(column) - column.null_count
-        evidence.filled += int(counts.sum())
-        evidence.is_plain = False
-        for mark, fit in fits.items():
-            evidence.misses[mark] += int(counts[~fit].sum())
-        if len(evidence.strays) <= _FEW_STRAYS:
-            strays = values.filter(~fits["."] & ~fits[","])
-            evidence.strays.update(strays[: _FEW_STRAYS + 1].to_pylist())
-        numerals, either = values.filter(fits["."] | fits[","]), fits["."] & fits[","]
-        for mark in OTHER_MARK.keys() - evidence.ambiguous.keys() if either.any() else ():
-            if (doubtful := either & cells.flags(pc.match_substring(values, mark))).any():
-                cell = written[doubtful.argmax()]
-                evidence.ambiguous[mark] = cell.as_py(), first + pc.index(column, cell).as_py()
-        evidence.has_commas |= bool(pc.any(pc.match_substring(numerals, ",")).as_py())
-        self._see_integers(numerals, evidence)
-
-    @staticmethod
-    def _see_integers(numerals: pa.Array, evidence: _Evidence) -> None:
-        evidence.is_whole = evidence.is_whole and are_whole(numerals)
-        if evidence.is_whole:
-            evidence.code = evidence.code or first_code(numerals)
-
     def settle(self, locate: Callable[[int], str]) -> None:
         """Choose each numeric column's mark: by its own cells, or else by the other columns'."""
         possible = {name: self._marks(name) for name in self.evidence}
+        # An id such as 1.000.010 may yet be withheld, so it has no say on the other columns.
         shown = {
             marks[0]
             for name, marks in possible.items()
-            if len(marks) == 1 and name not in self.withheld
+            if len(marks) == 1 and name not in self.withheld and not is_id_name(name)
         }
         for name in self.private:
             possible.pop(name, None)
@@ -162,7 +91,7 @@ class NumberReader:
             holds = cells.INTEGERS if evidence.is_whole and not evidence.code else cells.NUMBERS
             self.choices[name] = cells.MOSTLY_NUMBERS if evidence.misses[mark] else holds, mark
             is_usual = mark == "." and self.delimiter != ";" and not evidence.has_commas
-            spelling = Spelling(percent="%" in evidence.units, missing=self.own_missing)
+            spelling = evidence.noted(Spelling(missing=self.own_missing))
             if len(settled) == 1 and not is_usual:
                 spelling = replace(spelling, decimal=mark, delimiter=self.delimiter)
             self.spellings[name] = spelling
@@ -190,18 +119,22 @@ class NumberReader:
         )
 
     def _check_units(self, name: str) -> None:
-        units = self.evidence[name].units
+        evidence = self.evidence[name]
         if name in self.known:
-            cells.require_alike(name, units, self.known[name])
-        elif units:
-            cells.report_numerals(name, next(iter(units.values())))
+            cells.require_alike(name, evidence.units, evidence.last_minus, self.known[name])
+        elif evidence.bottom_code is not None:
+            raise cells.open_ended_error(name, evidence.bottom_code)
+        elif evidence.units:
+            cells.report_numerals(name, next(iter(evidence.units.values())))
 
     def _label_marks(self, name: str, shown: set[str], locate: Callable[[int], str]) -> list[str]:
         """The decimal marks to try on each private label, which cannot learn from the others."""
+        if name in self.private_numbers and self.evidence[name].last_minus:
+            raise cells.open_ended_error(name, min(self.evidence[name].last_minus))
         if self.given:
             return [self.given]
         if len(shown) == 1:
-            return [*shown, OTHER_MARK[min(shown)]]
+            return [*shown]
         if name in self.private_numbers:
             for _, cell in sorted(self.evidence[name].ambiguous.items()):
                 self._doubtful_mark(name, [*OTHER_MARK], *cell, locate)
@@ -212,14 +145,7 @@ class NumberReader:
         evidence = self.evidence[name]
         misses = {self.given: evidence.misses[self.given]} if self.given else evidence.misses
         fewest = min(misses.values())
-        allowed = 0.5 if len(evidence.strays) <= _FEW_STRAYS else 0.05
-        allowed = 0.0 if name in self.unused else allowed
-        is_text = (
-            (fewest > 0 and fewest >= allowed * evidence.filled)
-            or (evidence.is_whole and evidence.code)
-            or (evidence.has_words_for_gaps and not evidence.filled)  # NA may be Namibia.
-            or len(evidence.units.keys() - {""}) > 1
-        )
+        is_text = evidence.is_text(fewest, forgiving=name not in self.unused)
         if name in self.text or (is_text and name not in self.known):
             return []
         return [mark for mark in misses if misses[mark] == fewest]
