@@ -4,7 +4,6 @@ import codecs
 import math
 import os
 import re
-import shutil
 import zipfile
 from collections.abc import Callable
 from functools import partial
@@ -19,6 +18,29 @@ _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "utf_16_le", "utf_16_be"]
 """In the order in which they are believed. The first two need a byte-order mark."""
 _REMEDY = "It may be damaged, or no text but, say, an Excel workbook. Save it as CSV or Parquet."
 _MARKUP = re.compile(rb'\{["\n]|\[[{\n]|<(\?xml|!DOCTYPE|html)')
+_COLUMNAR = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+_FILLED = re.compile(rb'[^\s,;|"\0]')
+_MOST_BLANK_LINES, _MOST_BLANK_BYTES = 1_100_000, 2**28  # Excel may save all its 1,048,576 rows.
+
+
+class BlankLines:
+    """Sees a text in blocks, and refuses it once too much of it in a row is blank."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.n_lines, self.n_bytes = name, 0, 0
+
+    def see(self, block: bytes) -> None:
+        if _FILLED.search(block):
+            self.n_lines = self.n_bytes = 0
+            return
+        self.n_lines += max(block.count(b"\n"), block.count(b"\r"))
+        self.n_bytes += len(block)
+        if self.n_lines > _MOST_BLANK_LINES or self.n_bytes > _MOST_BLANK_BYTES:
+            raise InputError(
+                f"{self.name} has more blank lines in a row than the limit of "
+                f"{_MOST_BLANK_LINES:,} lines or {_MOST_BLANK_BYTES >> 20} MiB. Check that it is "
+                "the right file, and remove them."
+            )
 
 
 def head_of(path: Path, size: int = 4096) -> bytes:
@@ -41,7 +63,7 @@ def unpacked(path: Path, name: str, scratch: Callable[[], Path]) -> Path:
                 if source is file:
                     return path
                 with (plain := scratch()).open("wb") as target:
-                    shutil.copyfileobj(source, target, _BLOCK)
+                    _copy(source, target, name)
                 return plain
         except InputError:
             raise
@@ -50,6 +72,16 @@ def unpacked(path: Path, name: str, scratch: Callable[[], Path]) -> Path:
                 f"cannot unpack {name}, which may be damaged or cut off ({quoted(error)}). "
                 "Copy it again."
             ) from error
+
+
+def _copy(source: IO[bytes], target: IO[bytes], name: str) -> None:
+    blank, block = BlankLines(name), source.read(2**18)
+    is_text = not block.startswith(_COLUMNAR)
+    while block:
+        if is_text:
+            blank.see(block)
+        target.write(block)
+        block = source.read(2**18)
 
 
 def _only_member(file: IO[bytes], name: str) -> IO[bytes]:

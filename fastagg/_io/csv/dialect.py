@@ -1,107 +1,36 @@
 """Finding a text table's delimiter and header, and the lines that its rows are on."""
 
-import csv
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
-import pyarrow as pa
 
 from fastagg._columns.cells import MISSING
-from fastagg._columns.dates import spelt_days
-from fastagg._columns.numerals import undecorated
+from fastagg._columns.survey import require_few
+from fastagg._io.csv.decoding import BlankLines
+from fastagg._io.csv.header import check_header
+from fastagg._io.csv.notes import find_notes
+from fastagg._io.csv.records import LONGEST_LINE, NUMERAL, Record, Text
 from fastagg._io.csv.write import unescaped_name
 from fastagg._io.reading import ReadPlan
 from fastagg._utils.errors import InputError, counted, quoted, warn
-from fastagg._utils.names import told_apart
+from fastagg._utils.names import columns_among, told_apart
+from fastagg._utils.thresholds import thresholds
 
-NUMERAL = re.compile(r"[+\-−]?[\d.,]*\d([eE][+-]?\d+)?")
-_REMEDY = "Pass `header=False` or `names=A,B,...`, or `header=True` if those are the names."
-LONGEST_LINE = 2**22
 _DELIMITERS = "\t;|,"  # A tie goes to the first, since commas also stand in numbers and prose.
+_MOST_COLUMNS = 20_000
 
 
-def check_header(first: list[str], below: list[list[str]], where: str, delimiter: str) -> None:
-    """Refuse a row with a number or a date over every column of those, and doubt one of text."""
-    rows = [[cell.strip() for cell in row[: len(first)]] for row in (first, *below)]
-    grid = np.array([row for row in rows if len(row) == len(first)], object)
-    filled = np.array([[cell.lower() not in MISSING for cell in row] for row in grid])
-    numerals = _are_numerals(grid[:, filled[0]])
-    is_numeric = 2 * numerals[1:].sum(axis=0) > filled[1:, filled[0]].sum(axis=0)
-    if not numerals[0, is_numeric].all():
-        return
-    tops = grid[0, filled[0]][is_numeric].tolist()
-    if len(tops) > 2 and tops == [str(place) for place in range(len(tops))]:  # As pandas has it.
-        if all(cell.isdigit() for cell in grid[:, filled[0]][:, is_numeric].ravel() if cell):
-            warn(
-                "doubtful-header",
-                f"{where} is taken for a header, though it may be data. {_REMEDY}",
-            )
-    elif tops:
-        commas = " If its commas are decimal marks, pass `delimiter=;`." * (delimiter == ",")
-        raise InputError(
-            f"{where} holds numbers or dates where column names should be. {_REMEDY}{commas}"
-        )
-    elif like := next((top for top, *rest in grid.T[filled[0]] if _is_like(top, rest)), None):
-        warn(
-            "doubtful-header",
-            f"{where} is taken for a header, though {quoted(like)} looks like data. {_REMEDY}",
-        )
-
-
-def _are_numerals(grid: np.typing.NDArray[np.object_]) -> np.typing.NDArray[np.bool_]:
-    cells = pa.array(grid.ravel(), pa.large_string())
-    found = np.array([bool(NUMERAL.fullmatch(each)) for each in undecorated(cells)[0].to_pylist()])
-    found = found.astype(bool)
-    if len(others := np.flatnonzero(~found)):
-        found[others] = ~np.isnan(np.fmax.reduce([*spelt_days(cells.take(others)).values()]))
-    return found.reshape(grid.shape)
-
-
-def _is_like(top: str, cells: list[str]) -> bool:
-    """Whether a would-be name recurs below, or has the cells' own pattern of digits or @."""
-
-    def shape(cell: str) -> str:
-        return re.sub(r"[^\W\d]+", "a", re.sub(r"\d+", "9", cell))
-
-    is_patterned = re.search(r"[\d@]", top) is not None
-    alike = sum(shape(cell) == shape(top) for cell in cells) if is_patterned else 0
-    return top in cells or 2 * alike > len(cells)
-
-
-class Record(NamedTuple):
-    line: int
-    """Where it starts, counting from 1."""
-    last_line: int
-    cells: list[str]
-
-
-@dataclass(frozen=True)
-class Dialect:
-    path: Path
-    name: str
-    delimiter: str
+@dataclass(frozen=True, kw_only=True)
+class Dialect(Text):
     columns: list[str]
-    skipped: int
-    """Lines above the first row of data."""
-    padded_quotes: bool
-    """Whether spaces stand before opening quotes, which PyArrow would take for text."""
     n_named: int
     """How many columns the header covers. Any others come of delimiters at the ends of rows."""
     has_index: bool
     """Whether the header begins with a gap, as it does over a saved index."""
-    backslashed: bool
-    """Whether a quote inside quotes has a backslash before it, and is not doubled."""
-
-    def rows(self, strict: bool = False) -> Iterator[Record]:
-        return _records(
-            self.path, self.name, self.delimiter, self.skipped, strict, self.backslashed
-        )
+    padded_quotes: bool = False
+    """Whether spaces stand before opening quotes, which PyArrow would take for text."""
 
     def locate(self, row: int) -> str:
         return next((f"on line {found.line:,}" for found in islice(self.rows(), row, None)), "")
@@ -117,24 +46,25 @@ class Dialect:
                 )
 
 
+def is_own(options: ReadPlan) -> bool:
+    """Whether this is the plan for a release that fastagg wrote, in which nothing is guessed."""
+    return options.unused is None and options.thousands == "" and options.skip_lines == 0
+
+
 def sniff(path: Path, name: str, options: ReadPlan) -> Dialect:
+    has_backslash = _scan(path, name)
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head = file.read(2**16)
-    declared = re.match(r'"?sep=(.)"?[,;\t]*$', head.partition("\n")[0], re.IGNORECASE)
-    skipped = int(declared is not None) if options.skip_lines is None else options.skip_lines
-    given = _given_delimiter(options.delimiter) or (declared and declared[1])
-    unquoted = re.sub(r'"[^"]*"', "", head.replace('\\"', "")) + head.partition('"')[0]
-    samples = {
-        delimiter: list(islice(_records(path, name, delimiter, skipped), 200))
-        for delimiter in given or [each for each in _DELIMITERS if each in unquoted] or ";"
-    }
-    delimiter = max(samples, key=lambda each: _evenness(samples[each]))
-    if not given and not _evenness(samples[delimiter]):  # One column, and no delimiter.
-        delimiter = next((each for each in _DELIMITERS if each not in head), delimiter)
-    backslashed = _is_backslashed(path, name, delimiter, skipped)
-    records = list(islice(_records(path, name, delimiter, skipped, False, backslashed), 200))
+    text = _delimited(path, name, head, options)
+    text = replace(text, backslashed=has_backslash and _is_backslashed(text))
+    delimiter, records = text.delimiter, text.sample(trimmed=not is_own(options))
     if not records:
         raise InputError(f"{name} is empty. Give a file with a header and rows.")
+    if (width := _usual_width(records)[0]) > _MOST_COLUMNS and not is_own(options):
+        raise InputError(
+            f"{name} has {width:,} columns, and the limit for a CSV file is {_MOST_COLUMNS:,}. "
+            "If its rows run across, transpose it. Otherwise save only the columns that you need."
+        )
 
     titles = 0 if options.skip_lines is not None else _count_titles(records)
     first = records[titles]
@@ -160,28 +90,90 @@ def sniff(path: Path, name: str, options: ReadPlan) -> Dialect:
     elif below and not "".join(names[width:]).strip():
         names, n_named = names[:width], min(width, n_named)
     columns = [cell.strip() or f"column{place}" for place, cell in enumerate(names, 1)]
+    columns = list(names) if is_own(options) else columns  # The manifest has any outer spaces too.
     columns = told_apart([unescaped_name(each) if options.escape else each for each in columns])
-    padded = re.search(f'(^|{re.escape(delimiter)}) +"', head, re.MULTILINE) is not None
-    skipped = first.last_line if has_header else first.line - 1
-    has_index = has_header and len(names) > 1 and not names[0].strip()
-    return Dialect(path, name, delimiter, columns, skipped, padded, n_named, has_index, backslashed)
+    if options.no_features and len(columns) > thresholds().most_dense_features:
+        _require_few_numbers(columns, below, options.no_features)
+    is_first_private = columns[0] in columns_among(options.private_labels, columns)
+    if notes := None if is_own(options) else find_notes(replace(text, end=None), is_first_private):
+        warn(
+            "notes-skipped",
+            f"skipped {counted(notes.n_lines, 'line')} of notes below the table in {name}, "
+            f"from {quoted(notes.first)} on.",
+        )
+    return Dialect(
+        path,
+        name,
+        delimiter,
+        skipped=first.last_line if has_header else first.line - 1,
+        end=notes.start if notes else None,
+        backslashed=text.backslashed,
+        columns=columns,
+        n_named=n_named,
+        has_index=has_header and len(names) > 1 and not names[0].strip(),
+        padded_quotes=re.search(f'(^|{re.escape(delimiter)}) +"', head, re.MULTILINE) is not None,
+    )
 
 
-def _is_backslashed(path: Path, name: str, delimiter: str, skipped: int) -> bool:
-    """Whether the file has a backslash before a quote, and parses only if that is an escape."""
+def _scan(path: Path, name: str) -> bool:
+    """Refuse a flood of blank lines, and say whether a backslash stands before any quote."""
+    blank, has_backslash = BlankLines(name), False
+    with path.open("rb") as file:
+        while block := file.read(2**18) + file.readline(LONGEST_LINE):
+            blank.see(block)
+            has_backslash = has_backslash or (b"\\" in block and b'\\"' in block)
+    return has_backslash
+
+
+def _delimited(path: Path, name: str, head: str, options: ReadPlan) -> Text:
+    """With the delimiter that cuts the rows most evenly. Notes below them have no say."""
+    declared = re.match(r'"?sep=(.)"?[,;\t]*$', head.partition("\n")[0], re.IGNORECASE)
+    skipped = int(declared is not None) if options.skip_lines is None else options.skip_lines
+    given = _given_delimiter(options.delimiter) or (declared and declared[1])
+    unquoted = re.sub(r'"[^"]*"', "", head.replace('\\"', "")) + head.partition('"')[0]
+    evenness = {}
+    for delimiter in given or [each for each in _DELIMITERS if each in unquoted] or ";":
+        text = Text(path, name, delimiter, skipped)
+        if not is_own(options) and (notes := find_notes(text)):
+            text = replace(text, end=notes.start)
+        evenness[text] = 1.0 if given else _evenness(text.sample())
+    text = max(evenness, key=evenness.__getitem__)
+    if evenness[text]:
+        return text
+    unused = next((each for each in _DELIMITERS if each not in head), text.delimiter)
+    return Text(path, name, unused, skipped)  # One column, and no delimiter.
+
+
+def _require_few_numbers(
+    columns: list[str], rows: list[list[str]], others: tuple[str, ...]
+) -> None:
+    """Refuse too wide a table by its first rows.
+
+    Numbers that vary are a feature, unless they are whole and all differ, as ids do.
+    """
+    unused, n_features = columns_among(others, columns), 0
+    whole_rows = (row for row in rows if len(row) >= len(columns))
+    for name, *cells in zip(columns, *whole_rows, strict=False):
+        filled = [cell for cell in map(str.strip, cells) if cell.lower() not in MISSING]
+        if name not in unused and all(map(NUMERAL.fullmatch, values := set(filled))):
+            may_be_ids = len(values) == len(filled) and all(map(str.isdigit, values))
+            n_features += len(values) > 1 and not may_be_ids
+    require_few(n_features)
+
+
+def _is_backslashed(text: Text) -> bool:
+    """Whether the file parses only if a backslash before a quote is an escape."""
 
     def parses(backslashed: bool) -> bool:
         try:
-            deque(_records(path, name, delimiter, skipped, True, backslashed), 0)
+            deque(replace(text, backslashed=backslashed).rows(strict=True), 0)
         except InputError:
             return False
         return True
 
-    with path.open("rb") as file:
-        blocks = iter(lambda: file.read(2**20) + file.readline(LONGEST_LINE), b"")
-        is_suspect = any(b"\\" in block and b'\\"' in block for block in blocks)
-    if not is_suspect or parses(False):
+    if parses(False):
         return False
+    name = text.name
     if is_escape := parses(True):
         warn(
             "backslash",
@@ -197,52 +189,6 @@ def _given_delimiter(given: str | None) -> str | None:
     if delimiter is not None and (len(delimiter.encode()) != 1 or delimiter in '"\r\n'):
         raise InputError(f'the delimiter is {quoted(given)}. Give one ASCII character, or "tab".')
     return delimiter
-
-
-def _records(
-    path: Path,
-    name: str,
-    delimiter: str,
-    skipped: int,
-    strict: bool = False,
-    backslashed: bool = False,
-) -> Iterator[Record]:
-    """The rows that are not blank, after `skipped` lines."""
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        lines = islice(_bounded(iter(lambda: file.readline(LONGEST_LINE), ""), name), skipped, None)
-        reader = csv.reader(
-            map(_with_doubled_quotes, lines) if backslashed else lines,
-            delimiter=delimiter,
-            strict=strict,
-            skipinitialspace=delimiter != " ",
-        )
-        line = skipped + 1
-        try:
-            for cells in reader:
-                if any(cell.strip() for cell in cells):
-                    yield Record(line, skipped + reader.line_num, cells)
-                line = skipped + reader.line_num + 1
-        except csv.Error as error:
-            if strict:
-                raise InputError(
-                    f"the row on line {line:,} of {name} has a quote that is not closed properly. "
-                    "The file may be cut off. Correct that line."
-                ) from error
-
-
-def _with_doubled_quotes(line: str) -> str:
-    return re.sub(r'\\(["\\])', lambda found: found[1].replace('"', '""'), line)
-
-
-def _bounded(lines: Iterable[str], name: str) -> Iterator[str]:
-    for number, line in enumerate(lines, 1):
-        if len(line) >= LONGEST_LINE:
-            raise InputError(
-                f"line {number:,} of {name} is longer than the limit of {LONGEST_LINE >> 20} MiB. "
-                "Check its line ends, or use Parquet."
-            )
-        yield line
 
 
 def _usual_width(records: list[Record]) -> tuple[int, int]:

@@ -47,7 +47,12 @@ def text_parts(
     codes = [key for key in added if any(isinstance(row.get(key), str) for row in keys)]
     columns = [*model.columns[: model.n_named], *added]
     whole = Dialect(
-        joined, name, model.delimiter, columns, 0, False, len(columns), model.has_index, False
+        joined,
+        name,
+        model.delimiter,
+        columns=columns,
+        n_named=len(columns),
+        has_index=model.has_index,
     )
     object.__setattr__(whole, "locate", locate)
     return text_source(whole, replace(options, text=(*options.text, *codes)), room, scratch)

@@ -1,8 +1,8 @@
 """Reading CSV and its kin, with every cell kept as text."""
 
 import csv
-import re
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
@@ -13,54 +13,93 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastagg._columns import cells
-from fastagg._columns.survey import require_few
-from fastagg._io.csv.dialect import LONGEST_LINE, Dialect
+from fastagg._io.csv.dialect import Dialect, is_own
 from fastagg._io.csv.notation import NumberReader
+from fastagg._io.csv.notes import last_bytes
+from fastagg._io.csv.records import LONGEST_LINE
+from fastagg._io.csv.sums import SumFinder, is_named_total, without_rows
 from fastagg._io.csv.write import unescaped
 from fastagg._io.reading import ReadPlan
 from fastagg._io.table import Replay, Table
-from fastagg._utils.errors import InputError, printable, warn
+from fastagg._utils.errors import InputError, counted, printable, warn
 from fastagg._utils.names import columns_among
 from fastagg._utils.threads import map_columns
-from fastagg._utils.thresholds import thresholds
-
-_TOTAL = re.compile(rb'[\s",;|]*(grand )?(totals?|sum)[\s":]*[,;|\t]', re.IGNORECASE)
 
 
-def text_source(
+class _Survey:
+    """One pass over a table's text, which keeps that text if there is room."""
+
+    def __init__(
+        self,
+        read: Callable[[], Iterable[pa.Table]],
+        dialect: Dialect,
+        options: ReadPlan,
+        room: float,
+    ) -> None:
+        self.raw = Replay(read, room)
+        self.reader = NumberReader(dialect.columns, dialect.delimiter, options)
+        self.sums = SumFinder(_hidden(dialect.columns, options))
+        self.n_rows, self.has_breaks, self.ends_in_total = 0, False, False
+        for table in filter(len, self.raw):
+            self.reader.see(table, self.n_rows)
+            if options.unused is not None:  # Else each row is wanted, as it is by `predict`.
+                self.sums.see(table)
+            self.n_rows += len(table)
+            self.has_breaks = self.has_breaks or any(map(_has_line_break, table.columns))
+            self.ends_in_total = is_named_total(table.column(0)[-1:], alone=True)[0]
+
+
+def _hidden(columns: list[str], options: ReadPlan) -> set[str]:
+    """In a private release, only the columns that go out may decide which rows do."""
+    if not options.private_labels:
+        return set()
+    shown = columns if options.published is None else columns_among(options.published, columns)
+    withheld = columns_among((*options.private_labels, *options.withheld), columns)
+    return withheld | set(columns).difference(shown)
+
+
+def _surveyed(
     dialect: Dialect, options: ReadPlan, room: float, scratch: Callable[[], Path]
-) -> Table:
-    def survey(parsed: Dialect) -> tuple[Replay, NumberReader, int, bool]:
-        raw = Replay(lambda: _text_tables(parsed, options.escape), room)
-        reader = NumberReader(dialect.columns, dialect.delimiter, options)
-        n_rows, has_breaks = 0, False
-        for table in raw:
-            reader.see(table, n_rows)
-            if (
-                not n_rows
-                and options.no_features
-                and table.num_columns > thresholds().most_dense_features
-            ):
-                _require_few_numbers(table, reader, options.no_features)
-            n_rows += len(table)
-            has_breaks = has_breaks or any(map(_has_line_break, table.columns))
-        return raw, reader, n_rows, has_breaks
+) -> tuple[_Survey, Callable[[int], str]]:
+    """The survey of the rows that are no totals, and the line that each of those is on."""
+
+    def survey(parsed: Dialect) -> _Survey:
+        return _Survey(partial(_text_tables, parsed, options.escape), dialect, options, room)
 
     found = None
     if not (dialect.padded_quotes or dialect.backslashed):
         with suppress(_Unparsed):
             found = survey(dialect)
     # The slow parser names a ragged row, and passes over a short one that is blank.
-    raw, reader, n_rows, has_breaks = found or survey(_requoted(dialect, scratch()))
+    found = found or survey(_requoted(dialect, scratch()))
     # PyArrow lets an unclosed quote swallow the rows after it, or end a cut-off file.
-    last_line = _last_line(dialect.path)
-    if has_breaks or last_line.count(b'"') % 2:
+    if found.has_breaks or last_bytes(dialect)[1].rstrip().rpartition(b"\n")[2].count(b'"') % 2:
         dialect.check_rows()
-    if _TOTAL.match(last_line) and options.thousands != "":  # Our own files have no total.
+    sums = found.sums.found(found.raw, dialect.locate)
+    if found.ends_in_total and found.n_rows - 1 not in sums and not is_own(options):
         warn(
-            "total-row", f"the last row of {dialect.name} looks like a total, but is read as data."
+            "total-row",
+            f"the last row of {dialect.name} is named like a total, but is read as data.",
         )
-    reader.settle(dialect.locate)
+    if not sums:
+        return found, dialect.locate
+    warn(
+        "total-row",
+        f"left out {counted(len(sums), 'row')} of {dialect.name} whose numbers are the sums of "
+        f"other rows{', the first' * (len(sums) > 1)} {dialect.locate(sums[0])}.",
+    )
+    read, kept_above = found.raw.read, [row - place for place, row in enumerate(sums)]
+    del found  # Its rows may fill the room.
+    found = _Survey(lambda: without_rows(read(), sums), dialect, options, room)
+    return found, lambda row: dialect.locate(row + bisect_right(kept_above, row))
+
+
+def text_source(
+    dialect: Dialect, options: ReadPlan, room: float, scratch: Callable[[], Path]
+) -> Table:
+    survey, locate = _surveyed(dialect, options, room, scratch)
+    raw, reader, n_rows = survey.raw, survey.reader, survey.n_rows
+    reader.settle(locate)
 
     columns = list(dialect.columns)
     while (
@@ -86,15 +125,7 @@ def text_source(
         raw.kept, raw.room = None, 0  # From now on it is these that are kept.
 
     empty = pa.schema([(name, pa.large_string()) for name in columns]).empty_table()
-    return Table(rewritten(empty).schema, Replay(tables, room), dialect.locate)
-
-
-def _require_few_numbers(head: pa.Table, reader: NumberReader, others: tuple[str, ...]) -> None:
-    """Refuse too wide a table by its first rows. A column of fractions that vary is a feature."""
-    names = set(head.column_names) - columns_among(others, head.column_names)
-    evidence = ((name, reader.evidence[name]) for name in names)
-    fractions = [name for name, each in evidence if not (each.is_whole or each.strays)]
-    require_few(sum(pc.count_distinct(head[name]).as_py() > 2 for name in fractions))
+    return Table(rewritten(empty).schema, Replay(tables, room), locate)
 
 
 class _Unparsed(InputError):
@@ -111,7 +142,7 @@ def _text_tables(dialect: Dialect, unescape: bool) -> Iterator[pa.Table]:
         return
     try:
         for batch in pyarrow.csv.open_csv(
-            pa.OSFile(str(dialect.path)),
+            dialect.stream(),
             pyarrow.csv.ReadOptions(
                 column_names=dialect.columns,
                 skip_rows=dialect.skipped,
@@ -147,7 +178,7 @@ def _requoted(dialect: Dialect, copy: Path) -> Dialect:
         width = len(dialect.columns)
         rows = ((row.cells + [""] * width)[:width] for row in dialect.rows())
         csv.writer(file, delimiter=dialect.delimiter).writerows(rows)
-    return replace(dialect, path=copy, skipped=0, backslashed=False)
+    return replace(dialect, path=copy, skipped=0, end=None, backslashed=False)
 
 
 def _has_line_break(column: pa.ChunkedArray) -> bool:
@@ -155,9 +186,3 @@ def _has_line_break(column: pa.ChunkedArray) -> bool:
     return any(
         b"\n" in text or b"\r" in text for text in (each.to_pybytes() for each in buffers if each)
     )
-
-
-def _last_line(path: Path) -> bytes:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 2**16))
-        return file.read().rstrip().rpartition(b"\n")[2]
