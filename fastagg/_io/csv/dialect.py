@@ -48,7 +48,8 @@ class Dialect(Text):
 
 def is_own(options: ReadPlan) -> bool:
     """Whether this is the plan for a release that fastagg wrote, in which nothing is guessed."""
-    return options.unused is None and options.thousands == "" and options.skip_lines == 0
+    told = options.unused, options.decimal, options.thousands, options.header, options.skip_lines
+    return told == (None, ".", "", True, 0)
 
 
 def sniff(path: Path, name: str, options: ReadPlan) -> Dialect:

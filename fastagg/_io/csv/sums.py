@@ -124,7 +124,7 @@ def _numbers(table: pa.Table, names: list[str]) -> FloatArray:
         encoded = table[name].combine_chunks().dictionary_encode(null_encoding="encode")
         bare = undecorated(encoded.dictionary)[0]
         for reading, notation in enumerate(map(Notation, OTHER_MARK)):
-            values = cells.floats(pc.if_else(notation.fits(bare), notation.plain(bare), None))
+            values = cells.floats(notation.values(bare))
             found[:, reading, place] = values[encoded.indices.to_numpy()]
     return np.where(np.abs(found) < 1e200, found, np.nan)
 
