@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastagg._utils.types import FloatArray
+from fastagg._utils.types import BoolArray, FloatArray
 
 MANY = 10
 """A sum of this many numbers is not met by chance."""
@@ -23,10 +23,10 @@ class Sums(NamedTuple):
     """Likewise, how many of those numbers are not 0."""
     largest: FloatArray
     """The greatest size among the rows that are no suspects."""
-    is_filled: np.typing.NDArray[np.bool_]
+    is_filled: BoolArray
     """Whether each suspect has a number at all."""
 
-    def without(self, gone: np.typing.NDArray[np.bool_]) -> "Sums":
+    def without(self, gone: BoolArray) -> "Sums":
         """As if those suspects were no rows of the table."""
 
         def less(above: FloatArray, own: FloatArray) -> FloatArray:
@@ -44,7 +44,7 @@ class Sums(NamedTuple):
         return Sums(self.own[::-1], sums, terms, self.largest, self.is_filled[::-1])
 
 
-def are_sums(sums: Sums, kinds: list[str]) -> np.typing.NDArray[np.bool_]:
+def are_sums(sums: Sums, kinds: list[str]) -> BoolArray:
     """It takes two rounds, since subtotals may head their rows while the total ends them."""
     found = np.zeros(len(kinds), bool)
     for _ in range(2):
@@ -58,7 +58,7 @@ def are_sums(sums: Sums, kinds: list[str]) -> np.typing.NDArray[np.bool_]:
     return found
 
 
-def _runs(sums: Sums, kinds: list[str]) -> np.typing.NDArray[np.bool_]:
+def _runs(sums: Sums, kinds: list[str]) -> BoolArray:
     """Which suspects sum up the rows above them, back to the top or to an earlier suspect.
 
     A short run can match by chance, so that counts only if most suspects of its kind match.
@@ -107,7 +107,7 @@ def _grades(
     return grades.max(axis=-1)
 
 
-def _margins(sums: Sums, kinds: list[str]) -> np.typing.NDArray[np.bool_]:
+def _margins(sums: Sums, kinds: list[str]) -> BoolArray:
     """Which suspects, wherever they stand, together sum up the rest, as a sex of "Total" does."""
     places, found = defaultdict(list), np.zeros(len(kinds), bool)
     for place, kind in enumerate(kinds):

@@ -94,7 +94,7 @@ def sniff(path: Path, name: str, options: ReadPlan) -> Dialect:
     columns = list(names) if is_own(options) else columns  # The manifest has any outer spaces too.
     columns = told_apart([unescaped_name(each) if options.escape else each for each in columns])
     if options.no_features and len(columns) > thresholds().most_dense_features:
-        _require_few_numbers(columns, below, options.no_features)
+        _require_few_features(columns, below, options.no_features)
     is_first_private = columns[0] in columns_among(options.private_labels, columns)
     if notes := None if is_own(options) else find_notes(replace(text, end=None), is_first_private):
         warn(
@@ -145,20 +145,23 @@ def _delimited(path: Path, name: str, head: str, options: ReadPlan) -> Text:
     return Text(path, name, unused, skipped)  # One column, and no delimiter.
 
 
-def _require_few_numbers(
+def _require_few_features(
     columns: list[str], rows: list[list[str]], others: tuple[str, ...]
 ) -> None:
     """Refuse too wide a table by its first rows.
 
-    Numbers that vary are a feature, unless they are whole and all differ, as ids do.
+    A column that varies is a feature, unless it may hold ids: distinct text or whole numbers.
     """
     unused, n_features = columns_among(others, columns), 0
     whole_rows = (row for row in rows if len(row) >= len(columns))
     for name, *cells in zip(columns, *whole_rows, strict=False):
         filled = [cell for cell in map(str.strip, cells) if cell.lower() not in MISSING]
-        if name not in unused and all(map(NUMERAL.fullmatch, values := set(filled))):
+        values = set(filled)
+        if all(map(NUMERAL.fullmatch, values)):
             may_be_ids = len(values) == len(filled) and all(map(str.isdigit, values))
-            n_features += len(values) > 1 and not may_be_ids
+        else:
+            may_be_ids = 2 * len(values) > len(filled)
+        n_features += name not in unused and len(values) > 1 and not may_be_ids
     require_few(n_features)
 
 

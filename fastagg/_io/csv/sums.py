@@ -14,7 +14,7 @@ from fastagg._columns.numerals import OTHER_MARK, Notation, undecorated
 from fastagg._io.csv.arithmetic import BLANK, MANY, UNNAMED, Sums, are_sums
 from fastagg._io.csv.records import NUMERAL
 from fastagg._utils.errors import InputError
-from fastagg._utils.types import FloatArray
+from fastagg._utils.types import BoolArray, FloatArray
 
 _WORDS = (
     r"(grand|sub|sous)?[- ]?tota(l|ls|le|li|les|ux|al|lt)|sum|summe|summa|suma|somme|somma|soma"
@@ -27,7 +27,7 @@ _ALONE = rf"(?i)^[^\pL\pN]*({_WORDS})[^\pL\pN]*$"
 _MOST_SUSPECTS, _MOST_COLUMNS, _SAMPLE = 50_000, 24, 1000
 
 
-def is_named_total(names: pa.Array, alone: bool = False) -> np.typing.NDArray[np.bool_]:
+def is_named_total(names: pa.Array, alone: bool = False) -> BoolArray:
     """Which are names such as "Total" or, unless the word must be `alone`, "Total Wine"."""
     is_short = cells.flags(pc.less(pc.binary_length(names), 80))
     names = names if is_short.all() else pc.if_else(is_short, names, None)

@@ -19,9 +19,8 @@ from fastagg._columns.numerals import OTHER_MARK, PROGRAMS, Notation, open_ended
 from fastagg._io.inputs import opened
 from fastagg._io.reading import Reading, ReadPlan
 from fastagg._utils.errors import InputError, collecting_notices, quoted, reissue
-from fastagg._utils.types import FloatArray
+from fastagg._utils.types import BoolArray, FloatArray
 
-Mask = np.typing.NDArray[np.bool_]
 _INTERVALS = {
     "at most": r"(?:<=|≤|at most|up to)(.+)|(.+)or (?:less|fewer)",
     "below": r"(?:<|less than|fewer than|under|below)(.+)",
@@ -87,7 +86,7 @@ class _Cell(NamedTuple):
 
 
 def read_figures(
-    batch: Batch, totals: list[str], count: str | None, reading: ReadPlan, is_used: Mask
+    batch: Batch, totals: list[str], count: str | None, reading: ReadPlan, is_used: BoolArray
 ) -> dict[str, Figures]:
     """A line that is not used, such as a second header, may hold anything."""
     names = totals if count is None else [*totals, count]
@@ -139,7 +138,7 @@ def _bare(numerals: Iterable[str | None]) -> pa.Array:
     return undecorated(pa.array(numerals, pa.large_string()))[0]
 
 
-def _decimal_mark(written: dict[str, list[_Cell]], count: str | None, is_used: Mask) -> str:
+def _decimal_mark(written: dict[str, list[_Cell]], count: str | None, is_used: BoolArray) -> str:
     """The one that more cells fit. Failing that, a cell such as 1,234 goes by its neighbours."""
 
     def in_use(name: str) -> list[str]:
@@ -167,7 +166,7 @@ def _decimal_mark(written: dict[str, list[_Cell]], count: str | None, is_used: M
 
 
 def _figures(
-    batch: Batch, name: str, written: list[_Cell], notation: Notation, is_used: Mask
+    batch: Batch, name: str, written: list[_Cell], notation: Notation, is_used: BoolArray
 ) -> Figures:
     texts, ends = cells.texts(batch.table, name), []
     for end in 0, -1:

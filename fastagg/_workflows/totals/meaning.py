@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from fastagg._utils.errors import InputError, quoted
-from fastagg._utils.types import FloatArray
+from fastagg._utils.types import BoolArray, FloatArray
 
 FEW = 0.25
 """Up to this share of the totals, those that are unlike the rest are taken for mistakes."""
@@ -43,7 +43,7 @@ def kind_of_column(
 ) -> str:
     """`values` has a figure for each group. `hides_small` is whether some are cells such as <5."""
 
-    def mostly(holds: np.typing.NDArray[np.bool_]) -> bool:
+    def mostly(holds: BoolArray) -> bool:
         return bool(holds.mean() >= 1 - FEW)
 
     named, is_whole, growth = _named(name), values % 1 == 0, _growth(values, counts)
