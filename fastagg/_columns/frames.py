@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastagg._columns.sizes import excess, light_slices, row_excess
 from fastagg._utils.errors import InputError, printable
 from fastagg._utils.names import told_apart
 from fastagg._utils.threads import chunks, map_columns
@@ -132,9 +133,13 @@ def take_in_pieces(table: pa.Table, rows: IndexArray) -> Iterator[tuple[pa.Table
     """`take` in small tables, each with its slice of `rows`. It lets go of `table` at once."""
     schema, places = table.schema, _places(rows, len(table))
     step = 1 + len(table) * thresholds().piece_bytes // (1 + sum(map(value_bytes, table.columns)))
+    sizes, slices = row_excess(table), chunks(len(rows), max(step, 1024))
+    if sizes is not None and len(rows):
+        starts = sorted({each.start for each in (*slices, *light_slices(sizes[rows]))})
+        slices = list(map(slice, starts, [*starts[1:], len(rows)]))
     columns = map_columns(_in_one_piece, table.columns, len(table))
     del table
-    for some in chunks(len(rows), max(step, 1024)):
+    for some in slices:
         taken = map_columns(partial(_taken, places[some]), columns, some.stop - some.start)
         yield pa.Table.from_arrays(taken, schema=schema), some
 
@@ -171,7 +176,10 @@ def value_bytes(column: pa.ChunkedArray) -> int:
         return sum(map(value_bytes, column.flatten()))
     if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
         return 8 * len(column) + value_bytes(pc.list_flatten(column))
-    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind) or pa.types.is_dictionary(kind):
+    if pa.types.is_dictionary(kind):  # Long values are decoded as they are written.
+        sizes = excess(column)
+        return len(column) * kind.bit_width // 8 + (0 if sizes is None else int(sizes.sum()))
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
         return len(column) * max(1, kind.bit_width // 8)
     if pa.types.is_nested(kind) or pa.types.is_null(kind) or pa.types.is_interval(kind):
         return column.nbytes

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, islice
+from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from fastagg._io.spill import spilling
+from fastagg._columns.sizes import pruned
+from fastagg._io.gauge import Gauge
+from fastagg._io.spill import may_have_dictionary, spilling
 from fastagg._utils.stores import Place, Remote
 from fastagg._utils.threads import chunks
 from fastagg._utils.thresholds import thresholds
@@ -26,64 +29,78 @@ def parquet_file(
     path: Place, room: float, chosen: Sequence[int] | None = None
 ) -> Iterator[pa.Table]:
     """The `chosen` row groups, or all. One too wide for twice `room` goes through the disk."""
-    with _opened(path) as file:
+    with _opened(path) as (file, gauge):
         schema = file.schema_arrow.with_metadata(
             {**(file.metadata.metadata or {}), **(file.schema_arrow.metadata or {})}
         )
         yield schema.empty_table()
         groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
-        rows = max(16, int(thresholds().parquet_batch_bytes / _row_bytes(file, groups)))
+        sizes = [group.total_byte_size / group.num_rows for group in groups if group.num_rows]
+        row_bytes = max(1, 8 * file.metadata.num_columns, *sizes)
+        rows = max(16, int(thresholds().parquet_batch_bytes / row_bytes))
         largest = max((group.total_byte_size for group in groups), default=0)
         held = min(_COLUMN_BYTES * file.metadata.num_columns, 2 * largest)
         n_bands = math.ceil(held / max(2 * room, thresholds().parquet_reader_bytes))
-        chosen = range(len(groups)) if chosen is None else chosen
-        if n_bands > 1:
-            for group in chosen:
-                yield from _by_bands(file, schema, group, rows, n_bands)
-        else:
-            for batch in file.iter_batches(rows, chosen):
-                yield pa.Table.from_batches([batch], schema)
+
+        def steps() -> Iterator[pa.Table]:
+            for group in range(len(groups)) if chosen is None else chosen:
+                step = min(rows, gauge.safe_rows(group))
+                if n_bands > 1:
+                    yield from _by_bands(file, schema, group, step, n_bands)
+                else:
+                    for batch in file.iter_batches(step, [group]):
+                        yield pa.Table.from_batches([batch], schema)
+
+        yield from _gathered(map(pruned, steps()))
 
 
 def row_group_runs(path: Place, size: float) -> list[tuple[int, ...]]:
     """The file's row groups, in runs that take about `size` bytes once read."""
-    with _opened(path) as file:
-        groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
+    with _opened(path) as (file, gauge):
+        sizes = list(map(gauge.most_bytes, range(file.num_row_groups)))
     runs: dict[int, list[int]] = {}
-    for group, end in enumerate(accumulate(each.total_byte_size for each in groups)):
+    for group, end in enumerate(accumulate(sizes)):
         runs.setdefault(int(end // size), []).append(group)
     return [tuple(run) for run in runs.values()]
 
 
 @contextmanager
-def _opened(path: Place) -> Iterator[pq.ParquetFile]:
+def _opened(path: Place) -> Iterator[tuple[pq.ParquetFile, Gauge]]:
     is_remote = isinstance(path, Remote)
-    with path.open("rb") if is_remote else pa.OSFile(str(path)) as file:
-        yield pq.ParquetFile(
-            file,
+    with path.open("rb") if is_remote else pa.OSFile(str(path)) as source:
+        reader = partial(
+            pq.ParquetFile,
+            source,
             pre_buffer=False,
             buffer_size=(2**20 if is_remote else 2**16) if _CAN_BUFFER else 0,
             coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap round after the year 2262.
             page_checksum_verification=True,
         )
+        file = reader()
+        yield file, Gauge(file, reader)
 
 
-def _row_bytes(file: pq.ParquetFile, groups: list[pq.RowGroupMetaData]) -> float:
-    """What a row takes in memory, in the file's heavier parts."""
-    sizes = [group.total_byte_size / group.num_rows for group in groups if group.num_rows]
-    # Repeated text is far larger once read than the file says, so read a little here and there.
-    varying = [
-        field.name
-        for field in file.schema_arrow
-        if not (pa.types.is_primitive(field.type) or pa.types.is_dictionary(field.type))
+def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """The same rows, with small tables joined, since every table and chunk costs some time."""
+    waiting, size = [], 0
+    for table in tables:
+        waiting.append(table)
+        if (size := size + table.get_total_buffer_size()) >= thresholds().parquet_batch_bytes / 4:
+            yield _joined(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield _joined(waiting)
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    """Dictionaries stay apart, since together they may have more values than their codes allow."""
+    whole = pa.concat_tables(tables)
+    if len(tables) == 1:
+        return whole
+    columns = [
+        each if may_have_dictionary(each.type) else each.combine_chunks() for each in whole.columns
     ]
-    for group in range(0, len(groups), len(groups) // 8 + 1):
-        bands = (
-            file.iter_batches(256, [group], varying[band]) for band in chunks(len(varying), 16)
-        )
-        heads = (batch for batches in bands for batch in islice(batches, 1))
-        sizes.append(sum(head.nbytes / max(1, len(head)) for head in heads))
-    return max(1, 8 * file.metadata.num_columns, *sizes)
+    return pa.Table.from_arrays(columns, schema=whole.schema)
 
 
 def _by_bands(

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._columns.frames import take
+from fastagg._columns.sizes import is_top_heavy, pruned
 from fastagg._utils.errors import InputError
 from fastagg._utils.storage import reason
 from fastagg._utils.types import IndexArray
@@ -28,7 +29,7 @@ def split(table: pa.Table, parts: IndexArray) -> Iterator[tuple[int, pa.Table]]:
     narrow = parts.astype(np.min_scalar_type(len(counts)))  # NumPy sorts these by radix.
     table, ends = take(table, np.argsort(narrow, kind="stable")), counts.cumsum()
     for part in np.flatnonzero(counts).tolist():
-        yield part, table[ends[part] - counts[part] : ends[part]]
+        yield part, pruned(table[ends[part] - counts[part] : ends[part]])
 
 
 def packed(table: pa.Table) -> bytes:
@@ -41,7 +42,7 @@ def unpacked(buffer: bytes | pa.Buffer) -> pa.Table:
     return pa.ipc.open_stream(buffer).read_all()
 
 
-def _may_have_dictionary(kind: pa.DataType) -> bool:
+def may_have_dictionary(kind: pa.DataType) -> bool:
     return kind.num_fields > 0 or isinstance(kind, pa.DictionaryType | pa.BaseExtensionType)
 
 
@@ -51,6 +52,8 @@ class _Piece(NamedTuple):
     size: int
     schema: pa.Schema | None
     """That of a bare batch, which is far quicker than a stream when pieces are small."""
+    levels: dict[int, tuple[pa.Field, pa.Array]]
+    """For each column that was written as codes alone, its field and its dictionary."""
 
     def read(self) -> pa.Table:
         # Arrow's pool reuses pages, which `bytes` would not.
@@ -58,8 +61,14 @@ class _Piece(NamedTuple):
         self.file.seek(self.start)
         self.file.readinto(buffer)
         if self.schema is None:
-            return unpacked(buffer)
-        return pa.Table.from_batches([pa.ipc.read_record_batch(buffer, self.schema)])
+            table = unpacked(buffer)
+        else:
+            table = pa.Table.from_batches([pa.ipc.read_record_batch(buffer, self.schema)])
+        for place, (field, values) in self.levels.items():
+            codes = table[place].combine_chunks()
+            column = pa.DictionaryArray.from_arrays(codes, values, ordered=True, safe=False)
+            table = table.set_column(place, field, column)
+        return table
 
 
 class Spill:
@@ -73,6 +82,7 @@ class Spill:
         self._files: dict[int | None, BufferedRandom] = {}
         self._pieces: dict[Hashable, list[_Piece | pa.Table]] = defaultdict(list)
         self._unread: Counter[BufferedRandom] = Counter()
+        self._levels: dict[int, pa.Array] = {}
         self._room = room
         self.counts = np.zeros(n_parts, np.int64)
 
@@ -81,7 +91,7 @@ class Spill:
         if not pieces:
             return
         schema = pieces[0][1].schema
-        is_bare = not any(map(_may_have_dictionary, schema.types))  # Only a stream carries those.
+        is_bare = not any(map(may_have_dictionary, schema.types))  # Only a stream carries those.
         # The pieces share their buffers, so they stay or go together.
         stay = self._room > 0 and self._has_room(pieces[0][1].get_total_buffer_size())
         for part, rows in pieces:
@@ -90,7 +100,7 @@ class Spill:
                 self._pieces[part].append(rows)
                 continue
             number = part * _MOST_FILES // len(self.counts)
-            for each in rows.to_batches() if is_bare else [rows]:
+            for each in rows.to_batches():
                 self._write(part, number, each, schema if is_bare else None)
 
     def put(self, part: Hashable, table: pa.Table) -> None:
@@ -139,14 +149,27 @@ class Spill:
     def _write(
         self, part: Hashable, number: int | None, rows: Any, schema: pa.Schema | None
     ) -> None:
+        rows, levels = (rows, {}) if schema or number is None else self._without_scales(rows)
         with self._appending(number) as (file, start):
             if schema is None:
                 with pa.ipc.new_stream(file, rows.schema) as writer:
-                    writer.write_table(rows)
+                    writer.write(rows)
             else:
                 file.write(rows.serialize())
-            self._pieces[part].append(_Piece(file, start, file.tell() - start, schema))
+            self._pieces[part].append(_Piece(file, start, file.tell() - start, schema, levels))
             self._unread[file] += 1
+
+    def _without_scales(self, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, dict[int, Any]]:
+        """An ordered dictionary cannot be `pruned`, so pieces share a heavy one, in memory."""
+        levels = {}
+        for place, field in enumerate(rows.schema):
+            is_ordered = pa.types.is_dictionary(field.type) and field.type.ordered
+            if is_ordered and is_top_heavy(cells := rows[place]):
+                if place not in self._levels or not self._levels[place].equals(cells.dictionary):
+                    self._levels[place] = cells.dictionary
+                levels[place] = field, self._levels[place]
+                rows = rows.set_column(place, field.name, cells.indices)
+        return rows, levels
 
     @contextmanager
     def _appending(self, number: int | None) -> Iterator[tuple[BufferedRandom, int]]:

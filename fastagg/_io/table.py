@@ -12,9 +12,11 @@ import narwhals as nw
 import pyarrow as pa
 
 from fastagg._columns.frames import Batch
+from fastagg._columns.sizes import light_tables
 from fastagg._io.manifest import Manifest
 from fastagg._io.parts import Part
 from fastagg._utils.threads import chunks, read_ahead
+from fastagg._utils.thresholds import thresholds
 
 _BATCH_BYTES = 2**25
 _is_last_pass = ContextVar("fastagg last pass", default=False)
@@ -97,14 +99,17 @@ class Table:
 
     def batches(self, rows: int = 1) -> Iterator[Batch]:
         """All rows as they are read, or about `rows` at a time; fewer of long rows."""
-        first, count, size, waiting = 0, 0, 0, []
+        first, count, size, n_excess, waiting = 0, 0, 0, 0, []
         for table in read_ahead(self.tables):
             for some in chunks(len(table), rows if rows > 1 else len(table) + 1):
-                waiting.append(table[some])
-                count, size = count + len(waiting[-1]), size + waiting[-1].nbytes
-                if count >= 0.75 * rows or size >= _BATCH_BYTES:
-                    yield Batch(pa.concat_tables(waiting), first, self.locate)
-                    first, count, size, waiting = first + count, 0, 0, []
+                is_whole = rows == 1 and self.frame is not None
+                for piece, more in [(table, 0)] if is_whole else light_tables(table[some]):
+                    waiting.append(piece)
+                    count, size, n_excess = count + len(piece), size + piece.nbytes, n_excess + more
+                    is_heavy = size >= _BATCH_BYTES or n_excess >= 0.75 * thresholds().excess_bytes
+                    if count >= 0.75 * rows or is_heavy:
+                        yield Batch(pa.concat_tables(waiting), first, self.locate)
+                        first, count, size, n_excess, waiting = first + count, 0, 0, 0, []
         if waiting:
             yield Batch(pa.concat_tables(waiting), first, self.locate)
 

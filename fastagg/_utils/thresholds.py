@@ -12,6 +12,8 @@ class Thresholds:
     """A chunk of a column, well inside the 32-bit offsets of text."""
     piece_bytes: int = 2**25
     """A piece of a partition, on its way out."""
+    excess_bytes: int = 2**23
+    """Of the long cells in a batch or a piece, of which work on text makes several copies."""
     encoder_task_cells: int = 2**19
     most_levels: int = 1_000_000
     """In one column."""

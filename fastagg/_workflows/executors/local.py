@@ -13,11 +13,11 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._columns.cells import ordinals
-from fastagg._columns.frames import Batch, unchunked
+from fastagg._columns.frames import Batch, take_in_pieces, unchunked
 from fastagg._io.spill import Spill, spilling, split
 from fastagg._io.table import Table, last_pass
 from fastagg._utils.threads import read_ahead, side_by_side
-from fastagg._utils.types import IndexArray
+from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.executors.memory import Memory, batch_rows, reuse_freed_memory
 
 _Item = TypeVar("_Item")
@@ -177,6 +177,17 @@ def regrouped(
         merged = routing.merged(store.counts)
         sizes = [int(store.counts[parts].sum()) for parts in merged]
         yield LocalPartitions(sizes, map(unchunked, map(store.read, merged)), shelf)
+
+
+def sorted_tables(
+    tables: Iterable[pa.Table], places: Callable[[pa.Table], FloatArray], n_rows: int, capacity: int
+) -> Iterator[pa.Table]:
+    """Up to `n_rows` rows in the order of their `places`, which lie evenly in [0, 1)."""
+    n_parts = -(-n_rows // capacity)
+    routing = Routing(pa.table, lambda rows: (places(rows) * n_parts).astype(int), n_parts, 0)
+    with regrouped(tables, routing) as parts:
+        for pieces in parts.map(lambda rows, _: take_in_pieces(rows, np.argsort(places(rows)))):
+            yield from (piece for piece, _ in pieces)
 
 
 def _runs(tables: Iterable[pa.Table], column: str, sizes: list[int]) -> Iterator[pa.Table]:

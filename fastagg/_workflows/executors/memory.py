@@ -43,6 +43,11 @@ class Memory:
         """What a pass that holds only batches may keep besides. If any, it takes two at once."""
         return self.room / 3 * (self.room > thresholds().least_room_for_pairs)
 
+    @property
+    def bytes(self) -> float:
+        """How many bytes of long cells can be put in order at once."""
+        return self.room / 5
+
     def rows(self, row_bytes: float, n_features: int) -> int:
         """How many rows can be worked on at once: three copies, their features, and indices.
 

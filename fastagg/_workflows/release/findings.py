@@ -104,7 +104,7 @@ def _sample(job: Job, table: pa.Table) -> pa.Table:
         if is_text and column.name not in job.encoder.kinds:
             short = pc.utf8_slice_codeunits(cells.texts(sample, column.name), 0, _SAMPLED_LETTERS)
             sample = sample.set_column(place, column.name, short)
-    return sample
+    return job.shortened(sample)
 
 
 def _require_no_disguise(job: Job, table: pa.Table) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ run again gives the same bytes and spends no more ε.
 """
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ from fastagg._bags.orders import bounds_of, inverse, order_by, shuffled
 from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, appended, take
 from fastagg._columns.published import published
+from fastagg._columns.sizes import Excesses, row_excess
 from fastagg._design.blocks import Features
 from fastagg._design.whitening import WholeTable
 from fastagg._evaluation.readable import Readable
@@ -41,6 +42,7 @@ from fastagg._workflows.labels import LabelColumns
 from fastagg._workflows.release.columns import labels_in, roles_in
 from fastagg._workflows.release.randomness import (
     BAGS,
+    EXCESS,
     GROUP,
     KEY,
     LABEL,
@@ -91,19 +93,25 @@ class Job:
     left_out: dict[str, int]
     n_rows: int
     row_bytes: float
+    excess: dict[str, int]
+    """That of each carried column that has long cells."""
+    longest_excess: int
+    """A bound on that of one row."""
     n_values: list[int]
     """How many different values each label has, up to a few hundred. It is never published."""
     randomness: Randomness
     release_id: str = field(default_factory=lambda: uuid.uuid4().hex)
     whole_table: WholeTable | None = None
     """Known once the table has been sampled, to cut it into partitions."""
+    is_light: bool = False
+    """Whether rows are bagged without their long cells."""
 
     @classmethod
     def of(cls, executor: Executor, spec: ReleaseSpec, ids: Sequence[str] = ()) -> "Job":
         """From a census. `ids` are columns that are known to be so from more rows than these."""
         labels = labels_in((head := executor.head()).schema, spec)
         roles = roles_in(head, spec, labels.names).without_ids(ids)
-        census = Census.total(executor.map(partial(Census.of, roles, labels)))
+        census, excesses = _counted(executor, roles, labels)
         with steered_by_labels():
             labels = labels.settled(census.labels)
         _require_rows_of_their_own(census)
@@ -132,6 +140,8 @@ class Job:
             left_out,
             n_rows,
             row_bytes=census.row_bytes(roles.carried) + 16 * (len(labels.added) - 1),
+            excess={name: size for name in roles.carried if (size := excesses.total[name])},
+            longest_excess=sum(excesses.longest[name] for name in roles.carried),
             n_values=[len(each.values) for each in census.labels],
             randomness=Randomness.of(spec.running.any_seed, spec.protection.is_private),
         )
@@ -159,6 +169,22 @@ class Job:
         """The working column that the strategy is handed as y."""
         return LABEL if self.row_noise else TRUTH
 
+    @property
+    def moved(self) -> list[str]:
+        """The columns that go through the partitions."""
+        if not self.is_light:
+            return self.roles.carried
+        return list(self.encoder.kinds) if "X" in self.traits.reads else []
+
+    def shortened(self, table: pa.Table) -> pa.Table:
+        """With the long text of features as the levels that it counts as."""
+        for each in self.encoder.categories:
+            if (name := each.column) in self.excess and name in table.column_names:
+                codes = each.codes(Batch(table), name, None)
+                levels = pa.array(each.levels, pa.large_string()).take(codes)
+                table = table.set_column(table.schema.get_field_index(name), name, levels)
+        return table
+
     def marked(self, batch: Batch, columns: list[str], noised: bool = True) -> pa.Table:
         """These columns of a batch's released rows, and the working ones: LABEL if `noised`."""
         truths = self.labels.read(batch)
@@ -175,10 +201,14 @@ class Job:
         if self.row_noise and noised:
             entropy = self.randomness.secret(NOISE, batch.first).bound_to(marks[TRUTH])
             marks[LABEL] = np.asarray(noisy_rows(truth[kept], self.row_noise.privacy, entropy))
+        if self.is_light:
+            sizes = row_excess(batch.table.select(list(self.excess)))
+            marks[EXCESS] = np.zeros(len(kept), np.int64) if sizes is None else sizes[kept]
         if not columns:
             return pa.table(marks)
         table = batch.table.select(columns)
-        return appended(table if len(kept) == len(table) else take(table, kept), marks)
+        table = table if len(kept) == len(table) else take(table, kept)
+        return appended(self.shortened(table) if self.is_light else table, marks)
 
     def bag(self, table: pa.Table, index: int, progress: Progress | None = None) -> Bagged:
         """Bag and label one partition of marked rows, in whatever order they arrived."""
@@ -260,6 +290,22 @@ class Job:
 
     def published(self, bagged: pa.Table) -> pa.Table:
         return published(bagged.select([*self.roles.carried, BAG, *self.labels.added]))
+
+
+def _counted(executor: Executor, roles: Roles, labels: LabelColumns) -> tuple[Census, Excesses]:
+    """Both in one pass."""
+    excesses = Excesses()
+
+    def censuses() -> Iterator[Census]:
+        for census, more in executor.map(partial(_count, roles, labels)):
+            excesses.add(more)
+            yield census
+
+    return Census.total(censuses()), excesses
+
+
+def _count(roles: Roles, labels: LabelColumns, batch: Batch) -> tuple[Census, Excesses]:
+    return Census.of(roles, labels, batch), Excesses.of(batch.table.select(roles.carried))
 
 
 def too_few_rows(n_rows: int, are_left: bool, spec: ReleaseSpec) -> InputError:

@@ -89,4 +89,5 @@ def _count_keys(job: Job, batch: Batch) -> KeyCounts:
 
 
 def _sample(router: Router, batch: Batch) -> pa.Table:
-    return router.sample(router.job.marked(batch, list(router.sampled.kinds)))
+    job = router.job
+    return job.shortened(router.sample(job.marked(batch, list(router.sampled.kinds))))

@@ -26,6 +26,8 @@ ROW, KEY, TRUTH, LABEL, GROUP = (
     f"__fastagg_{name}" for name in ("row", "key", "truth", "label", "group")
 )
 """Working columns: a row's place, its key, its true label, the label that bags see, its group."""
+EXCESS = "__fastagg_excess"
+"""The bytes of the long cells that a row has left behind."""
 
 
 def truth_columns(n_labels: int) -> list[str]:

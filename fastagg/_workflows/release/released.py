@@ -26,10 +26,11 @@ from fastagg._utils.threads import side_by_side
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.census import Roles
 from fastagg._workflows.executors.cluster import ClusterPartitions
-from fastagg._workflows.executors.local import Executor, Routing, regrouped
+from fastagg._workflows.executors.local import Executor, sorted_tables
 from fastagg._workflows.labels import LabelColumns
 from fastagg._workflows.release.findings import Findings
 from fastagg._workflows.release.job import Bagged, Job
+from fastagg._workflows.release.long_cells import lightened, rejoined
 from fastagg._workflows.release.partitions import (
     capacity_for,
     leaves_room_to_wait,
@@ -88,8 +89,7 @@ class Released:
 
     def tables(self) -> Iterator[pa.Table]:
         """The published rows, which are drawn as they are read, under the memory limit."""
-        self.capacity = capacity_for(self.job, self.executor)
-        for table in self._bagged():
+        for table in self._with_all_cells():
             self._see(table)
             # With one partition the manifest is known, so it can be in the schema too.
             known = (
@@ -138,16 +138,22 @@ class Released:
             self.selection.report_few_persons(self.bags)
         self.audit = self.findings.checked(self.job)
 
-    def _bagged(self) -> Iterator[pa.Table]:
-        job = self.job
+    def _with_all_cells(self) -> Iterator[pa.Table]:
+        job, executor = self.job, self.executor
+        if job.n_rows > capacity_for(job, executor) and (light := lightened(job, executor.memory)):
+            return rejoined(job, executor, self._bagged(light))
+        return self._bagged(job)
+
+    def _bagged(self, job: Job) -> Iterator[pa.Table]:
+        self.capacity = capacity_for(job, self.executor)
         if job.n_rows <= self.capacity:
-            return self._by_partition()
+            return self._by_partition(job)
         if job.traits.is_exact and job.n_rows * _WHOLE_COLUMN_BYTES <= self.executor.memory.room:
-            return self._by_whole_column()
-        tables = self._by_partition()
+            return self._by_whole_column(job)
+        tables = self._by_partition(job)
         return self._reordered(tables, None) if job.spec.keep_order else tables
 
-    def _by_partition(self) -> Iterator[pa.Table]:
+    def _by_partition(self, job: Job) -> Iterator[pa.Table]:
         def bag(table: pa.Table, index: int) -> tuple[Bagged, Pieces]:
             def progress(share: float) -> None:
                 self.progress((index + share) / self.n_partitions)
@@ -159,10 +165,11 @@ class Released:
             pieces = ((decoded(piece, codes), some) for piece, some in taken)
             return bagged, pieces if at_once < 2 else list(pieces)
 
-        codes = worth_coding(self.job.encoder, self.executor.head().schema)
-        cutting = self.capacity, quickest_capacity(self.job, self.capacity), codes
-        free = self.capacity // (1 + leaves_room_to_wait(self.job, self.executor, *cutting[:2]))
-        with partitioned(self.job, self.executor, self.job.roles.carried, *cutting) as (job, parts):
+        codes = worth_coding(job.encoder, self.executor.head().schema)
+        codes = [name for name in codes if name in job.moved]
+        cutting = self.capacity, quickest_capacity(job, self.capacity), codes
+        free = self.capacity // (1 + leaves_room_to_wait(job, self.executor, *cutting[:2]))
+        with partitioned(job, self.executor, job.moved, *cutting) as (job, parts):
             self.n_partitions, at_once = len(parts.sizes), self._at_once(parts.sizes, free)
             tasks = parts.map(lambda table, index: partial(bag, table, index))
             results = side_by_side(tasks, at_once) if at_once else map(call, tasks)
@@ -181,18 +188,18 @@ class Released:
         is_short = max(sizes) <= 2**20 and self.job.spec.bagging.effort != "thorough"
         return max(1, capacity // max(sizes) - 1) if is_short and len(sizes) > 1 else 0
 
-    def _marked(self, columns: list[str], noised: bool) -> Iterator[tuple[pa.Table, slice]]:
+    def _marked(
+        self, job: Job, columns: list[str], noised: bool
+    ) -> Iterator[tuple[pa.Table, slice]]:
         """Each batch, marked, and its place among the released rows."""
         done = 0
-        for table in self.executor.map(
-            lambda b: self.job.marked(b, columns, noised), self.capacity
-        ):
+        for table in self.executor.map(lambda b: job.marked(b, columns, noised), self.capacity):
             yield table, slice(done, done := done + len(table))
 
-    def _by_whole_column(self) -> Iterator[pa.Table]:
+    def _by_whole_column(self, job: Job) -> Iterator[pa.Table]:
         """Bag the whole label column at once, and then hand each row its bag."""
-        job, found = self.job, {}
-        for table, rows in self._marked([], noised=True):
+        found = {}
+        for table, rows in self._marked(job, [], noised=True):
             for name in {job.seen_label, KEY, GROUP}.intersection(table.column_names):
                 if name not in found:
                     found[name] = np.empty(job.n_rows, int if name == GROUP else float)
@@ -210,7 +217,7 @@ class Released:
         del y, within, order, bags
 
         def attached() -> Iterator[pa.Table]:
-            for table, rows in self._marked(job.roles.carried, noised=False):
+            for table, rows in self._marked(job, job.moved, noised=False):
                 self.progress(rows.stop / job.n_rows)
                 yield appended(table, {BAG: ids[rows], **job.by_row(labels, ids[rows])})
 
@@ -219,15 +226,11 @@ class Released:
     def _reordered(self, tables: Iterable[pa.Table], draws: RowDraws | None) -> Iterator[pa.Table]:
         """The same rows in the order that `draws` draws, or else in the input's."""
         n_rows = self.job.n_input_rows
-        n_parts = -(-n_rows // self.capacity)
 
         def places(table: pa.Table) -> FloatArray:
             return draws.draw(table, OUTPUT) if draws else table[ROW].to_numpy() / n_rows
 
-        routing = Routing(pa.table, lambda rows: (places(rows) * n_parts).astype(int), n_parts, 0)
-        with regrouped(tables, routing) as parts:
-            for pieces in parts.map(lambda rows, _: take_in_pieces(rows, np.argsort(places(rows)))):
-                yield from (piece for piece, _ in pieces)
+        return sorted_tables(tables, places, n_rows, self.capacity)
 
 
 def _release_partition(
