@@ -1,12 +1,37 @@
-"""The limits that Linux's control groups, of either version, set on this process."""
+"""The machine's memory, and the limits that Linux's control groups set on this process."""
 
+import ctypes
 import math
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 _PROCESS = Path("/proc/self")
+_USUAL_MEMORY = 8e9
+
+
+class _MemoryStatus(ctypes.Structure):
+    """Windows' MEMORYSTATUSEX."""
+
+    _fields_ = (
+        ("length", ctypes.c_uint32),
+        ("load", ctypes.c_uint32),
+        ("physical", ctypes.c_uint64),
+        ("others", ctypes.c_uint64 * 6),
+    )
+
+
+def machine_memory() -> float:
+    """The bytes that this process may use: all of the machine's, or its container's limit."""
+    if sys.platform == "win32":
+        status = _MemoryStatus(ctypes.sizeof(_MemoryStatus))
+        is_known = ctypes.windll.kernel32.GlobalMemoryStatusEx(ctypes.pointer(status))
+        return status.physical if is_known else _USUAL_MEMORY
+    with suppress(ValueError, OSError):
+        return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), memory_limit())
+    return min(_USUAL_MEMORY, memory_limit())
 
 
 def memory_limit(process: Path = _PROCESS) -> float:

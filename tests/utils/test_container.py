@@ -1,4 +1,6 @@
+import ctypes
 import math
+from types import SimpleNamespace
 
 import pytest
 
@@ -49,3 +51,16 @@ def test_half_a_core_is_one_thread_unless_the_user_says(monkeypatch):
     assert threads.available_cores() == 1
     with threads.using_threads(3):
         assert threads.available_cores() == 3
+
+
+def test_memory_on_windows_is_the_machines(monkeypatch):
+    def status(pointer):
+        """MEMORYSTATUSEX has 64 bytes: its length, the load, and then the physical memory."""
+        words = ctypes.cast(pointer, ctypes.POINTER(ctypes.c_uint64))
+        words[1] = 64 * 2**30
+        return words[0] == 64
+
+    windll = SimpleNamespace(kernel32=SimpleNamespace(GlobalMemoryStatusEx=status))
+    monkeypatch.setattr(ctypes, "windll", windll, raising=False)
+    monkeypatch.setattr(container, "sys", SimpleNamespace(platform="win32"))
+    assert container.machine_memory() == 64 * 2**30

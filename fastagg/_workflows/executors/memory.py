@@ -1,13 +1,11 @@
 """How many rows fit under a memory limit."""
 
-import os
 import re
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
-from fastagg._utils.container import memory_limit
+from fastagg._utils.container import machine_memory
 from fastagg._utils.errors import InputError, quoted, warn
 from fastagg._utils.thresholds import thresholds
 
@@ -24,7 +22,7 @@ class Memory:
     @classmethod
     def of(cls, limit: str | None) -> "Memory":
         """From text such as "2GB". By default the limit is half of what the machine allows."""
-        total = _machine_memory() / 2 if limit is None else _parsed(limit)
+        total = machine_memory() / 2 if limit is None else _parsed(limit)
         if limit is not None and total < 4 / 3 * _PROGRAM:
             warn(
                 "memory-limit",
@@ -82,9 +80,3 @@ def _parsed(limit: str) -> float:
     if found is None or not float(found[1]):
         raise InputError(f"the memory limit is {quoted(limit)}. Give a size such as 800MB or 2GB.")
     return float(found[1]) * (1024 if found[3] else 1000) ** ("kmgt".index(found[2]) + 1)
-
-
-def _machine_memory() -> float:
-    with suppress(AttributeError, ValueError, OSError):
-        return min(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), memory_limit())
-    return min(8e9, memory_limit())
