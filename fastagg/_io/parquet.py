@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from fastagg._columns.frames import with_children
 from fastagg._columns.sizes import pruned
 from fastagg._io.gauge import Gauge
 from fastagg._io.spill import may_have_dictionary, spilling
@@ -30,9 +31,7 @@ def parquet_file(
 ) -> Iterator[pa.Table]:
     """The `chosen` row groups, or all. One too wide for twice `room` goes through the disk."""
     with _opened(path) as (file, gauge):
-        schema = file.schema_arrow.with_metadata(
-            {**(file.metadata.metadata or {}), **(file.schema_arrow.metadata or {})}
-        )
+        schema = _schema(file)
         yield schema.empty_table()
         groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
         sizes = [group.total_byte_size / group.num_rows for group in groups if group.num_rows]
@@ -49,7 +48,7 @@ def parquet_file(
                     yield from _by_bands(file, schema, group, step, n_bands)
                 else:
                     for batch in file.iter_batches(step, [group]):
-                        yield pa.Table.from_batches([batch], schema)
+                        yield pa.Table.from_arrays(batch.columns, schema=schema)
 
         yield from _gathered(map(pruned, steps()))
 
@@ -78,6 +77,25 @@ def _opened(path: Place) -> Iterator[tuple[pq.ParquetFile, Gauge]]:
         )
         file = reader()
         yield file, Gauge(file, reader)
+
+
+def _schema(file: pq.ParquetFile) -> pa.Schema:
+    """With all the file's metadata. Spark's INT96 is an instant in UTC, though it has no zone."""
+    metadata = {**(file.metadata.metadata or {}), **(file.schema_arrow.metadata or {})}
+    if not any(key.startswith(b"org.apache.spark.") for key in metadata):
+        return file.schema_arrow.with_metadata(metadata)
+    are_instants = (
+        leaf.physical_type == "INT96"
+        for leaf in map(file.schema.column, range(len(file.schema)))
+        if leaf.physical_type == "INT96" or leaf.logical_type.type == "TIMESTAMP"
+    )
+
+    def zoned(field: pa.Field) -> pa.Field:
+        if pa.types.is_timestamp(field.type) and next(are_instants):
+            return field.with_type(pa.timestamp(field.type.unit, "UTC"))
+        return field.with_type(with_children(field.type, zoned))
+
+    return pa.schema(map(zoned, file.schema_arrow), metadata)
 
 
 def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
