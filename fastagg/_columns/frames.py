@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastagg._columns.notes import require_sound_notes
 from fastagg._columns.sizes import excess, light_slices, row_excess
 from fastagg._utils.errors import InputError, printable
 from fastagg._utils.names import told_apart
@@ -47,6 +48,7 @@ def to_arrow(table: Any, named_index: bool = False) -> pa.Table:
             return pa.Table.from_pandas(_convertible(table), preserve_index=kept)
         if not isinstance(table, pa.Table):
             table = nw.from_native(table, eager_only=True).to_arrow()
+        require_sound_notes(table.schema, "the table")
         return workable(table, told_apart(table.column_names))
     except (pa.ArrowException, OverflowError) as error:
         detail = printable("; ".join(map(str, error.args)))

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns.frames import workable
+from fastagg._columns.notes import require_sound_notes
 from fastagg._io.csv.decoding import head_of
 from fastagg._io.spill import spilling
 from fastagg._io.table import Replay, Table
@@ -32,6 +33,7 @@ def columnar_source(name: str, room: float, read: Callable[[], Iterator[pa.Table
             ) from error
 
     empty = next(checked())
+    require_sound_notes(empty.schema, name)
     names = told_apart(empty.column_names)
     tables = Replay(lambda: (workable(table, names) for table in checked()), room)
     return Table(workable(empty, names).schema, tables)

@@ -107,8 +107,15 @@ def stored_manifest(path: PathLike) -> Stored | None:
             return beside
         with place(path).open("rb") as file:
             inside = (pq.read_metadata(file).metadata or {}).get(MANIFEST_KEY)
-        return inside and Manifest.parse(inside, path)
+        return Manifest.parse(inside, path) if inside else None
     return None
+
+
+def remove_manifest(path: PathLike) -> None:
+    """Once a table that is no release has replaced one. Any other file of that name stays."""
+    with suppress(OSError, ValueError):
+        if path != "-" and _read(beside := manifest_path(path)):
+            beside.unlink()
 
 
 def publish_with_manifest(put: Callable[[], None], manifest: Stored, path: PathLike) -> None:

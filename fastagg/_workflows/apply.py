@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from fastagg._io.inputs import opened, paths_among
-from fastagg._io.releases import stored_manifest
+from fastagg._io.releases import remove_manifest, stored_manifest
 from fastagg._io.write import kind_of, require_predictions, require_separate, save_tables, typed
 from fastagg._models.score import Score
 from fastagg._utils.options import takes
@@ -57,6 +57,7 @@ def predict_table(model: Any, table: Any, spec: PredictSpec) -> Any:
         if output is None:
             return rows.kind.of(typed(pa.concat_tables(tables)))
         save_tables(tables, output, spec.reading.escape)
+        remove_manifest(output)
     return None
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow as pa
 
+from fastagg._io.releases import remove_manifest
 from fastagg._io.write import save_tables
 from fastagg._utils.options import takes
 from fastagg._utils.storage import is_vacant, would_be_lost
@@ -23,6 +24,7 @@ def sample_table(spec: SampleSpec) -> pa.Table:
         if not (spec.saving.overwrite or is_vacant(output)):
             raise would_be_lost(output, "no file that a sample replaces")
         save_tables([table], output)
+        remove_manifest(output)
     return table
 
 

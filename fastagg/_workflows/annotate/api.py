@@ -18,7 +18,7 @@ from fastagg._columns.survey import Survey
 from fastagg._io.inputs import opened, paths_among
 from fastagg._io.manifest import Manifest, unusual
 from fastagg._io.reading import ReadPlan
-from fastagg._io.releases import manifest_path, require_replaceable_release
+from fastagg._io.releases import manifest_path, remove_manifest, require_replaceable_release
 from fastagg._io.table import Table
 from fastagg._io.write import kind_of, require_separate, typed, write_tables
 from fastagg._labels.aggregation import as_columns
@@ -73,6 +73,7 @@ def pick(table: Any, spec: PickSpec) -> Plan:
         with exclusively(spec.plan), replacing(output) as draft:  # The plan is safe first.
             write_tables([to_arrow(plan.ask, named_index=True)], draft, output, spec.reading.escape)
             plan.save(spec.plan, overwrite=overwrite)
+        remove_manifest(output)
     if rows.frame is not None:
         return plan
     return replace(plan, table=_with_numbers(plan.table, plan.details["id"]))

@@ -13,6 +13,7 @@ from fastagg._columns.numerals import Spelling
 from fastagg._columns.published import rebuilt
 from fastagg._io.inputs import opened, paths_among
 from fastagg._io.manifest import check_kinds
+from fastagg._io.releases import remove_manifest
 from fastagg._io.write import kind_of, require_separate, save_tables, with_metadata
 from fastagg._labels.label import BAG
 from fastagg._utils.docstrings import documented
@@ -84,6 +85,7 @@ class Plan(Displayed):
         place = table.column_names.index(self.details["id"])
         table = table.set_column(place, self.details["id"], table[place])
         save_tables([with_metadata(table, {_KEY: json.dumps(self.details).encode()})], path)
+        remove_manifest(path)
 
     @classmethod
     @documented

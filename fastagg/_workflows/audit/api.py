@@ -212,7 +212,7 @@ def _checked(table: pa.Table, columns: list[str], manifest: Manifest) -> TableAu
 
 
 def _column_violations(columns: list[str], n_rows: int, manifest: Manifest) -> list[str]:
-    found, promised, violations = set(columns), set(manifest.columns), []
+    found, promised, violations = set(columns), {*manifest.columns, BAG, *manifest.added}, []
     if found != promised:
         violations.append(
             f"the columns differ from the manifest's in {listed(sorted(found ^ promised))}"
