@@ -1,6 +1,8 @@
 """A Delta table's current files, their partition values and its schema, all from its log."""
 
 import json
+import posixpath
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -43,15 +45,31 @@ def delta_parts(path: Place, name: str, scratch: Path) -> tuple[pa.Schema, list[
             f"cannot read the log of the Delta table {name} ({printable(str(error))[:200]}). "
             "Copy the table again, or export it to Parquet."
         ) from error
-    files = [unquote(each) for each in added["path"].to_pylist()]
+    files = [_located(each, path, name) for each in added["path"].to_pylist()]
     keys = (
         added["partition"].to_pylist() if "partition" in added.column_names else [{}] * len(files)
     )
-    parts = [
-        Part(place(file) if "://" in file else path / file, values or {})
-        for file, values in zip(files, keys, strict=True)
-    ]
+    parts = [Part(file, values or {}) for file, values in zip(files, keys, strict=True)]
     return schema, sorted(parts, key=lambda part: str(part.file))
+
+
+def _located(address: str, table: Place, name: str) -> Place:
+    """The log holds URIs. Most are relative, but those of a shallow clone lead to its source."""
+    if not (scheme := re.match(r"([a-zA-Z][\w+.-]*):/+", address)):
+        if isinstance(table, Path):
+            return table / unquote(address)
+        bucket, _, folder = table.key.partition("/")
+        key = posixpath.normpath(posixpath.join("/", folder, unquote(address)))
+        return Remote(table.store, bucket + key)
+    try:
+        # `place` takes a store's keys as they are, and decodes only a file address.
+        is_file = scheme[1].lower() == "file"
+        return place(address if is_file else f"{scheme[1]}://{unquote(address[scheme.end() :])}")
+    except InputError:
+        raise InputError(
+            f"the Delta table {name} keeps rows in {printable(address)}, which fastagg cannot "
+            "open. If it is a shallow clone, make a deep clone, or export it to Parquet."
+        ) from None
 
 
 def _unread_features(table: Any) -> str | None:

@@ -1,9 +1,11 @@
 """A release as a folder of Parquet files, each written where it lies: whole or not at all."""
 
+import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -22,7 +24,7 @@ from fastagg._io.releases import (
 )
 from fastagg._io.write import save_tables, with_metadata
 from fastagg._utils.errors import InputError
-from fastagg._utils.storage import draft_name, drafting, reason, replacing, shown
+from fastagg._utils.storage import draft_name, drafting, reason, shown
 from fastagg._utils.stores import PathLike, Place, Remote, place, resolved
 
 
@@ -113,14 +115,17 @@ def _save_in_store(write: Callable[[Remote], object], manifest: Stored, target: 
     draft, barrier = target.with_name(draft_name(target.name)), target / UNFINISHED
 
     def put() -> None:
-        with replacing(barrier) as file:
-            file.write_text("This release is not all here yet.\n", encoding="utf-8")
+        # A hidden one is from a worker that was killed as it wrote.
+        if not (parts := [each for each in draft.iterdir() if not each.name.startswith(".")]):
+            raise OSError("the workers' parts are not in this store")
+        with tempfile.TemporaryDirectory(prefix="fastagg-") as folder:
+            (note := Path(folder, "note")).write_bytes(b"This release is not all here yet.\n")
+            barrier.upload(note)
         for old in target.iterdir():
             if old != barrier:
                 old.unlink()
-        for part in draft.iterdir():
-            if not part.name.startswith("."):  # From a worker that was killed as it wrote.
-                part.replace(target / part.name)
+        for part in parts:
+            part.replace(target / part.name)
         barrier.unlink()
 
     try:

@@ -13,7 +13,7 @@ import msgspec
 import pyarrow as pa
 
 from fastagg._utils.errors import InputError, counted, warn
-from fastagg._utils.storage import shown
+from fastagg._utils.storage import shown, unreadable
 from fastagg._utils.stores import PathLike, Place, Remote, place, resolved
 
 UNFINISHED = "0-unfinished.parquet"
@@ -110,9 +110,12 @@ def _jobs_in(folder: Place) -> tuple[dict[str, set[str]], set[str]]:
 
 def could_list(path: PathLike, file: PathLike) -> bool:
     """Whether `path` is a glob that would take in `file`, once that is written."""
-    if not is_many(place(path)):
-        return False
-    root, patterns = _root(place(path))
+    try:
+        if not is_many(place(path)):
+            return False
+        root, patterns = _root(place(path))
+    except OSError as error:
+        raise unreadable(path, error) from error
     base, target = resolved(root), resolved(file)
     line: list[Place] = [target, *target.parents]
     if base not in line:
@@ -261,11 +264,6 @@ def _state(path: PathLike) -> dict[Place, tuple[int, ...]] | None:
 
 def _version(file: Place) -> tuple[int, ...]:
     if isinstance(file, Remote):
-        if file.store != "s3":
-            return (info := file.info()).size, info.mtime_ns
-        with (
-            file.open() as opened
-        ):  # S3's clock counts whole seconds, so ask for the content's tag.
-            return opened.size(), hash(opened.metadata().get("ETag"))
+        return file.version()
     found = file.stat()
     return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns

@@ -7,12 +7,14 @@ import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 from fastagg._utils.errors import InputError, printable
 from fastagg._utils.stores import PathLike, Place, Remote, place, resolved
 
-_LARGEST_S3_COPY = 5 * 2**30
+_changed: ContextVar[list[Place]] = ContextVar("changed")
+"""The files that have been put in place, or left behind, since the outermost draft began."""
 
 
 def shown(path: PathLike) -> str:
@@ -25,6 +27,20 @@ def reason(error: OSError) -> str:
 
 def unreadable(path: PathLike, error: OSError) -> InputError:
     return InputError(f"cannot read {shown(path)}: {reason(error)}. Check the path.")
+
+
+def unwritable(path: PathLike, error: OSError, has_begun: bool = False) -> InputError:
+    outcome = (
+        "Some of this command's files may have been written already, so run it again."
+        if has_begun
+        else "Nothing was changed there."
+    )
+    remedy = (
+        "Check the rights to list, read, write and delete under its prefix."
+        if isinstance(place(path), Remote)
+        else "Check that its folder exists, is writable and has room."
+    )
+    return InputError(f"cannot write {shown(path)}: {reason(error)}. {outcome} {remedy}")
 
 
 def read_bytes(path: PathLike) -> bytes:
@@ -50,16 +66,15 @@ def drafting(path: PathLike) -> Iterator[Path]:
         target.parent if isinstance(target, Path) else Path(tempfile.mkdtemp(prefix="fastagg-"))
     )
     draft = folder / draft_name(target.name)
+    outer = _changed.set(changed := _changed.get([]))
     try:
         if is_local and target.exists() and not (target.is_file() or target.is_dir()):
             raise InputError(f"{shown(path)} is a device or a pipe. Name a file to write to.")
         yield draft
     except OSError as error:
-        raise InputError(
-            f"cannot write {shown(path)}: {reason(error)}. Nothing was changed. "
-            "Check that its folder exists, is writable and has room."
-        ) from error
+        raise unwritable(path, error, bool(changed)) from error
     finally:
+        _changed.reset(outer)
         shutil.rmtree(draft if is_local else folder, ignore_errors=True)
         with suppress(OSError):
             draft.unlink()
@@ -93,27 +108,36 @@ def publish(draft: Path, path: PathLike) -> None:
     target = resolved(path)
     if isinstance(target, Remote):
         _upload(draft, target)
-        return
-    sync(draft)
-    if target.is_file():
-        shutil.copymode(target, draft)
-    draft.replace(target)
+    else:
+        sync(draft)
+        if target.is_file():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    _changed.get([]).append(target)
 
 
 def _upload(draft: Path, target: Remote) -> None:
-    """Under a hidden name first, since Arrow completes an upload that breaks off."""
+    """Under a hidden name first if it can be copied, in case reading the draft breaks off."""
     if not target.parents:
         raise OSError("it is a bucket")
-    if target.store == "s3" and draft.stat().st_size > _LARGEST_S3_COPY:
-        raise OSError("S3 cannot put over 5 GiB in place in one step")
-    hidden = target.with_name(draft_name(target.name))
+    hidden, before = target.with_name(draft_name(target.name)), target.version()
     try:
-        hidden.upload(draft)
-        hidden.replace(target)
-    except BaseException:
+        if target.can_copy(draft.stat().st_size):
+            hidden.upload(draft)
+            hidden.copy_to(target)
+        else:
+            target.upload(draft)
+    except OSError:
+        changed = _changed.get([])
+        changed.append(target)  # A store may have done what it was asked, and its answer been lost.
         with suppress(OSError):
-            hidden.unlink()
+            hidden.unlink(missing_ok=True)
+            if target.version() == before:
+                changed.pop()
         raise
+    finally:
+        with suppress(OSError):
+            hidden.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -160,10 +184,23 @@ def require_no_input(path: PathLike, inputs: Iterable[PathLike]) -> None:
 
 def require_folder(path: PathLike) -> None:
     target = resolved(path)
-    # A store has no folders to create, but for its buckets.
-    homes = target.parents[-1:] if isinstance(target, Remote) else target.parents[:1]
-    if not all(home.is_dir() for home in homes):
+    if isinstance(target, Remote):
+        try:
+            has_home = _has_bucket(target)
+        except OSError as error:
+            raise unwritable(path, error) from error
+    else:
+        has_home = target.parent.is_dir()
+    if not has_home:
         raise InputError(f"the folder of {shown(path)} does not exist. Create it first.")
+
+
+def _has_bucket(target: Remote) -> bool:
+    """A store has no folders to create, but for its buckets. Writing needs no rights to those."""
+    target.info()  # This fails if the store is out of reach, or the prefix is closed to us.
+    with suppress(OSError):
+        return all(bucket.is_dir() for bucket in target.parents[-1:])
+    return True
 
 
 def changes_input(path: PathLike) -> InputError:

@@ -3,7 +3,9 @@
 import datetime
 import json
 import os
+import shutil
 from pathlib import Path
+from urllib.parse import quote
 
 import dask.dataframe as dd
 import deltalake
@@ -233,3 +235,35 @@ def test_a_release_has_checksums_and_no_row_numbers_from_dask(quiet):
     Path("out.parquet").write_bytes(stored.replace(b"12E3", b"12E4", 1))
     with pytest.raises(InputError, match="checksum"):
         read("out.parquet")
+
+
+def shallow_clone(address_of):
+    """Of a table with names that need escapes. It has since gained a row of its own."""
+    rows = pa.table({"x": [1, 2, 3], "city": ["São Paulo", "50%20 a/b", "Oslo"]})
+    deltalake.write_deltalake("my source", rows, partition_by="city")
+    shutil.copytree("my source/_delta_log", "clone/_delta_log")
+    log = Path(f"clone/_delta_log/{0:020}.json")
+    actions = [json.loads(line) for line in log.read_text().splitlines()]
+    for add in filter(None, (action.get("add") for action in actions)):
+        add["path"] = address_of(f"{quote(os.path.abspath('my source'))}/{add['path']}")
+    log.write_text("\n".join(map(json.dumps, actions)))
+    deltalake.write_deltalake("clone", pa.table({"x": [4], "city": ["a:b"]}), mode="append")
+
+
+@pytest.mark.parametrize("start", ["file:", "file://", "file://localhost", ""])
+def test_a_shallow_clone_reads_the_files_of_its_source(start):
+    shallow_clone(lambda path: start + path)
+    for _ in "from commits", "from a checkpoint":
+        with opened_path("clone") as source:
+            found = source.whole().table.sort_by("x").to_pydict()
+        assert found == {"x": [1, 2, 3, 4], "city": ["São Paulo", "50%20 a/b", "Oslo", "a:b"]}
+        deltalake.DeltaTable("clone").create_checkpoint()
+
+
+@pytest.mark.parametrize(
+    ("start", "cause"), [("dbfs:", "make a deep clone"), ("file:/vacuumed", "/vacuumed/")]
+)
+def test_a_shallow_clone_whose_source_is_out_of_reach(start, cause):
+    shallow_clone(lambda path: start + path)
+    with pytest.raises(InputError, match=cause), opened_path("clone") as source:
+        source.whole()

@@ -2,7 +2,10 @@
 
 import io
 import os
+import threading
 from functools import partial
+from itertools import count
+from unittest import mock
 
 import boto3
 import deltalake
@@ -10,22 +13,50 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from moto.server import ThreadedMotoServer
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3 import s3_backends
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug import Request, Response
+from werkzeug.serving import make_server
 
 import fastagg as fa
 import fastagg.dask
 from fastagg._io.read import opened_path
+from fastagg._utils.storage import replacing
 from fastagg._utils.stores import Remote
 
 RELEASE = "release --label y -k 4 --strategy random"
 ROWS = pd.DataFrame({"x": [n / 8 for n in range(80)], "y": [n / 4 + 1 for n in range(80)]})
 
 
+class Gate:
+    """Stands before the server. `answer(request)` may give a response in its place."""
+
+    def __init__(self):
+        self.app = DomainDispatcherApplication(create_backend_app)
+
+    def answer(self, request):
+        return None
+
+    def __call__(self, environ, start):
+        if (response := self.answer(request := Request(environ))) is not None:
+            request.get_data()
+        return (response or self.app)(environ, start)
+
+
+GATE = Gate()
+DENIED = Response("<Error><Code>AccessDenied</Code><Message>No.</Message></Error>", 403)
+
+
+def answering(answer):
+    return mock.patch.object(GATE, "answer", answer)
+
+
 @pytest.fixture(scope="module")
 def server():
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    endpoint = "http://{}:{}".format(*server.get_host_and_port())
+    server = make_server("127.0.0.1", 0, GATE, threaded=True)
+    threading.Thread(target=server.serve_forever).start()
+    endpoint = f"http://127.0.0.1:{server.port}"
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
@@ -41,7 +72,7 @@ def server():
         }.items():
             patch.setenv(name, value)
         yield boto3.resource("s3", endpoint_url=endpoint, region_name="us-east-1")
-    server.stop()
+    server.shutdown()
 
 
 @pytest.fixture
@@ -159,3 +190,100 @@ def test_a_cluster_replaces_a_folder_in_a_store_whole_or_unreadably(lake, monkey
     parts = {f"out/part-{n:05}.parquet" for n in range(released.manifest["n_partitions"])}
     assert set(contents(lake)) == {"in.parquet", "out.manifest.json", *parts}
     assert fastagg.dask.fit("s3://lake/out").coef == pytest.approx([2])
+
+
+@pytest.mark.parametrize("hides_absence", [False, True])
+def test_a_job_needs_rights_only_to_its_prefix(lake, cli, quiet, hides_absence):
+    """Without the right to list the whole bucket, S3 may deny a missing key rather than say so."""
+    lake.put_object(Key="team/in/0.parquet", Body=ROWS.to_parquet())
+    keys = s3_backends[DEFAULT_ACCOUNT_ID]["aws"].buckets["lake"].keys
+
+    def answer(request):
+        key = request.path.removeprefix("/lake").removeprefix("/")
+        is_hidden = hides_absence and request.method == "HEAD" and key not in keys
+        is_ours = request.args.get("prefix", key).startswith("team/") or "delete" in request.args
+        return None if is_ours and not is_hidden else DENIED
+
+    with answering(answer):
+        with opened_path("s3://lake/team") as source:
+            assert len(source.whole().table) == 80
+        for _ in range(2):
+            cli(f"{RELEASE} --publish x s3://lake/team/in -o s3://lake/team/out.csv")
+        options = {"label": "y", "min_size": 4, "strategy": "random", "publish": "x"}
+        fastagg.dask.release("s3://lake/team/in", **options).save("s3://lake/team/parts")
+        for name in "out.csv", "parts":
+            assert fa.fit_table(f"s3://lake/team/{name}").coef == pytest.approx([2])
+        refusal = cli(f"{RELEASE} absent.csv -o s3://lake/other/out.csv", code=2).stderr
+    assert "cannot write s3://lake/other/out.csv" in refusal
+    assert not [key for key in contents(lake) if "/." in key]
+
+
+def test_a_bucket_in_another_region(server, cli):
+    server.create_bucket(Bucket="far").put_object(Key="in.parquet", Body=ROWS.to_parquet())
+    moved = Response(status=301, headers={"x-amz-bucket-region": "eu-west-3"})
+    with answering(
+        lambda asked: None if "/eu-west-3/" in asked.headers["Authorization"] else moved
+    ):
+        cli(f"{RELEASE} --publish x s3://far/in.parquet -o s3://far/out.csv")
+        assert fa.fit_table("s3://far/out.csv").coef == pytest.approx([2])
+
+
+def test_outputs_too_large_to_copy(lake, cli, monkeypatch, quiet):
+    monkeypatch.setattr("fastagg._utils.stores._LARGEST_S3_COPY", 100)
+    options = {"label": "y", "min_size": 4, "strategy": "random", "publish": "x"}
+    with answering(lambda request: DENIED if "x-amz-copy-source" in request.headers else None):
+        for _ in range(2):
+            cli(f"{RELEASE} --publish x s3://lake/in.parquet -o s3://lake/out.csv")
+        fastagg.dask.release("s3://lake/in.parquet", **options).save("s3://lake/parts")
+    for name in "out.csv", "parts":
+        assert fa.fit_table(f"s3://lake/{name}").coef == pytest.approx([2])
+    assert not [key for key in contents(lake) if key.startswith(".")]
+
+
+@pytest.mark.parametrize("part", "12")
+def test_a_large_upload_that_breaks_off_changes_nothing(lake, monkeypatch, part):
+    monkeypatch.setattr("fastagg._utils.stores._LARGEST_S3_COPY", 100)
+    before = contents(lake)
+    with (
+        answering(lambda request: DENIED if request.args.get("partNumber") == part else None),
+        pytest.raises(fa.InputError, match="Nothing was changed"),
+        replacing("s3://lake/in.parquet") as draft,
+    ):
+        draft.write_bytes(bytes(11 * 2**20))
+    assert contents(lake) == before
+
+
+@pytest.mark.parametrize("method", ["PUT", "DELETE"])
+def test_nothing_was_changed_is_said_only_if_so(lake, cli, method):
+    """The store refuses every write of one kind, from each step of a replacement on."""
+    line = f"{RELEASE} --publish x s3://lake/in.parquet -o s3://lake/out.csv"
+    cli(f"{line} --seed 0")
+    before, said = contents(lake), set()
+    for step in range(4):
+        seen = count()
+
+        def answer(request, seen=seen, step=step):
+            is_marker = request.path.endswith("/")
+            is_write = request.method == method and not is_marker
+            return DENIED if is_write and next(seen) >= step else None
+
+        with answering(answer):
+            refusal = cli(f"{line} --seed 1", code=2).stderr
+        said.add(is_said := "Nothing was changed" in " ".join(refusal.split()))
+        assert not is_said or contents(lake) == before
+        assert fa.TableRelease.load("s3://lake/out.csv").manifest["n_rows"] == 80
+        lake.objects.delete()
+        for key, content in before.items():
+            lake.put_object(Key=key, Body=content)
+    assert said == {False, method == "PUT"}
+
+
+@pytest.mark.parametrize("start", ["s3://lake/", "s3a://lake/", "/", "../"])
+def test_a_shallow_clone_in_a_store(lake, tmp_path, start):
+    deltalake.write_deltalake(tmp_path, pa.table(ROWS))
+    lake.put_object(Key="my source/part", Body=(part := next(tmp_path.glob("part*"))).read_bytes())
+    log = (tmp_path / f"_delta_log/{0:020}.json").read_text()
+    log = log.replace(part.name, f"{start}my%20source/part")
+    lake.put_object(Key=f"clone/_delta_log/{0:020}.json", Body=log.encode())
+    with opened_path("s3://lake/clone") as source:
+        assert source.whole().table["x"].to_pylist() == ROWS.x.tolist()
