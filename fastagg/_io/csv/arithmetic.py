@@ -96,13 +96,17 @@ def _grades(
     is_exact = (gap <= 1e-9 * np.abs(own)) & (own != 0)
     may_be_rounded = (terms >= MANY) | ((own % 1 != 0) & (terms > 1))
     is_near = is_exact | ((gap < 2e-3 * np.abs(own)) & may_be_rounded)
-    is_sure = (is_near & (np.abs(own) > largest)) | (is_exact & (own % 1 != 0) & (terms >= MANY))
-    is_sure &= terms > 1
     is_most = 2 * is_near.sum(axis=-1) >= np.count_nonzero(own, axis=-1)
+    is_sum = is_near & (terms > 1)
+    is_large, is_fine = np.abs(own) > largest, (own % 1 != 0) & is_exact & (terms >= MANY)
+    is_all = (is_sum == (own != 0)).all(axis=-1, keepdims=True)
+    is_backed = is_all | (is_sum.sum(axis=-1, keepdims=True) > 1) | (np.abs(own) > 2 * largest)
+    is_sure = is_sum & ((is_large & is_backed) | is_fine)
     if kind in (UNNAMED, BLANK):  # With no name to go by, the numbers must say more.
         is_wide = (is_sure.sum(axis=-1) > 1) | (is_most & (is_sure & is_exact).any(axis=-1))
         is_sure &= (is_wide & ((terms * is_sure).sum(axis=-1) >= MANY))[..., None]
-    grades = is_near.any(axis=-1) * 1 + (is_most & (is_near & (terms > 1)).any(axis=-1))
+    is_telling = is_most & (is_sum & (is_large | (np.abs(own) >= MANY))).any(axis=-1)
+    grades = is_near.any(axis=-1) * 1 + is_telling
     grades = np.where(is_sure.any(axis=-1), 3, grades * (kind != UNNAMED))
     return grades.max(axis=-1)
 
@@ -116,5 +120,6 @@ def _margins(sums: Sums, kinds: list[str]) -> BoolArray:
         total, terms = sums.own[some].sum(axis=0), np.count_nonzero(sums.own[some], axis=0)
         others = sums.terms[-1] - terms
         is_equal = np.abs(sums.above[-1] - 2 * total) < 1e-9 * np.abs(total)
-        found[some] = (is_equal & (others >= np.maximum(MANY, 1.8 * terms))).any()
+        is_telling = (others >= np.maximum(MANY, 1.8 * terms)) & (np.abs(total) > 3 * sums.largest)
+        found[some] = (is_equal & is_telling).any()
     return found

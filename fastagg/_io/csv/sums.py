@@ -4,6 +4,7 @@ A name or a place makes a row a suspect, and then its numbers decide.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -51,9 +52,13 @@ class SumFinder:
             return
         if not self.n_rows:
             self._see_head(table)
-        self.last = table.take([len(table) - 1])
+        self.tail = table[-_SAMPLE:].select(self.numeric)
         for name in self.texts if len(self.named) < _MOST_SUSPECTS else ():
-            rows = np.flatnonzero(is_named_total(table[name]))
+            column = table[name]
+            is_repetitive = pc.count_distinct(column[:100]).as_py() < 50
+            if is_repetitive and not is_named_total(pc.unique(column)).any():
+                continue
+            rows = np.flatnonzero(is_named_total(column))
             self.named.update(dict.fromkeys((self.n_rows + rows).tolist(), name))
             plain = rows[is_named_total(table[name].take(rows), alone=True)]
             self.plainly_named.update((self.n_rows + plain).tolist())
@@ -94,10 +99,13 @@ class SumFinder:
 
     def _suspects(self) -> dict[int, str]:
         """Each with its kind. The first and the last row are suspects if they are large."""
-        kinds, last = {}, _numbers(self.last, self.numeric)[0]
-        usual = np.abs(self.head[1 : self.n_rows - 1]).max(axis=0, initial=0)
-        for row, values in (0, self.head[0]), (self.n_rows - 1, last):
-            if (np.abs(values) > usual).any():
+        kinds, tail = {}, np.nan_to_num(_numbers(self.tail, self.numeric))
+        for row, sample in (0, self.head), (self.n_rows - 1, tail[::-1]):
+            own, others = np.abs(sample[:1]), sample[1:]
+            # Numbers of one sign add up to no less than some of them do.
+            has_one_sign = (others >= 0).all(axis=0) | (others <= 0).all(axis=0)
+            least = np.where(has_one_sign, 0.3 * np.abs(others.sum(axis=0)), 0)
+            if (own > np.maximum(least, np.abs(others).max(axis=0, initial=0))).any():
                 kinds[row] = UNNAMED
         if len(self.blank) < min(_MOST_SUSPECTS, self.n_rows / 2):
             kinds |= dict.fromkeys(self.blank, BLANK)
@@ -121,6 +129,11 @@ def _numbers(table: pa.Table, names: list[str]) -> FloatArray:
     """(rows, decimal marks, columns), with NaN for whatever is no number."""
     found = np.zeros((len(table), len(OTHER_MARK), len(names)))
     for place, name in enumerate(names):
+        if not pc.any(pc.match_substring_regex(table[name], r"\.\d{3}$")).as_py():
+            with suppress(pa.ArrowInvalid):  # The quick way, where the mark makes no difference.
+                table[name][:20].cast(pa.float64())
+                found[:, :, place] = cells.floats(table[name])[:, None]
+                continue
         encoded = table[name].combine_chunks().dictionary_encode(null_encoding="encode")
         bare = undecorated(encoded.dictionary)[0]
         for reading, notation in enumerate(map(Notation, OTHER_MARK)):
