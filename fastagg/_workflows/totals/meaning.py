@@ -62,7 +62,7 @@ def kind_of_column(
     elif named in (None, "sum"):
         are_events = mostly(is_whole) and family == "poisson"
         are_cases = mostly(is_whole & (values <= counts)) and mostly(values >= -counts)
-        is_likely = named == "sum" or are_cases
+        is_likely = named == "sum" or are_cases or (counts == 1).all()  # One row is its own mean.
         if growth == "grows" or are_events or hides_small or (is_likely and growth != "flat"):
             return "sum"
     elif growth == "grows":  # A name such as `shares` or `sales_per_town` misleads.
