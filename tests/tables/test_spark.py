@@ -121,6 +121,17 @@ def test_a_ledger_is_refused(frame, tmp_path):
         release(frame, **USUAL, ledger=tmp_path / "book", key="id")
 
 
+def test_a_spark_that_forbids_persist_is_named(frame, monkeypatch):
+    from pyspark.errors import AnalysisException
+
+    def forbidden(*_):
+        raise AnalysisException("[NOT_SUPPORTED_WITH_SERVERLESS] PERSIST TABLE is not supported.")
+
+    monkeypatch.setattr(type(frame), "persist", forbidden)
+    with pytest.raises(fa.InputError, match=r"not allow persist.*SERVERLESS.*release_table"):
+        release(frame, **USUAL)
+
+
 def test_groups_are_counted_over_the_whole_table(frame, rows):
     options = {"within": "shop", "small_groups": "drop", "partition_rows": 2000, "min_size": 18}
     released = release(frame.repartition(8), **USUAL | options, publish=["id", "a", "shop"])
@@ -158,7 +169,8 @@ def test_types_and_odd_names_survive(cli, spark, quiet):
     frame = spark.createDataFrame(data, schema)
     released = release(frame, **USUAL | {"ignore": "id,m"})
     released.save("out")
-    for table in released.table, spark.read.parquet(os.path.abspath("out")):
+    reader = spark.read.option("datetimeRebaseMode", "CORRECTED")  # The default from Spark 4 on.
+    for table in released.table, reader.parquet(os.path.abspath("out")):
         assert sorted(table.drop("bag", "bag_label").collect()) == sorted(frame.drop("y").collect())
 
 

@@ -19,7 +19,7 @@ import pyarrow.compute as pc
 
 from fastagg._columns.frames import Batch, take
 from fastagg._io.spill import packed
-from fastagg._utils.errors import InputError, needs_extra, quoted
+from fastagg._utils.errors import InputError, needs_extra, printable, quoted
 from fastagg._utils.names import find_column, require_distinct
 from fastagg._utils.threads import using_threads
 from fastagg._utils.types import IndexArray
@@ -90,7 +90,7 @@ class SparkPartitions:
                     yield _cargo(number, packed(table.slice(start, step)))
             yield _cargo(number, outcome=outcome)
 
-        frame = self.transformed(run, _CARGO).persist(StorageLevel.DISK_ONLY)
+        frame = _persisted(self.transformed(run, _CARGO))
         try:
             results, digests = zip(*self._collected(frame), strict=True)
         except BaseException:
@@ -139,7 +139,7 @@ class SparkExecutor:
         key = f"c{self.schema.names.index(self.row_key)}"
         batched = plain.repartition(max(1, -(-frame.count() // batch_rows)), key)
         read = partial(_in_key_order, self.schema, self.row_key)
-        self._input = SparkPartitions(batched.persist(StorageLevel.DISK_ONLY), read, threads, [])
+        self._input = SparkPartitions(_persisted(batched), read, threads, [])
 
     def close(self) -> None:
         self._input.frame.unpersist()
@@ -165,8 +165,10 @@ class SparkExecutor:
         homes, sizes = homes_of(routing, self.map(partial(count_parts, routing)))
         pieces = self._input.transformed(partial(_send, routing, homes, self.row_key), _CARGO)
         # Before Spark 4.1 there is only hashing, which gives some tasks several partitions in turn.
-        spread = getattr(pieces, "repartitionById", pieces.repartition)
-        arrived = spread(len(sizes), pieces["number"].cast("int")).sortWithinPartitions("number")
+        # The class is asked, since a frame of Spark Connect may take any name for a column's.
+        spread = getattr(type(pieces), "repartitionById", type(pieces).repartition)
+        arrived = spread(pieces, len(sizes), pieces["number"].cast("int"))
+        arrived = arrived.sortWithinPartitions("number")
         yield SparkPartitions(arrived, partial(_unloaded, sizes), self._input.threads, sizes)
 
 
@@ -188,6 +190,18 @@ def _arrow_schema(frame: Any) -> pa.Schema:
             ) from error
         fields.append((field.name, kind))
     return pa.schema(fields)
+
+
+def _persisted(frame: Any) -> Any:
+    try:
+        return frame.persist(StorageLevel.DISK_ONLY)
+    except Exception as error:  # Spark, Spark Connect and Py4J have no one base.
+        raise InputError(
+            "a release is kept on the executors' disks between its passes, but this Spark does "
+            f"not allow persist() ({printable(str(error))[:200]}). Run it on a cluster that does, "
+            "which serverless ones do not, or write the frame to Parquet and release those files "
+            "with release_table."
+        ) from error
 
 
 def _changed() -> InputError:
