@@ -97,7 +97,7 @@ def privatize(y: ArrayLike, privacy: Privacy) -> PrivateLabels:
 def noisy_rows(y: FloatArray, privacy: Privacy, entropy: Entropy) -> PrivateLabels:
     steps = _on_grid(y, privacy, entropy)
     chosen = mechanism(privacy, 1, "llp")
-    noisy = _noised_by(chosen.name, steps, np.full(len(y), chosen.scale), entropy)
+    noisy = _noised_by(chosen.name, steps, np.full(len(y), chosen.scale, np.int64), entropy)
     return carrying(_off_grid(noisy, privacy), privacy, uuid.uuid4().hex)
 
 
@@ -123,7 +123,10 @@ def noised(
     steps: IndexArray, chosen: list[Mechanism], places: IndexArray, entropy: Entropy
 ) -> FloatArray:
     """An unbiased estimate of each of `steps`, by the mechanism at its place in `chosen`."""
-    noisy, scales = np.empty(len(steps)), np.array([each.scale for each in chosen])[places]
+    noisy, scales = (
+        np.empty(len(steps)),
+        np.array([each.scale for each in chosen], np.int64)[places],
+    )
     for name in dict.fromkeys(each.name for each in chosen):
         some = np.array([each.name == name for each in chosen])[places]
         if some.any():

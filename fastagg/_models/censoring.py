@@ -60,7 +60,7 @@ class Intervals(NamedTuple):
         if self.family != MULTINOMIAL or not self.is_open.any():
             return totals
         totals, under = np.maximum(totals, 1e-9), np.full((len(totals), 1), -40.0)
-        for step in 40.0 / 2 ** np.arange(50):
+        for step in 40.0 / 2.0 ** np.arange(50):
             sums = np.clip(totals * np.exp(under + step), self.low, self.high).sum(axis=1)
             under += step * (sums <= self.counts)[:, None]
         under[np.isnan(self.counts)] = 0.0

@@ -145,7 +145,7 @@ class Solver:
         n_coef = len(self.objective.origin)
         null = _separated(null) / scales[:, None]
         null /= np.abs(null[:n_coef]).max(axis=0)
-        return basis - null @ np.linalg.lstsq(null[:n_coef], basis[:n_coef])[0]
+        return basis - null @ np.linalg.lstsq(null[:n_coef], basis[:n_coef], rcond=None)[0]
 
     def _quadratic(self, point: FloatArray, exact: bool) -> Quadratic:
         """The penalised loss about a point, which like the result is in the basis."""

@@ -183,7 +183,7 @@ class Selection:
         """`bags` has that of each kept row, or -1."""
         if (persons := self.distinct.get("person")) is None:
             return
-        pairs = np.sort((bags * len(persons) + persons.ids[self.kept])[bags >= 0])
+        pairs = np.sort((bags.astype(np.int64) * len(persons) + persons.ids[self.kept])[bags >= 0])
         counts = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // len(persons))
         counts, k = counts[counts > 0], self.spec.bagging.min_size
         if n_few := int((counts < k).sum()):
