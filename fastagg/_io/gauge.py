@@ -16,15 +16,18 @@ from fastagg._utils.threads import chunks
 from fastagg._utils.thresholds import thresholds
 
 _DICTIONARIES = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
+_HUGE_DICTIONARY = 2**26
 _SKEW = 128  # Rows that are this many times as long as the mean of their group still fit.
 
 
 class Gauge:
-    """`reader` opens the same `file` with other arguments."""
+    """`reader` opens the same `file` with other arguments. One step may take `room` bytes."""
 
-    def __init__(self, file: pq.ParquetFile, reader: Callable[..., pq.ParquetFile]) -> None:
+    def __init__(
+        self, file: pq.ParquetFile, reader: Callable[..., pq.ParquetFile], room: float
+    ) -> None:
         self._file, self._reader = file, reader
-        self._most = 2 * thresholds().parquet_batch_bytes
+        self._most = max(2 * thresholds().parquet_batch_bytes, min(room, thresholds().chunk_bytes))
         # Arrow reads these as codes, so they take no more room than in the file.
         coded = {each.name for each in file.schema_arrow if pa.types.is_dictionary(each.type)}
         self._varying = [
@@ -59,10 +62,16 @@ class Gauge:
         texts = [each for each in self._chunks(group) if each.physical_type == "BYTE_ARRAY"]
         if sum(each.total_uncompressed_size * each.num_values for each in texts) < self._most:
             return 0.0
-        coded = [each for each in texts if _DICTIONARIES.intersection(each.encodings)]
+        coded = [each for each in texts if _has_small_dictionary(each)]
         # This encoding repeats the start of the value before. Its first rows are all that we see.
         prefixed = [e for e in texts if "DELTA_BYTE_ARRAY" in e.encodings and e not in coded]
         return _at_longest(self._as_codes, group, coded) + _at_longest(self._file, group, prefixed)
+
+
+def _has_small_dictionary(texts: pq.ColumnChunkMetaData) -> bool:
+    """Looking into a huge one would copy it, and its size keeps the steps short in any case."""
+    size = texts.data_page_offset - (texts.dictionary_page_offset or texts.data_page_offset)
+    return size < _HUGE_DICTIONARY and not _DICTIONARIES.isdisjoint(texts.encodings)
 
 
 def _at_longest(file: pq.ParquetFile, group: int, texts: list[pq.ColumnChunkMetaData]) -> float:

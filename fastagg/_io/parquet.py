@@ -23,6 +23,7 @@ from fastagg._utils.thresholds import thresholds
 _COLUMN_BYTES = 3e6  # Arrow's reader holds a packed page, a plain one and a dictionary for each.
 _CAN_BUFFER = int(pa.__version__.split(".")[0]) >= 22
 """An older buffered reader can fail on sound files. Unbuffered, it holds whole column chunks."""
+_THREADED_BYTES = 2**20  # Fewer are read before Arrow's threads have woken.
 _SAMPLE_ROWS = 20_000
 
 
@@ -30,7 +31,7 @@ def parquet_file(
     path: Place, room: float, chosen: Sequence[int] | None = None
 ) -> Iterator[pa.Table]:
     """The `chosen` row groups, or all. One too wide for twice `room` goes through the disk."""
-    with _opened(path) as (file, gauge):
+    with _opened(path, room) as (file, gauge):
         schema = _schema(file)
         yield schema.empty_table()
         groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
@@ -47,7 +48,8 @@ def parquet_file(
                 if n_bands > 1:
                     yield from _by_bands(file, schema, group, step, n_bands)
                 else:
-                    for batch in file.iter_batches(step, [group]):
+                    is_large = min(step, groups[group].num_rows) * row_bytes > _THREADED_BYTES
+                    for batch in file.iter_batches(step, [group], use_threads=is_large):
                         yield pa.Table.from_arrays(batch.columns, schema=schema)
 
         yield from _gathered(map(pruned, steps()))
@@ -55,7 +57,7 @@ def parquet_file(
 
 def row_group_runs(path: Place, size: float) -> list[tuple[int, ...]]:
     """The file's row groups, in runs that take about `size` bytes once read."""
-    with _opened(path) as (file, gauge):
+    with _opened(path, 0) as (file, gauge):
         sizes = list(map(gauge.most_bytes, range(file.num_row_groups)))
     runs: dict[int, list[int]] = {}
     for group, end in enumerate(accumulate(sizes)):
@@ -64,7 +66,7 @@ def row_group_runs(path: Place, size: float) -> list[tuple[int, ...]]:
 
 
 @contextmanager
-def _opened(path: Place) -> Iterator[tuple[pq.ParquetFile, Gauge]]:
+def _opened(path: Place, room: float) -> Iterator[tuple[pq.ParquetFile, Gauge]]:
     is_remote = isinstance(path, Remote)
     with path.open("rb") if is_remote else pa.OSFile(str(path)) as source:
         reader = partial(
@@ -76,7 +78,7 @@ def _opened(path: Place) -> Iterator[tuple[pq.ParquetFile, Gauge]]:
             page_checksum_verification=True,
         )
         file = reader()
-        yield file, Gauge(file, reader)
+        yield file, Gauge(file, reader, room)
 
 
 def _schema(file: pq.ParquetFile) -> pa.Schema:
