@@ -1,3 +1,4 @@
+from ._bagging.guided.stager import guided as guided
 from ._bagging.make import make_bags as make_bags
 from ._bagging.make import optimal_strategy as optimal_strategy
 from ._bags import Bags as Bags

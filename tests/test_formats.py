@@ -63,6 +63,16 @@ def test_a_plan():
         assert fa.join(plan, answers, label="y").manifest["n_rows"] == 24
 
 
+def test_an_embedding():
+    rows = pa.table({"v": [[1.0, 2.0], [3.0, 0.0]]})
+    fitted = fa.fit_table(FORMATS / "release-4-embedding.parquet", alpha=0)
+    for model in fitted, fa.Model.load(FORMATS / "model-4-embedding.json"):
+        assert model.predict(rows) == pytest.approx([5, 3])
+    plan = fa.Plan.load(FORMATS / "plan-2.parquet")
+    answers = plan.ask.append_column("y", pa.array(range(8)))
+    assert fa.join(plan, answers, label="y").manifest["feature_kinds"] == {"v": "vector"}
+
+
 def test_a_manifest_keeps_unknown_fields_and_refuses_bad_ones(tmp_path):
     path = Path(shutil.copy(FORMATS / "release-1.csv", tmp_path))
     good = json.loads((FORMATS / "release-1.csv.manifest.json").read_text())

@@ -1,6 +1,6 @@
 """What a strategy is given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -70,6 +70,15 @@ class Request:
     whole_table: WholeTable | None = None
     is_shuffled: bool = False
     """Whether the rows are in random order, so that a tie may be broken by place."""
+    n_embedded: int = 0
+    """So many of the last numbers in X come from embeddings, and keep their own distances."""
+
+    def of_rows(self, rows: IndexArray) -> "Request":
+        """For some of the rows, which are given in random order."""
+        X, y = (each[rows] if len(each) else each for each in (self.X, self.y))
+        within = None if self.groups.ids is None else self.groups.ids[rows]
+        groups = Groups.checked(within, len(rows), self.min_size)
+        return replace(self, X=X, y=np.asarray(y), groups=groups, is_shuffled=True)
 
     @property
     def n_rows(self) -> int:

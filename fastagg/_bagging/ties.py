@@ -5,7 +5,6 @@ hold equal labels, and give them away through any noise.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
@@ -37,9 +36,7 @@ def may_tie(X: Features) -> bool:
 
 def in_random_order(strategy: Callable[[Request], IndexArray], request: Request) -> IndexArray:
     """Each row's bag, from a strategy that is shown the rows shuffled."""
-    rows, groups = shuffled(request.n_rows, request.rng.random), request.groups
-    X, y = (each[rows] if len(each) else each for each in (request.X, request.y))
-    groups = groups if groups.ids is None else replace(groups, ids=groups.ids[rows])
+    rows = shuffled(request.n_rows, request.rng.random)
     ids = np.empty_like(rows)
-    ids[rows] = strategy(replace(request, X=X, y=np.asarray(y), groups=groups, is_shuffled=True))
+    ids[rows] = strategy(request.of_rows(rows))
     return ids

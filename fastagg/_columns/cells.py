@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns.frames import Batch
-from fastagg._columns.numerals import NUMBER as NUMBER
 from fastagg._columns.numerals import (
+    NUMBER,
     Notation,
     Spelling,
     matches,
@@ -22,6 +22,7 @@ from fastagg._columns.numerals import (
     undecorated,
     with_truth_as_digits,
 )
+from fastagg._columns.sizes import abridged
 from fastagg._utils.errors import InputError, quoted, warn
 from fastagg._utils.types import FloatArray, IndexArray
 
@@ -182,6 +183,7 @@ def places_among(levels: pa.Array, table: pa.Table, name: str) -> tuple[pa.Dicti
     if places.null_count:
         values = categories(table, name).dictionary
         places = pc.coalesce(places, pc.index_in(values, alike(levels)))
+        places = pc.coalesce(places, pc.index_in(abridged(values), levels))
         if places.null_count and (ours := _amounts(values)).null_count < len(ours):
             theirs = _amounts(levels)
             if pc.count_distinct(theirs).as_py() == pc.not_equal(levels, "").true_count:
@@ -201,7 +203,8 @@ def spellings(table: pa.Table, name: str) -> pa.DictionaryArray:
 
     The dictionary may repeat a value.
     """
-    if is_text(value_type(table.field(name))) and len(table) > 4096:  # Tidy each value just once.
+    is_repetitive = len(table) > 4096 or pa.types.is_dictionary(table.field(name).type)
+    if is_text(value_type(table.field(name))) and is_repetitive:  # Tidy each value just once.
         cells = _distinct(table[name])
         tidy = texts(pa.table({name: cells.dictionary}), name).dictionary_encode()
         is_same = len(tidy.dictionary) == len(tidy)

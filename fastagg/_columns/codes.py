@@ -64,8 +64,3 @@ class Extremes:
 def _ends(values: FloatArray) -> tuple[float, float]:
     low, high = np.fmin.reduce(values, initial=np.inf), np.fmax.reduce(values, initial=-np.inf)
     return float(low), float(high)
-
-
-def far_code(values: FloatArray) -> float | None:
-    """One such code among all of a column's values."""
-    return next(iter(Extremes.of(values).codes), None)

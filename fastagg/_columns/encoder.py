@@ -4,19 +4,24 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import accumulate
+from typing import Any, TypeAlias
 
 import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from fastagg._bags.orders import inverse
 from fastagg._columns import cells
 from fastagg._columns.codes import Extremes
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch
 from fastagg._columns.numerals import NUMBER, Notation, Spelling, matches
+from fastagg._columns.vectors import VECTOR, Vector
 from fastagg._design.blocks import Blocks, Features
+from fastagg._design.embedded import Embedded
+from fastagg._design.lists import list_lengths
 from fastagg._design.novelty import is_far, report_novelty
 from fastagg._kernels.columns import scatter
 from fastagg._utils.errors import InputError, quoted
@@ -166,11 +171,14 @@ class Category:
         return places.fill_null(-1).to_numpy()[encoded.indices.to_numpy()]
 
 
+Column: TypeAlias = Quantity | Category | Vector
+
+
 @dataclass(frozen=True)
 class Encoder:
     """Features are in the columns' own units. Dividing by `units` standardises the numbers."""
 
-    columns: tuple[Quantity | Category, ...]
+    columns: tuple[Column, ...]
 
     @property
     def names(self) -> list[str]:
@@ -196,6 +204,29 @@ class Encoder:
     @property
     def categories(self) -> list[Category]:
         return [column for column in self.columns if isinstance(column, Category)]
+
+    @property
+    def vectors(self) -> list[Vector]:
+        return [column for column in self.columns if isinstance(column, Vector)]
+
+    @property
+    def without_vectors(self) -> "Encoder":
+        return Encoder(tuple(each for each in self.columns if not isinstance(each, Vector)))
+
+    @property
+    def sources(self) -> list[str]:
+        """The column of each feature of `for_bags`, with all vectors as one at the end."""
+        plain = self.without_vectors.columns
+        names = [each.column for each in plain for _ in range(each.width)]
+        return names + [", ".join(each.column for each in self.vectors)] * bool(self.vectors)
+
+    @property
+    def raw_names(self) -> list[str]:
+        """Those of the columns of `raw_matrix`."""
+        names = (
+            each.raw_names if isinstance(each, Vector) else [each.column] for each in self.columns
+        )
+        return [name for some in names for name in some]
 
     @property
     def uses_codes(self) -> bool:
@@ -268,11 +299,19 @@ class Encoder:
             return np.zeros((len(table), 1))
         return Encoder(tuple(map(_rounded, self.columns))).matrix(Batch(table), None, places, True)
 
+    def for_bags(self, table: pa.Table, order: IndexArray | None = None) -> Embedded:
+        """`standardised` for the rows in this order, but with vectors left where they are."""
+        rest, places = self.without_vectors, None if order is None else inverse(order)
+        lists = [each.lists(Batch(table), each.column) for each in self.vectors]
+        if lists and not rest.columns:
+            return Embedded(np.empty((len(table), 0), np.float32), lists, order)
+        return Embedded(rest.standardised(table, places), lists, order)
+
     def _blocks(
         self, batch: Batch, unseen: Unseen | None, rows: IndexArray | None, scaled: bool
     ) -> Blocks:
         categories, given = self.categories, batch.table.column_names
-        quantities = Encoder(tuple(each for each in self.columns if isinstance(each, Quantity)))
+        quantities = Encoder(tuple(each for each in self.columns if not isinstance(each, Category)))
         numbers: Any = quantities.matrix(batch, unseen, rows, scaled)
         codes = np.empty((len(numbers), len(categories)), np.int32)
 
@@ -319,15 +358,9 @@ class Encoder:
 
         tasks = []
         for columns in chunks(len(names), _BAND_COLUMNS):
+            width = edges[columns.stop] - edges[columns.start]
             # Rows of a round length would all fall on the same few sets of the cache.
-            step = (
-                max(
-                    1024,
-                    thresholds().encoder_task_cells
-                    // (1 + edges[columns.stop] - edges[columns.start]),
-                )
-                | 8
-            )
+            step = max(1024, thresholds().encoder_task_cells // (1 + width)) | 8
             tasks += [(columns, rows) for rows in chunks(len(batch.table), step)]
         parallel_map(lambda task: encode(*task), tasks, min(available_cores(), _MOST_THREADS))
 
@@ -369,16 +402,21 @@ def _with_gaps(batch: Batch, name: str, spelling: Spelling | None) -> Batch:
     )
 
 
-def _rounded(column: Quantity | Category) -> Quantity | Category:
+def _rounded(column: Column) -> Column:
     """Without the last digits of its moments, in which the order of the rows shows."""
     if isinstance(column, Category) or not 1e-290 < column.scale < 1e290:
         return column
     step = 2.0 ** (math.frexp(column.scale)[1] - 20)
+    if isinstance(column, Vector):
+        means = np.round(np.array(column.means) / step) * step
+        return replace(column, means=means.tolist(), scale=round(column.scale / step) * step)
     mean, scale = (value - math.remainder(value, step) for value in (column.mean, column.scale))
     return replace(column, mean=mean, scale=scale)
 
 
-def _column_from_json(fields: dict[str, Any]) -> Quantity | Category:
+def _column_from_json(fields: dict[str, Any]) -> Column:
+    if fields.get("kind") == VECTOR:
+        return msgspec.convert(fields, Vector)
     if fields.get("kind") in ("number", *DATE_KINDS):
         return msgspec.convert(fields, Quantity)
     category = msgspec.convert(fields, Category)
@@ -389,22 +427,33 @@ def _column_from_json(fields: dict[str, Any]) -> Quantity | Category:
 
 def raw_matrix(encoder: Encoder, batch: Batch, unseen: Unseen) -> FloatArray:
     """An unknown level is a gap. A gap in a number that had none in training takes the mean."""
-    X = np.empty((len(batch.table), len(encoder.columns)))
+    X, edges = np.empty((len(batch.table), len(encoder.raw_names))), _raw_edges(encoder)
 
-    def fill(place: int) -> None:
-        column = encoder.columns[place]
+    def fill(number: int) -> None:
+        column, place = encoder.columns[number], edges[number]
         name = find_column(column.column, batch.table.column_names, "the model")
         if isinstance(column, Category):
             codes = column.codes(batch, name, unseen)
             X[:, place] = np.where(codes < 0, np.nan, codes)
+        elif isinstance(column, Vector):
+            block = X[:, place : edges[number + 1]].T
+            replace(column, missing_share=0.0).encode(batch, name, block, unseen)
+            if column.missing_share > 0:
+                block[:, list_lengths(column.lists(batch, name).column) == 0] = np.nan
         else:
             column.encode(batch, name, features := np.empty((column.width, len(X))), unseen)
             has_flag = column.width == 2
             X[:, place] = np.where(features[1], np.nan, features[0]) if has_flag else features[0]
 
-    map_columns(fill, range(X.shape[1]), len(X))
+    map_columns(fill, range(len(encoder.columns)), len(X))
     return X
 
 
 def category_places(encoder: Encoder) -> list[int]:
-    return [place for place, each in enumerate(encoder.columns) if isinstance(each, Category)]
+    places = zip(_raw_edges(encoder), encoder.columns, strict=False)
+    return [place for place, each in places if isinstance(each, Category)]
+
+
+def _raw_edges(encoder: Encoder) -> list[int]:
+    widths = (len(each.means) if isinstance(each, Vector) else 1 for each in encoder.columns)
+    return [0, *accumulate(widths)]

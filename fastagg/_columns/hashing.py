@@ -8,11 +8,14 @@ import pyarrow as pa
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
 from fastagg._columns.frames import Batch
+from fastagg._columns.vectors import VECTOR
+from fastagg._design.lists import Lists, list_lengths
 from fastagg._kernels.hashing import absorb, hash_texts
 from fastagg._utils.threads import available_cores, chunks, parallel_map
 from fastagg._utils.types import FloatArray, WordArray
 
 _EXACT_INTEGERS = 2.0**53
+_HASHED_NUMBERS = 8
 
 
 def combined(n_rows: int, *parts: int | np.typing.NDArray[np.generic]) -> WordArray:
@@ -32,8 +35,12 @@ def as_fractions(hashes: WordArray) -> FloatArray:
 def row_hashes(
     table: pa.Table, columns: Sequence[str], kinds: Mapping[str, str], salt: int = 0
 ) -> WordArray:
-    """A hash of each row's single values in `columns`. `kinds` says what text holds."""
-    readable = [name for name in columns if cells.is_readable(table.field(name))]
+    """A hash of each row's single values and vectors in `columns`. `kinds` says what text holds."""
+    readable = [
+        name
+        for name in columns
+        if kinds.get(name) == VECTOR or cells.is_readable(table.field(name))
+    ]
     hashes = combined(len(table), salt)
 
     def fill(rows: slice) -> None:
@@ -48,6 +55,8 @@ def row_hashes(
 def cell_words(table: pa.Table, name: str, kind: str | None = None) -> WordArray:
     """Eight bytes for each cell, the same for equal values."""
     field, column = table.field(name), table[name]
+    if kind == VECTOR:
+        return _vector_words(column)
     if pa.types.is_temporal(field.type):
         return np.ascontiguousarray(typed_days(column)).view(np.uint64)
     if kind == "number" and not cells.is_numeric(field):
@@ -67,6 +76,15 @@ def text_hashes(texts: pa.Array) -> WordArray:
         starts = np.frombuffer(offsets, np.int64)[texts.offset :]
         hash_texts(starts, np.frombuffer(data or b"", np.uint8), hashes)
     return hashes
+
+
+def _vector_words(column: pa.ChunkedArray) -> WordArray:
+    """From the first few numbers of each list, which are all equally long."""
+    words = np.zeros(len(column), np.uint64)
+    if column.null_count < len(column) and (width := list_lengths(column).max()):
+        for rows, piece in Lists(column, int(width)).pieces():
+            words[rows] = combined(len(piece), *piece[:, :_HASHED_NUMBERS].T.astype(np.float64))
+    return words
 
 
 def _text_words(table: pa.Table, name: str, kind: str | None) -> WordArray:

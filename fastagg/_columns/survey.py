@@ -15,13 +15,16 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.codes import Extremes
 from fastagg._columns.dates import DATE, spelt_days, typed_days
-from fastagg._columns.encoder import Category, Encoder, Quantity
+from fastagg._columns.encoder import Category, Column, Encoder, Quantity
 from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import cell_words, combined, text_hashes
 from fastagg._columns.numerals import Spelling
+from fastagg._columns.sizes import abridged
 from fastagg._columns.textual import Numerals
+from fastagg._columns.vectors import VECTOR, VectorTally
 from fastagg._design.blocks import MOST_FEATURES
 from fastagg._design.dense import float_rows
+from fastagg._design.lists import is_list_of_numbers
 from fastagg._design.rounding import is_constant
 from fastagg._kernels.columns import powers
 from fastagg._kernels.vectors import NARROW
@@ -154,6 +157,7 @@ class Tally:
     spelling: Spelling = field(default_factory=Spelling)
     is_index: bool = False
     is_bytes: bool = False
+    vectors: VectorTally | None = None
     numerals: Numerals | None = None
     """For text whose kind is not settled."""
     as_numbers: "Tally | None" = None
@@ -161,10 +165,12 @@ class Tally:
 
     @classmethod
     def of(cls, batch: Batch, name: str, kind: str | None, is_index: bool = False) -> "Tally":
-        """`kind` is "number", "category" or a date's if that is settled, and else None."""
+        """`kind` is that of a `Column` if that is settled, and else None."""
         table, column = batch.table, batch.table.field(name)
         is_index = is_index or bool(_INDEX_NAME.fullmatch(name))
         tally = cls(len(table), spelling=Spelling.of(column), is_index=is_index)
+        if kind == VECTOR or (kind is None and is_list_of_numbers(column.type)):
+            return replace(tally, vectors=VectorTally.of(batch, name))
         if not cells.is_readable(column):
             return replace(tally, is_bytes=_is_bytes(column))
         if kind != "category" and pa.types.is_temporal(column.type):
@@ -208,7 +214,8 @@ class Tally:
 
     def _count_levels(self, encoded: pa.DictionaryArray) -> IndexArray:
         counts = np.bincount(encoded.indices.to_numpy(), minlength=len(encoded.dictionary))
-        self.levels = LevelCounts(encoded.dictionary.filter(counts > 0), counts[counts > 0])
+        levels = abridged(encoded.dictionary.filter(counts > 0))
+        self.levels = LevelCounts(levels, counts[counts > 0])
         return counts
 
     def _count_text(self, batch: Batch, name: str, kind: str | None) -> None:
@@ -260,6 +267,8 @@ class Tally:
         self.strays = other.strays | self.strays
         self.spelling = self.spelling.joined(other.spelling)
         self.extremes.add(other.extremes)
+        if self.vectors and other.vectors:
+            self.vectors.add(other.vectors)
         if self.numerals and other.numerals:
             self.numerals.add(other.numerals)
         if self.as_numbers and other.as_numbers:
@@ -338,7 +347,9 @@ class Tally:
         best = [kind for kind, moments in self.moments.items() if moments.count == most]
         return best if most > 0.8 * self.n_filled else []
 
-    def column(self, name: str, dates: str | None) -> Quantity | Category:
+    def column(self, name: str, dates: str | None) -> Column:
+        if self.vectors is not None:
+            return self.vectors.column(name, self.n_rows)
         kinds = ["number"] if "number" in self.moments else self._date_orders()
         is_code = kinds == ["number"] and self.levels and self.distinct
         if not kinds or (is_code and not self.is_id_like(name)):
@@ -480,7 +491,7 @@ class Survey:
         if unused := [column.column for column in columns if column.width < 1]:
             warn(
                 "unused-column",
-                f"carried but not used, as constant or not single values: {listed(unused)}.",
+                f"carried but not used, as constant or of no usable type: {listed(unused)}.",
             )
         encoder = Encoder(tuple(column for column in columns if column.width > 0))
         require_few(encoder.row_width)

@@ -7,6 +7,7 @@ import numpy as np
 
 from fastagg._kernels.blocks import Rows, add_rows, product
 from fastagg._utils.errors import InputError
+from fastagg._utils.pairing import column_names
 from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import CodeArray, FloatArray, IndexArray, Matrix
 from fastagg._utils.validation import as_matrix, require_finite
@@ -123,10 +124,37 @@ class Blocks:
 Features: TypeAlias = Matrix | Blocks
 
 
+def n_columns(X: Features) -> int:
+    """With each category counted once."""
+    if isinstance(X, Blocks) and X.sparse is None:
+        return len(X.places) + len(X.firsts)
+    return int(X.shape[1])
+
+
+def has_lists(X: Any) -> bool:
+    """Whether X is a column whose cells are lists, or a frame with such a column."""
+    if hasattr(X, "iloc"):
+        first = [] if not len(X) else X.iloc[0] if X.ndim == 2 else [X.iloc[0]]
+        return any(isinstance(cell, list | tuple | np.ndarray) for cell in first)
+    if isinstance(X, np.ndarray):
+        return X.dtype == object and X.ndim == 1 and any(np.ndim(cell) for cell in X[:1])
+    schema = getattr(X, "schema", None)  # Of Arrow or Polars.
+    kinds = getattr(X, "dtypes", None) or getattr(schema, "types", None)
+    kinds = kinds or [getattr(X, "dtype", None) or getattr(X, "type", None)]
+    return any(hasattr(kind, "inner") or hasattr(kind, "value_field") for kind in kinds)
+
+
 def as_features(X: Any) -> Features:
-    """`as_matrix`, which also takes a SciPy sparse matrix or array and keeps it sparse."""
+    """`as_matrix`, which also takes a SciPy sparse matrix or array and keeps it sparse.
+
+    A column of lists is a matrix too.
+    """
     if isinstance(X, Blocks):
         return X
+    if column_names(X) is None and has_lists(X):
+        from fastagg._design.lists import split_lists
+
+        return split_lists(X)[1][0].read(slice(None))
     if not hasattr(X, "tocsr"):
         return as_matrix(X)
     from scipy.sparse import csr_array

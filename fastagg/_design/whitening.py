@@ -33,8 +33,17 @@ class Space:
     def rank(self) -> int:
         return len(self.spreads)
 
+    def beside(self, n_columns: int) -> "Space":
+        """With so many more columns, which stay as they are."""
+        whitener = np.pad(self.whitener, (0, n_columns))
+        whitener[len(self.origin) :, self.rank :] = np.eye(n_columns)
+        spreads = np.append(self.spreads, np.ones(n_columns))
+        return Space(np.pad(self.origin, (0, n_columns)), whitener, spreads)
+
     @classmethod
     def of(cls, X: Features, threads: int) -> "Space":
+        if not X.shape[1]:
+            return cls(np.empty(0), np.empty((0, 0)), np.empty(0))
         origin, reach = extent(X, threads)
         factors = 1.0 / np.where(reach > 0, np.maximum(reach, 1e-300), 1.0)
 

@@ -1,6 +1,7 @@
 """The one way to open what a caller passes for a table: a frame, a path, a query or a stream."""
 
 import os
+import re
 import tempfile
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -97,6 +98,7 @@ def _as_written(stored: Any, plan: ReadPlan | None) -> ReadPlan:
         thousands="",
         header=True,
         skip_lines=0,
+        is_own=True,
         escape=stored.get("escaped", True),
         text=(*(plan.text if plan else ()), *(name for name in kinds if kinds[name] != "number")),
         unused=None,  # Currencies and the like are read from the text, as they were before.
@@ -116,8 +118,17 @@ def required_manifest(table: Table, given: Any) -> Manifest:
 
 def paths_among(*given: Any) -> tuple[PathLike, ...]:
     """Those that are paths, from the root, so that a later output can be kept off them."""
+    given = (*given, *(path for each in given for path in _scanned(each)))
     paths = (place(each) for each in given if _is_path(each) and each != "-")
     return tuple(each.absolute() if isinstance(each, Path) else each for each in paths)
+
+
+def _scanned(given: Any) -> list[str]:
+    """The local files that a Polars query reads. Of over two in a scan, Polars names the first."""
+    if not nw.dependencies.is_polars_lazyframe(given):
+        return []
+    scans = re.findall(r"SCAN \[(.*)\]", given.explain(optimized=False))
+    return [path for each in scans for path in {each, *each.split(", ")} if os.path.isfile(path)]
 
 
 def _is_path(given: Any) -> bool:

@@ -9,13 +9,16 @@ from msgspec import Struct, field, structs
 
 from fastagg._columns.dates import DATE_KINDS
 from fastagg._columns.numerals import Spelling
+from fastagg._columns.vectors import VECTOR
 from fastagg._labels.classes import as_classes
 from fastagg._labels.label import BAG_LABEL, Label
 from fastagg._labels.noise import Noise
 from fastagg._labels.privacy import Privacy, for_each_row
-from fastagg._utils.choices import MODES
+from fastagg._utils.choices import GUIDED, MODES
 from fastagg._utils.errors import counted, printable
 from fastagg._utils.records import Record
+
+_KINDS = {"number", "category", VECTOR, *DATE_KINDS}
 
 
 class LabelRecord(Struct, omit_defaults=True):
@@ -92,7 +95,7 @@ class Person(NamedTuple):
 class Manifest(Record, tag="fastagg release", kw_only=True):
     """The fields are described in docs/files.md."""
 
-    NEWEST = 3
+    NEWEST = 4
     REMEDY = "Copy it again from its owner."
 
     release_id: str
@@ -124,6 +127,7 @@ class Manifest(Record, tag="fastagg release", kw_only=True):
     """If there are several. These two, and classes, are from version 2."""
     allowed: list[str] = field(default_factory=list)
     has_ledger: bool = False
+    favoured: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_kinds(self.features, self.feature_kinds)
@@ -156,6 +160,7 @@ class Manifest(Record, tag="fastagg release", kw_only=True):
         ]
         # An older reader would misread each of these: a person's ε as a row's, for one.
         is_second = facts.get("exposure") or labels[1:] or labels[0].classes or (privacy and person)
+        is_third = any(each.positive[1:] for each in labels)
         usual: dict[str, Any] = {
             "release_id": uuid.uuid4().hex,
             "bags_from": None,
@@ -163,7 +168,7 @@ class Manifest(Record, tag="fastagg release", kw_only=True):
             "n_partitions": 1,
         }
         return cls(
-            version=3 if any(each.positive[1:] for each in labels) else 2 if is_second else 1,
+            version=4 if VECTOR in kinds.values() else 3 if is_third else 2 if is_second else 1,
             saw_labels_according_to="the owner" if facts.get("bags_from") else "fastagg",
             n_rows=n_rows,
             n_input_rows=n_rows + sum(left_out.values()),
@@ -220,6 +225,13 @@ class Manifest(Record, tag="fastagg release", kw_only=True):
         return Privacy(stored.epsilon, stored.bounds, stored.delta, stored.binary)
 
     @property
+    def _guidance(self) -> str:
+        if self.strategy != GUIDED:
+            return ""
+        shares = [f"{printable(name)} {share:.0%}" for name, share in self.favoured.items()]
+        return f" (favouring {', '.join(shares[:5]) or 'no column'})"
+
+    @property
     def summary(self) -> str:
         """One line that accounts for every input row."""
         reasons = ", ".join(f"{count:,} ({reason})" for reason, count in self.left_out.items())
@@ -228,13 +240,13 @@ class Manifest(Record, tag="fastagg release", kw_only=True):
         return (
             f"{self.n_rows:,} of {counted(self.n_input_rows, 'row')} in "
             f"{counted(self.n_bags, 'bag')} of at least {self.min_size:,}, "
-            f"{self.mode.upper()}, strategy {printable(self.strategy)}, "
+            f"{self.mode.upper()}, strategy {printable(self.strategy)}{self._guidance}, "
             f"guarantee: {self.promise}{pooled}{left_out}"
         )
 
 
 def check_kinds(features: list[str], kinds: dict[str, str]) -> None:
-    if list(kinds) != features or not set(kinds.values()) <= {"number", "category", *DATE_KINDS}:
+    if list(kinds) != features or not set(kinds.values()) <= _KINDS:
         raise ValueError("its features are badly described")
 
 

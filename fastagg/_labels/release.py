@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,11 @@ class Release(Displayed):
     classes : list, optional
         The names of the columns of `labels`.
 
+    Attributes
+    ----------
+    favoured : dict
+        From `guided`: the columns that its bags follow, each with its share of their weight.
+
     Examples
     --------
     >>> Release(Bags.from_ids(["b", "a", "b"]), {"a": 1.0, "b": 0.5}).labels.tolist()
@@ -63,6 +69,7 @@ class Release(Displayed):
     mode: str
     privacy: Privacy | None
     classes: Classes | None = None
+    favoured = MappingProxyType[Any, float]({})
     _noises_rows = False
     _of_flags = False
 

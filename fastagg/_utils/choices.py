@@ -1,6 +1,10 @@
 """The names that options take. The command line reads them without loading any numerics."""
 
-from typing import NamedTuple
+import inspect
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from fastagg._utils.errors import InputError
 
 
 class Strategy(NamedTuple):
@@ -15,16 +19,22 @@ class Strategy(NamedTuple):
     """What it then does, if that is less than it does in memory."""
     is_exact: bool = False
     """Whether it is better off with the whole label column than with partitions."""
-    is_adaptive: bool = False
+    is_staged: bool = False
     """Whether it makes bags and releases their labels by turns, which `make_bags` cannot."""
+    follows_labels: bool = False
+    """Whether it then sorts rows by their predicted labels."""
+    has_pilot: bool = False
+    """Whether it then learns from a large table's first partition how to bag the others."""
+    is_own: bool = False
+    """Whether it is a user's function."""
 
     @property
     def sees_labels(self) -> bool:
-        return "y" in self.reads or self.is_adaptive
+        return "y" in self.reads or self.follows_labels
 
     @property
     def sorts_labels(self) -> bool:
-        return self.reads == "y"
+        return self.cut_by == "y"
 
 
 _RANGES = "is exact within each of {} ranges of values, and not across their edges"
@@ -43,9 +53,12 @@ STRATEGIES = {
 }
 GIVEN = "given"
 """The strategy of bags that were fixed elsewhere."""
-PRIORBOOST = "priorboost"
+OWN = "own"
+"""That of bags from a user's function."""
+GUIDED, PRIORBOOST = "guided", "priorboost"
 RELEASE_STRATEGIES = STRATEGIES | {
-    PRIORBOOST: Strategy("", "X", by_partition=_ALONE, is_adaptive=True)
+    GUIDED: Strategy("", "X", cut_by="whitened", is_staged=True, has_pilot=True),
+    PRIORBOOST: Strategy("", "X", (), "", _ALONE, is_staged=True, follows_labels=True),
 }
 
 EFFORTS = ("fast", "normal", "thorough")
@@ -64,9 +77,25 @@ DATE_ORDERS = ("dmy", "mdy")
 GENERATORS = ("isotropic", "independent", "correlated")
 
 
-def traits(strategy: str) -> Strategy:
-    """Bags that were made elsewhere have none."""
-    return RELEASE_STRATEGIES.get(strategy, Strategy("", ""))
+def traits(strategy: str | Callable[..., Any]) -> Strategy:
+    """Those of a user's function follow from what it takes. Bags made elsewhere have none."""
+    if not callable(strategy):
+        return RELEASE_STRATEGIES.get(strategy, Strategy("", ""))
+    reads = "".join(name for name in "Xy" if name in own_parameters(strategy))
+    return Strategy("", reads, by_partition=_ALONE, is_own=True)
+
+
+def own_parameters(function: Callable[..., Any]) -> list[str]:
+    """Which of X, y, min_size and rng a user's strategy takes. It may require no others."""
+    offered, found = ("X", "y", "min_size", "rng"), inspect.signature(function).parameters
+    for name, each in found.items():
+        is_open = each.kind in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        if each.default is each.empty and not is_open and name not in offered:
+            raise InputError(
+                f"a strategy function cannot be given {name!r}. Name its parameters from "
+                "X, y, min_size and rng."
+            )
+    return [name for name in found if name in offered]
 
 
 def sorts_labels(strategy: str) -> bool:

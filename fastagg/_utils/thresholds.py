@@ -15,6 +15,8 @@ class Thresholds:
     excess_bytes: int = 2**23
     """Of the long cells in a batch or a piece, of which work on text makes several copies."""
     encoder_task_cells: int = 2**19
+    vector_part_cells: int = 2**22
+    """Of a table with vectors, what a fit holds as float64 at once."""
     most_levels: int = 1_000_000
     """In one column."""
     most_dense_features: int = 4000
@@ -30,6 +32,8 @@ class Thresholds:
     dask_part_bytes: int = 2**27
     quickest_partition_rows: int = 2**20
     fewest_partition_bags: int = 10_000
+    pilot_bags: int = 2000
+    """The most bags that a guide is fitted to."""
     sort_bucket_rows: int = 20_000
     run_step_rows: int = 2**18
     """Between two chances for Ctrl-C."""

@@ -10,6 +10,7 @@ import numpy as np
 from fastagg._columns.frames import Batch, take
 from fastagg._columns.survey import Survey
 from fastagg._design.blocks import Features
+from fastagg._design.embedded import Embedded
 from fastagg._evaluation.compare.result import Comparison
 from fastagg._evaluation.compare.run import compare_splits, require_output, saved
 from fastagg._io.inputs import opened, paths_among
@@ -66,11 +67,12 @@ def compare_table(table: Any, spec: TableCompareSpec) -> Comparison:
     kinds = Survey.of(batch, roles.candidates).encoder(roles.chosen, asked.dates).required().kinds
     used = batch.table.select(list(kinds))
 
-    def encode(train: IndexArray, held: IndexArray) -> tuple[Features, Features]:
+    def encode(train: IndexArray, held: IndexArray) -> tuple[Features, Features, Embedded | None]:
         training = take(used, kept[train])
         with warnings.catch_warnings(action="ignore", category=FastaggWarning):
             encoder = Survey.of(Batch(training), kinds).encoder(list(kinds), None)
-        return encoder.standardised(training), encoder.standardised(take(used, kept[held]))
+        X, held_X = (encoder.standardised(each) for each in (training, take(used, kept[held])))
+        return X, held_X, encoder.for_bags(training) if encoder.vectors else None
 
     y = (y[kept] - zero) / (one - zero)
     exposure = None if column is None else read_exposure(batch, column)[kept]

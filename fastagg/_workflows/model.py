@@ -47,7 +47,7 @@ _MOST_STORED_COVARIANCE = 1000  # Coefficients.
 class ModelRecord(Record, tag="fastagg model", kw_only=True):
     """A field with the name of one of `Model`'s is saved from it and loaded into it."""
 
-    NEWEST = 3
+    NEWEST = 4
     REMEDY = "Fit and save the model again."
 
     family: str
@@ -142,6 +142,13 @@ class Model(Predictor):
             **{each.name: getattr(fitted, each.name) for each in dataclasses.fields(Predictor)}
             | more
         )
+
+    @property
+    def _version(self) -> int:
+        """The lowest version of its file that holds it."""
+        if self._encoder is not None and self._encoder.vectors:
+            return 4
+        return 3 if self.uses_exposure or self.classes else 1 if self._trees is None else 2
 
     @property
     def _deviations(self) -> FloatArray | float:
@@ -240,7 +247,7 @@ class Model(Predictor):
         if self.covariance is not None and self.coef.size <= _MOST_STORED_COVARIANCE:
             fields["lower_covariance"] = self.covariance[np.tril_indices(self.coef.size)]
         record = ModelRecord(
-            version=3 if self.uses_exposure or self.classes else 1 if self._trees is None else 2,
+            version=self._version,
             trees=self._trees,
             doubt=self._doubt,
             spare_bags=self._spare_bags,
@@ -280,7 +287,7 @@ class Model(Predictor):
             lengths = {len(record.feature_names or range(n_features))}
             lengths |= {len(fields["stderr"])} if trees is None else set()
             if encoder is not None:
-                lengths.add(encoder.width if trees is None else len(encoder.columns))
+                lengths.add(encoder.width if trees is None else len(encoder.raw_names))
             if lengths != {n_features} or not n_features or record.family not in FAMILY:
                 raise ValueError("its parts do not agree")
             ranges = None if record.ranges is None else np.reshape(record.ranges, (2, n_features))

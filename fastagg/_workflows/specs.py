@@ -1,6 +1,6 @@
 """The options of each workflow on tables, but for those of a release."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, dataclass
 from typing import Any
 
@@ -13,8 +13,10 @@ from fastagg._utils.choices import (
     LEARNERS,
     LOSSES,
     MODES,
+    OWN,
     RELEASE_STRATEGIES,
     SMALL_GROUPS,
+    STRATEGIES,
     WEIGHTS,
     traits,
 )
@@ -137,14 +139,19 @@ class Labels:
         return tuple(each for each, its in zip(self.label, values, strict=True) if its is not None)
 
 
+def _as_strategy(strategy: Any, name: str) -> Any:
+    return strategy if callable(strategy) else as_choice(strategy, name, RELEASE_STRATEGIES)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Bagging:
     """How bags are made."""
 
     min_size: int = option(COUNT._replace(metavar="K"), "", MISSING, ["-k", "--min-size"])
-    strategy: str = option(
-        choice(RELEASE_STRATEGIES)._replace(described="str", metavar="NAME"),
-        f"What the bags minimise: {', '.join(RELEASE_STRATEGIES)}.",
+    strategy: str | Callable[..., Any] = option(
+        Kind("str or callable", "NAME", check=_as_strategy),
+        f"How the bags are made: {', '.join(RELEASE_STRATEGIES)}. In Python it may be a function, "
+        "as for `make_bags`.",
         "whitened",
     )
     effort: str = option(choice(EFFORTS), default="normal")
@@ -168,8 +175,10 @@ class Bagging:
 
     @property
     def name(self) -> str:
-        """The strategy, or "given" if a column fixes the bags."""
-        return self.strategy if self.bags_from is None else GIVEN
+        """The strategy's: "own" for a user's function, and "given" if a column fixes the bags."""
+        if self.bags_from is not None:
+            return GIVEN
+        return OWN if callable(self.strategy) else self.strategy
 
 
 def _named_value(text: str) -> tuple[str, Any]:
@@ -314,8 +323,9 @@ class PickSpec:
     reading: Reading = group()
 
     def __post_init__(self) -> None:
-        blind = [name for name, each in RELEASE_STRATEGIES.items() if not each.sees_labels]
-        as_choice(self.bagging.strategy, "strategy for unlabelled rows", blind)
+        blind = [name for name, each in STRATEGIES.items() if not each.sees_labels]
+        if self.bagging.name != OWN or traits(self.bagging.strategy).sees_labels:
+            as_choice(self.bagging.name, "strategy for unlabelled rows", blind)
         if (self.plan is None) != (self.saving.output is None):
             raise InputError(
                 "questions are of no use without their plan. Give `output` and `plan`."

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -136,3 +137,10 @@ def test_only_sparks_int96_gets_a_zone(tmp_path, is_sparks):
         NOON if is_sparks else NOON.replace(tzinfo=None),
     )
     assert (row["at"], row["times"]) == (wanted, [wanted])
+
+
+def test_the_file_that_a_polars_query_reads_is_not_replaced(table):
+    query = pl.scan_parquet("in.parquet").filter(pl.col("x") > 0.1)
+    with pytest.raises(fa.InputError, match="input"):
+        fa.release_table(query, label="y", min_size=5).save("in.parquet", overwrite=True)
+    assert pq.read_schema("in.parquet").names == table.column_names

@@ -126,3 +126,13 @@ def test_long_cells_that_lie_together_are_never_all_in_memory(
         assert out["cell"].chunk(0).dictionary.equals(cells.dictionary)
     if "within" in options:
         assert pd.Series(shop[rows]).groupby(out["bag"].to_numpy()).nunique().max() == 1
+
+
+def test_long_levels_are_abridged_and_stay_apart(tmp_path, rng):
+    codes = rng.integers(0, 3, 600)
+    notes = [f"{'é' * 5000}{code}" for code in codes]
+    table = pa.table({"note": notes, "y": 10.0 * codes + rng.normal(0, 1, 600)})
+    released = fa.release_table(table, label="y", min_size=5, publish="note", rng=0)
+    fa.fit_table(released).save(tmp_path / "model.json")
+    assert (tmp_path / "model.json").stat().st_size < 5000
+    assert fa.Model.load(tmp_path / "model.json").predict(table) == pytest.approx(10 * codes, abs=1)

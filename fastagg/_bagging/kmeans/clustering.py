@@ -37,7 +37,8 @@ class Clustering:
     def __init__(self, points: SingleArray, request: Request) -> None:
         self.points, self.request = points, request
         k, groups = request.min_size, request.groups
-        order, bounds = groups.arrange(np.arange(len(points))), groups.even_bounds(k)
+        order = groups.arrange(np.arange(len(points), dtype=np.int64))  # Kernels use all 64 bits.
+        bounds = groups.even_bounds(k)
         firsts = np.searchsorted(bounds, groups.bounds)
         self.lead = 0.0
         if len(points) >= thresholds().fewest_rows_to_fan:

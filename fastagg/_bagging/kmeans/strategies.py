@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastagg._bagging.kmeans.clustering import Clustering
-from fastagg._bagging.kmeans.points import as_points, whitened_points
+from fastagg._bagging.kmeans.points import aligned, as_points, whitened_points
 from fastagg._bagging.request import Request
 from fastagg._bagging.sorted import exact_bags, projection_bags
 from fastagg._design.blocks import Blocks
-from fastagg._design.dense import float_rows
+from fastagg._design.dense import float_rows, sample_rows
+from fastagg._design.directions import SAMPLE_ROWS, Directions
 from fastagg._design.whitening import Space, extent
 from fastagg._utils.types import IndexArray, Progress, SingleArray
 
@@ -35,12 +36,15 @@ _SCHEDULES = {
 }
 _PARTITION_LEAD = 3.5  # In rounds. A block finds its true neighbours sooner among fewer bags.
 _NARROW = 24  # Columns. A partition with more always gains enough from a second round.
+_WIDE, _WEAK = 64, 0.25
 _ANNEALING_OFFERS = 50_000_000
 _TRIAL_HEATS = np.append(np.geomspace(0.25, 0.02, 55), np.zeros(5))
 
 
 def kmeans_bags(request: Request) -> IndexArray:
     X = request.X
+    if (ids := _in_leading_directions(request)) is not None:
+        return ids
     origin, reach = extent(X, request.threads)
     varying = np.flatnonzero(reach)
     if len(varying) <= 1 or request.min_size == 1:
@@ -53,8 +57,38 @@ def kmeans_bags(request: Request) -> IndexArray:
     return cluster(points, request, request.progress, dissolve=True).ids()
 
 
+def _in_leading_directions(request: Request) -> IndexArray | None:
+    """k-means on wide rows in the directions that matter. None if it needs most of them."""
+    X, threads = request.X, request.threads
+    if isinstance(X, Blocks) or not _is_wide(X.shape, request):
+        return None
+    if not np.isfinite(sample := sample_rows(X, SAMPLE_ROWS)).all():
+        return None
+    found = Directions.of(sample)
+    if 2 * (count := found.needed(len(X) // request.min_size)) > X.shape[1]:
+        return None
+    points = aligned(len(X), count)
+    found.project(X.__getitem__, points, threads)
+    if not np.abs(points).max() < 1e9:
+        return None
+    clustering = cluster(points, request, request.progress, dissolve=True)
+    # Rows in tight clumps are parted sooner than the sample suggests. Weak directions then count.
+    order, starts, sizes, centroids = clustering.bags
+    gaps = points[order[starts[sizes > 0]]] - centroids[sizes > 0]
+    within = np.median(np.sum(gaps**2, axis=1)) ** 2 / count
+    return clustering.ids() if np.sum(found.variances[count:] ** 2) <= _WEAK * within else None
+
+
+def _is_wide(shape: tuple[int, ...], request: Request) -> bool:
+    """Whether finding the leading directions takes far less time than it can save."""
+    has_rows = shape[0] >= max(SAMPLE_ROWS, 20 * shape[1]) and request.min_size > 1
+    return has_rows and shape[1] >= _WIDE and request.effort != "thorough"
+
+
 def whitened_bags(request: Request) -> IndexArray:
-    space = Space.of(request.X, request.threads)
+    X, n_embedded = request.X, request.n_embedded
+    others = X[:, : X.shape[1] - n_embedded] if n_embedded else X  # type: ignore[index]
+    space = Space.of(others, request.threads).beside(n_embedded)
     if space.rank <= 1 or request.min_size == 1:
         return projection_bags(request)
     if request.whole_table is not None:

@@ -46,7 +46,9 @@ class Levels(NamedTuple):
 
         parallel_map(fill, chunks(n_rows, _STEP_ROWS), request.threads)
         entries = Entries(
-            np.arange(n_rows + 1) * len(codes), columns.ravel(), np.empty(0, np.float32)
+            np.arange(n_rows + 1, dtype=np.int64) * len(codes),
+            columns.ravel(),
+            np.empty(0, np.float32),
         )
         if others is not None:
             entries = _joined(entries, others, parts[len(codes)], len(ranks))

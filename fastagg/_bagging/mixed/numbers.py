@@ -36,6 +36,22 @@ class Numbers:
 
     @classmethod
     def of(cls, columns: Columns, prior: float, request: Request) -> "Numbers":
+        """Any embeddings stay as they are."""
+        values, extra = columns.numbers, request.n_embedded
+        own = cls._whitened(columns._replace(numbers=values[:, : -extra or None]), prior, request)
+        if not extra:
+            return own
+        origin, whitener = np.zeros(values.shape[1]), np.zeros((values.shape[1], own.rank + extra))
+        origin[: len(own.origin)], whitener[: len(own.origin), : own.rank] = (
+            own.origin,
+            own.whitener,
+        )
+        whitener[-extra:, own.rank :] = np.eye(extra)
+        effects = [np.pad(each, ((0, 0), (0, extra))) for each in own.effects]
+        return cls(values, origin, whitener, own.codes, effects)
+
+    @classmethod
+    def _whitened(cls, columns: Columns, prior: float, request: Request) -> "Numbers":
         values, n_rows = columns.numbers, request.n_rows
         if not values.size or not (space := Space.of(values, request.threads)).rank:
             return cls(values[:, :0], np.empty(0), np.empty((0, 0)), [], [])

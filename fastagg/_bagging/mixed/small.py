@@ -21,7 +21,7 @@ _MOST_FEATURES = 200
 
 def is_small(columns: Columns, request: Request) -> bool:
     width = columns.numbers.shape[1] + sum(int(levels.max()) for levels in columns.codes)
-    if columns.others is not None or request.effort == "fast":
+    if columns.others is not None or request.effort == "fast" or request.n_embedded:
         return False
     can_span = 2 * width * request.min_size <= request.n_rows
     fits = (

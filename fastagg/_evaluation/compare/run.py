@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastagg._design.blocks import Blocks, Features, as_features, require_finite_features
+from fastagg._design.blocks import Blocks, Features, require_finite_features
 from fastagg._design.dense import float_rows
+from fastagg._design.embedded import Embedded, as_embedded
 from fastagg._evaluation.compare.report import require_report
 from fastagg._evaluation.compare.result import Comparison
 from fastagg._evaluation.compare.spec import CompareSpec, Comparing
-from fastagg._evaluation.compare.trials import Cell, Grid, Split, Strategy, Trial, parameters
+from fastagg._evaluation.compare.trials import Cell, Grid, Split, Strategy, Trial
 from fastagg._labels.classes import as_classes, class_codes, looks_like_classes
 from fastagg._labels.privacy import Privacy
 from fastagg._models.exposure import as_exposure, implied_family, of_rows
@@ -24,6 +25,7 @@ from fastagg._utils.choices import (
     LOSSES,
     MODES,
     RELEASE_STRATEGIES,
+    own_parameters,
 )
 from fastagg._utils.errors import InputError
 from fastagg._utils.options import Running, Saving, takes
@@ -38,8 +40,8 @@ from fastagg._utils.validation import (
     require_rows,
 )
 
-Splitter = Callable[[IndexArray, IndexArray], tuple[Features, Features]]
-"""From the rows to train on and the rows held out, to their features."""
+Splitter = Callable[[IndexArray, IndexArray], tuple[Features, Features, Embedded | None]]
+"""From the rows to train on and the rows held out, to their features and `Split.for_bags`."""
 
 _DEFAULTS = ("random", "labels", "kmeans", "whitened", "condition", "variance")
 _HELD_OUT = 0.25
@@ -63,7 +65,8 @@ def compare(X: FeaturesLike, y: ArrayLike, spec: CompareSpec) -> Comparison:
     (4, 'whitened')
     """
     require_output(spec.saving)
-    options, features, codes = spec.comparing, as_features(X), None
+    options, embedded, codes = spec.comparing, as_embedded(X), None
+    features = embedded.whole()
     if options.classes is not None or looks_like_classes(y):
         classes, codes = class_codes(y, "auto" if options.classes is None else options.classes)
         options = replace(options, classes=classes)
@@ -77,8 +80,8 @@ def compare(X: FeaturesLike, y: ArrayLike, spec: CompareSpec) -> Comparison:
     def rows(some: IndexArray) -> Features:
         return features[some] if isinstance(features, Blocks) else float_rows(features, some)
 
-    def split(train: IndexArray, held: IndexArray) -> tuple[Features, Features]:
-        return rows(train), rows(held)
+    def split(train: IndexArray, held: IndexArray) -> tuple[Features, Features, Embedded | None]:
+        return rows(train), rows(held), embedded[train] if embedded.embeddings else None
 
     return saved(compare_splits(split, labels, options, spec.running), spec.saving)
 
@@ -123,9 +126,9 @@ def compare_splits(
     steps, done = repeats * len(grid.min_sizes) * len(grid.strategies), 0
     for generator in as_generator(running.any_seed).spawn(repeats):
         held, train = np.split(generator.permutation(len(y)), [int(_HELD_OUT * len(y))])
-        X, held_X = features(train, held)
+        X, held_X, for_bags = features(train, held)
         exposures = of_rows(exposure, train), of_rows(exposure, held)
-        split = Split(X, y[train], held_X, y[held], *exposures)
+        split = Split(X, y[train], held_X, y[held], *exposures)._replace(for_bags=for_bags)
         for results in Trial(grid, split, generator).run():
             for cell, figures in results:
                 outcomes[cell].append(figures)
@@ -183,7 +186,7 @@ def _named(strategies: Any) -> dict[str, Strategy]:
         strategy = strategies[key] if isinstance(strategies, Mapping) else key
         name = key if isinstance(key, str) else getattr(key, "__name__", "function")
         if callable(strategy):
-            parameters(strategy)
+            own_parameters(strategy)
         else:
             as_choice(strategy, "strategy", RELEASE_STRATEGIES)
         named[f"{name} {len(named) + 1}" if name in named else name] = strategy

@@ -1,22 +1,25 @@
 """One repeat of a comparison: every release of one split of the data, measured."""
 
-import inspect
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fastagg._bagging.guided.stager import guided
 from fastagg._bagging.make import make_bags
+from fastagg._bagging.own import plain_features
 from fastagg._bags import Bags
 from fastagg._design.blocks import Blocks, Features
+from fastagg._design.embedded import Embedded
 from fastagg._evaluation.describe import describe_bags
 from fastagg._evaluation.disclosure import audit_against, linear_guess, targets
 from fastagg._kernels.compiler import work_clock
 from fastagg._labels.classes import Classes
-from fastagg._labels.mechanisms import noise_id, privatize
+from fastagg._labels.mechanisms import privatize
 from fastagg._labels.privacy import Privacy
 from fastagg._labels.release import Release, release
 from fastagg._models.block_passes import new_part
@@ -28,16 +31,13 @@ from fastagg._models.priorboost import priorboost
 from fastagg._models.problem import Provenance, Settings
 from fastagg._models.trees.learner import fit_trees, tree_inputs
 from fastagg._models.tuning import FEWEST_BAGS
-from fastagg._utils.choices import sorts_labels, traits
+from fastagg._utils.choices import GUIDED, sorts_labels, traits
 from fastagg._utils.errors import FastaggWarning, InputError, counted
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray
 from fastagg._utils.validation import read_only
 
 Strategy: TypeAlias = str | Callable[..., Any]
-ARGUMENTS = ("X", "y", "min_size", "rng")
-"""A user's strategy is handed those of these that it names."""
-_MOST_DENSE_CELLS = 2**25
 
 
 class Split(NamedTuple):
@@ -47,6 +47,8 @@ class Split(NamedTuple):
     held_y: FloatArray
     exposure: FloatArray | None = None
     held_exposure: FloatArray | None = None
+    for_bags: Embedded | None = None
+    """X as strategies take it, if it has embeddings."""
 
 
 class Cell(NamedTuple):
@@ -91,13 +93,7 @@ class Trial:
     def __init__(self, grid: Grid, split: Split, rng: np.random.Generator) -> None:
         self.grid, self.split, self.rng = grid, split, rng
         X, y = split.X, read_only(split.y)
-        self.plain_X: Any = X
-        """As users' strategies get it: an array, or a sparse one if it came so or is large."""
-        if isinstance(X, Blocks):
-            is_small = X.sparse is None and len(X) * X.width <= _MOST_DENSE_CELLS
-            self.plain_X = read_only(X.toarray()) if is_small else X.to_sparse()
-        else:
-            read_only(X)
+        self.plain_X = plain_features(X)
         self.baseline = linear_guess(X, truth := targets(y, grid.classes))
         singletons = Release(Bags.from_ids(np.arange(len(y))), truth, classes=grid.classes)
         self.full = {name: self._fit(singletons, "instance", name) for name in grid.learners}
@@ -175,23 +171,21 @@ class Trial:
             None if cell.epsilon is None else Privacy(cell.epsilon, bounds, binary=self.grid.binary)
         )
         classes = self.grid.classes
-        if (
-            classes
-            and isinstance(strategy, str)
-            and traits(strategy).sees_labels
-            and not sorts_labels(strategy)
+        its = traits(strategy)
+        if classes and (
+            its.is_staged or (not its.is_own and its.sees_labels and not its.sorts_labels)
         ):
             raise InputError("it measures how far apart labels are, and classes have no distances.")
-        if isinstance(strategy, str) and traits(strategy).is_adaptive:
-            shared: dict[str, Any] = {"family": self.grid.settings.family, "rng": self.rng}
-            released = priorboost(
-                X, y, min_size=cell.min_size, mode=cell.mode, privacy=privacy, **shared
+        if its.is_staged:
+            family = self.grid.settings.family
+            staged = guided if strategy == GUIDED else partial(priorboost, family=family)
+            features: Any = X if self.split.for_bags is None else self.split.for_bags
+            released = staged(
+                features, y, min_size=cell.min_size, mode=cell.mode, privacy=privacy, rng=self.rng
             )
             seconds = work_clock() - start
             return released, seconds, describe_bags(released.bags, X).condition_number
-        reads_y = "y" in (
-            traits(strategy).reads if isinstance(strategy, str) else parameters(strategy)
-        )
+        reads_y = "y" in its.reads
         key = privacy if reads_y else None
         if classes and key is not None:
             raise InputError("under privacy it reads noisy numbers, and these labels are classes.")
@@ -208,23 +202,9 @@ class Trial:
         return released, seconds, condition
 
     def _bags(self, strategy: Strategy, y: FloatArray, min_size: int) -> Bags:
-        X = self.split.X
-        if isinstance(strategy, str):
-            return make_bags(
-                X, y, min_size=min_size, strategy=strategy, effort=self.grid.effort, rng=self.rng
-            )
-        offered = dict(zip(ARGUMENTS, (self.plain_X, y, min_size, self.rng), strict=True))
-        wanted = parameters(strategy)
-        try:
-            result = strategy(**{name: offered[name] for name in wanted})
-        except Exception as error:
-            raise InputError(f"the strategy raised {type(error).__name__}: {error}") from error
-        bags = result if isinstance(result, Bags) else Bags.from_ids(result)
-        if len(bags.ids) != len(X) or bags.sizes.min() < min_size:
-            raise InputError(f"the strategy did not put each row in a bag of at least {min_size}.")
-        if "y" in wanted and not isinstance(result, Bags):
-            return replace(bags, saw_labels=noise_id(y) is None, _noise_id=noise_id(y))
-        return bags
+        X: Any = self.split.X if self.split.for_bags is None else self.split.for_bags
+        asked: dict[str, Any] = {"effort": self.grid.effort, "rng": self.rng}
+        return make_bags(X, y, min_size=min_size, strategy=strategy, **asked)
 
     def _fit(self, released: Release, loss: str, learner: str) -> Predictor:
         X, settings, provenance = self.split.X, self.grid.settings, Provenance.of(released)
@@ -275,19 +255,3 @@ class Trial:
             )
         except InputError:
             return None
-
-
-def parameters(strategy: Callable[..., Any]) -> list[str]:
-    """Which of `ARGUMENTS` a user's strategy takes. It may require no others."""
-    found = inspect.signature(strategy).parameters.values()
-    for each in found:
-        required = each.default is each.empty and each.kind not in (
-            each.VAR_KEYWORD,
-            each.VAR_POSITIONAL,
-        )
-        if required and each.name not in ARGUMENTS:
-            raise InputError(
-                f"a strategy function cannot be given {each.name!r}. Name its parameters from "
-                "X, y, min_size and rng."
-            )
-    return [each.name for each in found if each.name in ARGUMENTS]

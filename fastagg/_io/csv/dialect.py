@@ -46,22 +46,16 @@ class Dialect(Text):
                 )
 
 
-def is_own(options: ReadPlan) -> bool:
-    """Whether this is the plan for a release that fastagg wrote, in which nothing is guessed."""
-    told = options.unused, options.decimal, options.thousands, options.header, options.skip_lines
-    return told == (None, ".", "", True, 0)
-
-
 def sniff(path: Path, name: str, options: ReadPlan) -> Dialect:
     has_backslash = _scan(path, name)
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         head = file.read(2**16)
     text = _delimited(path, name, head, options)
     text = replace(text, backslashed=has_backslash and _is_backslashed(text))
-    delimiter, records = text.delimiter, text.sample(trimmed=not is_own(options))
+    delimiter, records = text.delimiter, text.sample(trimmed=not options.is_own)
     if not records:
         raise InputError(f"{name} is empty. Give a file with a header and rows.")
-    if (width := _usual_width(records)[0]) > _MOST_COLUMNS and not is_own(options):
+    if (width := _usual_width(records)[0]) > _MOST_COLUMNS and not options.is_own:
         raise InputError(
             f"{name} has {width:,} columns, and the limit for a CSV file is {_MOST_COLUMNS:,}. "
             "If its rows run across, transpose it. Otherwise save only the columns that you need."
@@ -91,12 +85,12 @@ def sniff(path: Path, name: str, options: ReadPlan) -> Dialect:
     elif below and not "".join(names[width:]).strip():
         names, n_named = names[:width], min(width, n_named)
     columns = [cell.strip() or f"column{place}" for place, cell in enumerate(names, 1)]
-    columns = list(names) if is_own(options) else columns  # The manifest has any outer spaces too.
+    columns = list(names) if options.is_own else columns  # The manifest has any outer spaces too.
     columns = told_apart([unescaped_name(each) if options.escape else each for each in columns])
     if options.no_features and len(columns) > thresholds().most_dense_features:
         _require_few_features(columns, below, options.no_features)
     is_first_private = columns[0] in columns_among(options.private_labels, columns)
-    if notes := None if is_own(options) else find_notes(replace(text, end=None), is_first_private):
+    if notes := None if options.is_own else find_notes(replace(text, end=None), is_first_private):
         warn(
             "notes-skipped",
             f"skipped {counted(notes.n_lines, 'line')} of notes below the table in {name}, "
@@ -135,7 +129,7 @@ def _delimited(path: Path, name: str, head: str, options: ReadPlan) -> Text:
     evenness = {}
     for delimiter in given or [each for each in _DELIMITERS if each in unquoted] or ";":
         text = Text(path, name, delimiter, skipped)
-        if not is_own(options) and (notes := find_notes(text)):
+        if not options.is_own and (notes := find_notes(text)):
             text = replace(text, end=notes.start)
         evenness[text] = 1.0 if given else _evenness(text.sample())
     text = max(evenness, key=evenness.__getitem__)

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastagg._columns import cells
-from fastagg._io.csv.dialect import Dialect, is_own
+from fastagg._io.csv.dialect import Dialect
 from fastagg._io.csv.notation import NumberReader
 from fastagg._io.csv.notes import last_bytes
 from fastagg._io.csv.records import LONGEST_LINE
@@ -76,7 +76,7 @@ def _surveyed(
     if found.has_breaks or last_bytes(dialect)[1].rstrip().rpartition(b"\n")[2].count(b'"') % 2:
         dialect.check_rows()
     sums = found.sums.found(found.raw, dialect.locate)
-    if found.ends_in_total and found.n_rows - 1 not in sums and not is_own(options):
+    if found.ends_in_total and found.n_rows - 1 not in sums and not options.is_own:
         warn(
             "total-row",
             f"the last row of {dialect.name} is named like a total, but is read as data.",

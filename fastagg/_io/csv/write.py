@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
-from fastagg._columns.cells import NUMBER
-from fastagg._columns.numerals import matches
+from fastagg._columns.numerals import NUMBER, matches
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.threads import chunks, map_columns
 

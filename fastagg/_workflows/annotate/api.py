@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._bagging.make import make_bags
-from fastagg._bags.orders import inverse
 from fastagg._columns import cells
 from fastagg._columns.frames import Batch, take, to_arrow
 from fastagg._columns.published import rebuilt, without_levels
@@ -100,7 +99,7 @@ def _planned(table: Table, asked: Columns, spec: PickSpec) -> Plan:
         keys = randomness.keys(batch.table, [n for n in carried if n not in ids], encoder.kinds)
     rows = randomness.shuffle(0, len(batch.table), keys)
     bags = make_bags(
-        encoder.standardised(batch.table, inverse(rows)),
+        encoder.for_bags(batch.table, rows),
         min_size=bagging.min_size,
         strategy=bagging.strategy,
         within=group_keys(batch.table, groups).to_numpy(False)[rows] if groups else None,
@@ -112,9 +111,9 @@ def _planned(table: Table, asked: Columns, spec: PickSpec) -> Plan:
     is_asked[secret_draw(bags, randomness.secret(BAGS, 0))] = True
     added = ({} if named else {ROW_ID: rows + 1}) | {BAG: bags.ids, ASKED: is_asked}
     details = PlanRecord(
-        version=1,
+        version=2 if encoder.vectors else 1,
         id=named[0] if named else ROW_ID,
-        strategy=bagging.strategy,
+        strategy=bagging.name,
         min_size=int(bagging.min_size),
         features=list(encoder.kinds),
         feature_kinds=encoder.kinds,

@@ -28,7 +28,7 @@ _KEY = b"fastagg.plan"
 
 
 class PlanRecord(Record, tag="fastagg plan", kw_only=True):
-    NEWEST = 1
+    NEWEST = 2
     REMEDY = "Give the plan that pick made."
 
     id: str
@@ -36,6 +36,7 @@ class PlanRecord(Record, tag="fastagg plan", kw_only=True):
     min_size: int
     features: list[str]
     feature_kinds: dict[str, str]
+    """A "vector" is from version 2."""
     within: list[str]
     spellings: dict[str, Spelling] = field(default_factory=dict)
     named: list[str] | None = None

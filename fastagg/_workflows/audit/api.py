@@ -12,8 +12,9 @@ from fastagg._bags import Bags
 from fastagg._columns import cells
 from fastagg._columns.dates import DATE_KINDS
 from fastagg._columns.frames import Batch
-from fastagg._columns.hashing import cell_words
+from fastagg._columns.hashing import as_fractions, cell_words
 from fastagg._columns.survey import Survey
+from fastagg._columns.vectors import VECTOR
 from fastagg._evaluation.disclosure import Audit
 from fastagg._evaluation.readable import Readable
 from fastagg._evaluation.worst_case import WorstCase
@@ -299,9 +300,11 @@ def _original_rows(
     classes = np.zeros(len(released) + len(original), np.int64)
     for name in table.column_names:
         pair = (table, name), (original, find_column(name, original.column_names, "the release"))
-        if not cells.is_readable(table.field(name)):
+        if kinds.get(name) == VECTOR:
+            parts = [as_fractions(cell_words(each, column, VECTOR)) for each, column in pair]
+        elif not cells.is_readable(table.field(name)):
             continue
-        if kinds.get(name) == "number":
+        elif kinds.get(name) == "number":
             parts = [cells.numbers(Batch(each), column) for each, column in pair]
         elif kinds.get(name) in DATE_KINDS:
             parts = [cell_words(each, column, kinds[name]).view(float) for each, column in pair]

@@ -72,7 +72,7 @@ def adding_up(
     """The columns that give a label away together. `kinds` says what the features' text holds."""
     rows = np.arange(0, len(table), 1 + len(table) // _MOST_ROWS)
     table, numbers, codes = take(table, rows), {}, {}
-    for name in table.column_names:
+    for name in (each.name for each in table.schema if cells.is_readable(each)):
         if pa.types.is_temporal(table.field(name).type) or kinds.get(name) in DATE_KINDS:
             numbers[name] = cell_words(table, name, kinds.get(name)).view(np.float64)
             continue

@@ -27,7 +27,7 @@ _SHARED = Message(
 
 
 def with_honest_errors(
-    model: Predictor, executor: Executor, stated: Stated, features: list[str]
+    model: Predictor, executor: Executor, stated: Stated, features: dict[str, str]
 ) -> Predictor:
     if len(stated.manifests) == 1 or all(each.has_ledger for each in stated.manifests):
         return model
@@ -44,9 +44,9 @@ def with_honest_errors(
     )
 
 
-def _sample(features: list[str], share: float, batch: Batch) -> IndexArray:
+def _sample(features: dict[str, str], share: float, batch: Batch) -> IndexArray:
     """Hashes, releases and counts (3, n). A row is sampled together with all that are like it."""
-    hashes = row_hashes(batch.table, features, {})
+    hashes = row_hashes(batch.table, list(features), features)
     kept = as_fractions(hashes) < share
     pairs = [hashes[kept].view(np.int64), batch.table[BAG].to_numpy()[kept] >> RELEASE_SHIFT]
     return np.vstack(np.unique(pairs, axis=1, return_counts=True))

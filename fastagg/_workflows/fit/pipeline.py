@@ -1,8 +1,10 @@
 """The steps of every fit to a released table: a census, a shuffle by bag, and passes."""
 
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -24,13 +26,14 @@ from fastagg._utils.errors import InputError, warn
 from fastagg._utils.names import find_columns
 from fastagg._utils.options import Running
 from fastagg._utils.threads import available_cores
+from fastagg._utils.thresholds import thresholds
 from fastagg._workflows.bag_columns import (
     BagSource,
     bag_parts,
     sorted_range,
 )
 from fastagg._workflows.census import Census, Roles
-from fastagg._workflows.executors.local import Executor, Routing
+from fastagg._workflows.executors.local import Executor, Routing, Runner
 from fastagg._workflows.fit.columns import ReleasedColumns
 from fastagg._workflows.fit.one_pass import in_one_pass
 from fastagg._workflows.fit.overlap import with_honest_errors
@@ -93,7 +96,7 @@ def fit_release(executor: Executor, stated: Stated | None, spec: FitSpec) -> Mod
         given = executor, census, encoder, columns, settings, provenance, spec.running
         model = fit_rows(*given, keeps_rows=has_tried)
     if stated is not None and model.learner == "linear" and model._doubt is None:
-        model = with_honest_errors(model, executor, stated, list(encoder.kinds))
+        model = with_honest_errors(model, executor, stated, encoder.kinds)
     if stated is not None:  # Rows to be predicted will be written as the release's input was.
         encoder = encoder.spelt_as(stated.lead.spellings)
     chosen = None if stated is None or columns.label not in label.columns else label.name
@@ -123,14 +126,14 @@ def fit_rows(
 ) -> Predictor:
     """The shuffle and the passes, once a census has settled the features."""
     capacity = executor.memory.rows(census.row_bytes(census.column_bytes), encoder.row_width)
-    n_parts, used = (
-        -(-census.n_rows // capacity),
-        partial(_select, [*encoder.kinds, *columns.names]),
-    )
+    fits, used = census.n_rows <= capacity, partial(_select, [*encoder.kinds, *columns.names])
+    if encoder.vectors and settings.learner != "trees":
+        capacity = min(capacity, 1 + thresholds().vector_part_cells // encoder.row_width)
+    n_parts = -(-census.n_rows // capacity)
     routing = Routing(used, partial(bag_parts, columns.bag, n_parts), n_parts, capacity)
     if settings.learner == "trees":
         table = _gathered(executor, routing)
-        X, names = raw_matrix(encoder, Batch(table), {}), list(encoder.kinds)
+        X, names = raw_matrix(encoder, Batch(table), {}), encoder.raw_names
         linear, target = encoder.matrix(Batch(table)), columns.target(table)
         inputs = TreeInputs(X, names, category_places(encoder), linear, encoder.units)
         del table
@@ -140,15 +143,30 @@ def fit_rows(
             target = replace(target, trust=trust)
         model = fit_trees(inputs, target, settings, provenance, running.any_seed, running.progress)
     else:
-        routing = routing._replace(fits=n_parts == 1, sorted_by=census.bag_range and columns.bag)
+        routing = routing._replace(fits=fits, sorted_by=census.bag_range and columns.bag)
         is_plain = needs_only_centroids(settings, provenance) and not keeps_rows
         try:
             with executor.shuffle(routing) as partitions:
                 prepare = partial(_centroids if is_plain else _part, encoder, columns)
-                model = _linear(partitions.prepared(prepare), encoder, settings, provenance)
+                if encoder.vectors and not is_plain and n_parts > 1:
+                    parts = _made_anew(partitions.prepared(pa.table), prepare)
+                else:
+                    parts = partitions.prepared(prepare)
+                model = _linear(parts, encoder, settings, provenance)
         except NeedsRows:
             return fit_rows(executor, census, encoder, columns, settings, provenance, running, True)
     return replace(model, uses_exposure=columns.exposure is not None, exposure=columns.exposure)
+
+
+def _made_anew(tables: Runner[pa.Table], prepare: Callable[[pa.Table], Part]) -> Parts:
+    """Parts that are encoded in each pass, so that vectors are never all held in float64."""
+    return lambda task: tables(partial(_on_part, prepare, task))
+
+
+def _on_part(
+    prepare: Callable[[pa.Table], Part], task: Callable[[Part], Any], rows: pa.Table
+) -> Any:
+    return task(prepare(rows))
 
 
 def _linear(

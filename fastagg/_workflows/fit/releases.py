@@ -14,6 +14,8 @@ from fastagg._columns import cells
 from fastagg._columns.dates import DATE, DATE_KINDS
 from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import cell_words
+from fastagg._columns.vectors import VECTOR
+from fastagg._design.lists import is_list_of_numbers
 from fastagg._io.inputs import each_release, opened_release
 from fastagg._io.manifest import Manifest
 from fastagg._io.parts import Part
@@ -28,6 +30,7 @@ from fastagg._utils.options import as_names
 from fastagg._workflows.specs import Columns, FitSpec
 
 _TYPES = {"number": pa.float64(), "category": pa.large_string(), DATE: pa.timestamp("ms")}
+_TYPES[VECTOR] = pa.large_list(pa.float32())
 
 
 class _Night(NamedTuple):
@@ -193,6 +196,8 @@ def _kinds(nights: list[_Night], asked: Columns) -> dict[str, str]:
 def _guess(column: pa.Field) -> str:
     if pa.types.is_temporal(column.type):
         return DATE
+    if is_list_of_numbers(column.type):
+        return VECTOR
     return "number" if cells.is_numeric(column) else "category"
 
 
@@ -245,6 +250,8 @@ class _Conversion:
     def _column(self, batch: Batch, name: str, kind: str) -> pa.Array:
         if kind == "category":
             return cells.keys(batch.table, name).cast(_TYPES[kind])
+        if kind == VECTOR:
+            return batch.table[name].cast(_TYPES[kind], safe=False)
         if kind == "number":
             values = cells.numbers(batch, name, spelling=self.manifest.spellings.get(name))
             return pa.array(values, mask=np.isnan(values))

@@ -93,7 +93,11 @@ def _sample(job: Job, table: pa.Table) -> pa.Table:
     wanted = max(min(100_000, 2**22 // width), 20 * job.min_size)
     turns = table[BAG].to_numpy() * _GOLDEN_RATIO
     rows = np.flatnonzero(turns - np.floor(turns) < wanted / job.n_rows)
-    readable = [name for name in job.roles.carried if cells.is_readable(table.field(name))]
+    readable = [
+        name
+        for name in job.roles.carried
+        if name in job.encoder.kinds or cells.is_readable(table.field(name))
+    ]
     truths = truth_columns(len(job.labels.each))
     sample = take(
         table.select([*readable, *truths, *[GROUP] * bool(job.grouping), BAG, *job.labels.added]),

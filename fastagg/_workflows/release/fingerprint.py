@@ -40,6 +40,8 @@ def night_text(spec: ReleaseSpec, index: Collection[Any] = ()) -> str:
         ]
         for name in names.split()
     }
+    if callable(values["strategy"]):  # Its own text has an address, which differs in each run.
+        values["strategy"] = spec.bagging.name
     for name in "drop", "publish":
         values[name] = values[name] and tuple(each for each in values[name] if each not in index)
     for name in "label", "key":

@@ -6,7 +6,7 @@ run again gives the same bytes and spends no more ε.
 """
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,23 +14,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from fastagg._bagging.make import bags_for
+from fastagg._bagging.guided.stager import Guided
+from fastagg._bagging.make import bags_for, with_features
 from fastagg._bagging.request import Groups, Request
+from fastagg._bagging.stages import Stager, in_stages
 from fastagg._bags import Bags
-from fastagg._bags.orders import bounds_of, inverse, order_by, shuffled
+from fastagg._bags.orders import bounds_of, order_by, shuffled
 from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, appended, take
 from fastagg._columns.published import published
 from fastagg._columns.sizes import Excesses, row_excess
-from fastagg._design.blocks import Features
+from fastagg._design.embedded import Embedded
 from fastagg._design.whitening import WholeTable
 from fastagg._evaluation.readable import Readable
+from fastagg._io.gaps import blanked
 from fastagg._labels.aggregation import aggregated
 from fastagg._labels.label import BAG
 from fastagg._labels.mechanisms import noisy_rows
 from fastagg._labels.noise import Noise
-from fastagg._models.priorboost import boost
-from fastagg._utils.choices import EXACT_LABELS, GIVEN, Strategy
+from fastagg._models.priorboost import PriorBoost
+from fastagg._utils.choices import EXACT_LABELS, GIVEN, GUIDED, PRIORBOOST, Strategy
 from fastagg._utils.errors import InputError, counted, quoted, steered_by_labels, warn
 from fastagg._utils.names import require_free
 from fastagg._utils.threads import available_cores
@@ -56,6 +59,8 @@ from fastagg._workflows.release.randomness import (
 )
 from fastagg._workflows.release.spec import ReleaseSpec
 
+_STAGERS: dict[str, Callable[..., Stager]] = {GUIDED: Guided, PRIORBOOST: PriorBoost}
+
 
 class Bagged(NamedTuple):
     """A partition's rows in the order to write them, and their new columns."""
@@ -66,6 +71,8 @@ class Bagged(NamedTuple):
     n_bags: int
     readable: list[Readable]
     """For each label, unless there is noise or the owner's consent."""
+    pilot: Guided | None
+    """For guided bags, what they have learnt."""
 
     @property
     def columns(self) -> dict[str, Any]:
@@ -73,7 +80,7 @@ class Bagged(NamedTuple):
 
     def by_bag(self, rng: np.random.Generator) -> "Bagged":
         """With the bags renumbered at random and in that order, so that a fit needs no shuffle."""
-        ids = rng.permutation(self.n_bags)[self.ids]
+        ids = rng.permutation(np.arange(self.n_bags, dtype=np.int64))[self.ids]
         order = order_by(ids, bounds_of(np.bincount(ids)))
         labels = {name: each[order] for name, each in self.labels.items()}
         return self._replace(rows=self.rows[order], ids=ids[order], labels=labels)
@@ -105,13 +112,15 @@ class Job:
     """Known once the table has been sampled, to cut it into partitions."""
     is_light: bool = False
     """Whether rows are bagged without their long cells."""
+    pilot: Guided | None = None
+    """That of the first partition, once it has been bagged."""
 
     @classmethod
     def of(cls, executor: Executor, spec: ReleaseSpec, ids: Sequence[str] = ()) -> "Job":
         """From a census. `ids` are columns that are known to be so from more rows than these."""
         labels = labels_in((head := executor.head()).schema, spec)
         roles = roles_in(head, spec, labels.names).without_ids(ids)
-        census, excesses = _counted(executor, roles, labels)
+        census, excesses = _counted(executor, partial(_count, roles, labels, spec.reading.missing))
         with steered_by_labels():
             labels = labels.settled(census.labels)
         _require_rows_of_their_own(census)
@@ -187,6 +196,7 @@ class Job:
 
     def marked(self, batch: Batch, columns: list[str], noised: bool = True) -> pa.Table:
         """These columns of a batch's released rows, and the working ones: LABEL if `noised`."""
+        batch = batch._replace(table=blanked(batch.table, self.spec.reading.missing))
         truths = self.labels.read(batch)
         truth, names = truths[0], truth_columns(len(truths))
         groups = None if self.grouping is None else self.grouping.numbers_of(batch.table)
@@ -221,9 +231,10 @@ class Job:
 
         values = [y[rows] for y in (table[self.seen_label].to_numpy(), *truths[1:])]
         within = None if self.grouping is None else table[GROUP].to_numpy()[rows]
-        X = self.encoder.standardised(table, inverse(rows)) if "X" in self.traits.reads else None
+        X = self.encoder.for_bags(table, rows) if "X" in self.traits.reads else None
+        stager = self._stager()
         with steered_by_labels(self.traits.sees_labels):
-            bags, labels = self.release(X, values, within, index, progress)
+            bags, labels = self.release(X, values, within, index, progress, stager)
         ids, readable = bags.ids, []
         if not self.spec.protection.is_private and EXACT_LABELS not in self.spec.allowed:
             each = zip(self.labels.each, labels, values, strict=True)
@@ -234,7 +245,8 @@ class Job:
                 np.argsort(places[rows]) if self.spec.keep_order else shuffled(len(rows), secret)
             )
             rows, ids = rows[written], ids[written]
-        return Bagged(rows, ids, self.by_row(labels, ids), bags.n_bags, readable)
+        pilot = stager if isinstance(stager, Guided) else None
+        return Bagged(rows, ids, self.by_row(labels, ids), bags.n_bags, readable, pilot)
 
     def by_row(self, labels: list[FloatArray], ids: IndexArray) -> dict[str, FloatArray]:
         """The columns of bag labels, for rows in these bags."""
@@ -243,68 +255,74 @@ class Job:
 
     def release(
         self,
-        X: Features | None,
+        X: Embedded | None,
         values: list[FloatArray],
         within: IndexArray | None,
         index: int,
         progress: Progress | None = None,
+        stager: Stager | None = None,
     ) -> tuple[Bags, list[FloatArray]]:
         """Bags, and their labels as `aggregated` gives them, for shuffled rows.
 
         `values` are each label's, with any `row_noise` on them already.
         """
-        bagging, mode, label, y = self.spec.bagging, self.spec.mode, self.labels.each[0], values[0]
+        bagging, mode, y = self.spec.bagging, self.spec.mode, values[0]
         rng, entropy = self.randomness.generator(BAGS, index), self.randomness.secret(BAGS, index)
-        if X is not None and self.traits.is_adaptive:
-            boosted = boost(
-                X,
-                y,
-                min_size=self.min_size,
-                mode=mode,
-                family="binomial" if label.values == (0, 1) else "gaussian",
-                privacy=label.privacy,
-                rng=rng,
-                within=within,
-                entropy=entropy,
-            )
-            return boosted.bags, [boosted.labels[:, None]]
         if within is not None and bagging.name == GIVEN:
             bags = Bags.from_ids(within)
-        else:
-            request = Request(
-                np.empty((0, 0)) if X is None else X,
-                y if "y" in self.traits.reads else np.empty(0),
-                self.min_size,
-                Groups.checked(within, len(y), self.min_size),
-                bagging.effort,
-                rng,
-                available_cores(),
-                progress or (lambda _: None),
-                self.whole_table,
-                is_shuffled=True,
+            return bags, aggregated(self.labels.each, values, bags, mode, rng, entropy)
+        request = Request(
+            np.empty((0, 0)),
+            y if "y" in self.traits.reads else np.empty(0),
+            self.min_size,
+            Groups.checked(within, len(y), self.min_size),
+            bagging.effort,
+            rng,
+            available_cores(),
+            progress or (lambda _: None),
+            self.whole_table,
+            is_shuffled=True,
+        )
+        request = with_features(request, X, self.traits)
+        if stager is not None:
+            ids, labels = in_stages(stager, request, y, self.labels.each[0], mode, entropy)
+            return Bags(ids, bagging.name, False), [labels[:, None]]
+        extra = {} if bagging.label_weight is None else {"label_weight": bagging.label_weight}
+        noise = self.release_id if self.row_noise else None
+        bags = bags_for(request, bagging.strategy, noise, **extra)
+        if bags.saw_labels and not self.traits.sees_labels:
+            raise InputError(
+                "the strategy made its bags from labels that fastagg did not give it. Make it take "
+                "`y`, so that it gets the noise of any guarantee."
             )
-            extra = {} if bagging.label_weight is None else {"label_weight": bagging.label_weight}
-            noise = self.release_id if self.row_noise else None
-            bags = bags_for(request, bagging.strategy, noise, **extra)
         return bags, aggregated(self.labels.each, values, bags, mode, rng, entropy)
+
+    def _stager(self) -> Stager | None:
+        if self.pilot is not None:
+            return self.pilot.settled()
+        stager = _STAGERS.get(self.spec.bagging.name)
+        return None if stager is None else stager(self.labels.each[0], self.spec.mode)
 
     def published(self, bagged: pa.Table) -> pa.Table:
         return published(bagged.select([*self.roles.carried, BAG, *self.labels.added]))
 
 
-def _counted(executor: Executor, roles: Roles, labels: LabelColumns) -> tuple[Census, Excesses]:
+def _counted(executor: Executor, count: Callable[[Batch], Any]) -> tuple[Census, Excesses]:
     """Both in one pass."""
     excesses = Excesses()
 
     def censuses() -> Iterator[Census]:
-        for census, more in executor.map(partial(_count, roles, labels)):
+        for census, more in executor.map(count):
             excesses.add(more)
             yield census
 
     return Census.total(censuses()), excesses
 
 
-def _count(roles: Roles, labels: LabelColumns, batch: Batch) -> tuple[Census, Excesses]:
+def _count(
+    roles: Roles, labels: LabelColumns, gaps: Sequence[str], batch: Batch
+) -> tuple[Census, Excesses]:
+    batch = batch._replace(table=blanked(batch.table, gaps))  # A cluster's are still there.
     return Census.of(roles, labels, batch), Excesses.of(batch.table.select(roles.carried))
 
 
@@ -331,7 +349,7 @@ def _advise_on_classes(spec: ReleaseSpec, label: str) -> None:
         raise InputError(
             f"an exposure is for counts, and {quoted(label)} holds classes. Leave `exposure=` out."
         )
-    if strategy.sees_labels and not strategy.sorts_labels:
+    if (strategy.sees_labels or strategy.is_staged) and not strategy.sorts_labels:
         raise InputError(
             f'strategy "{name}" measures how far apart labels are, and the classes of '
             f"{quoted(label)} have no distances. Choose a `strategy` that reads only features."

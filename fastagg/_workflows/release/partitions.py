@@ -13,7 +13,7 @@ from fastagg._utils.thresholds import thresholds
 from fastagg._workflows.executors.local import Executor, Partitions, Routing
 from fastagg._workflows.release.job import Job
 from fastagg._workflows.release.randomness import KeyCounts
-from fastagg._workflows.release.routing import Router, whitens_whole
+from fastagg._workflows.release.routing import PilotRouter, Router, whitens_whole
 
 _CACHED_ROWS, _MOST_PARTITIONS = 2**17, 64
 _NARROW = 20  # Features. With more, a row has too few near neighbours in a small partition.
@@ -21,7 +21,9 @@ _NARROW = 20  # Features. With more, a row has too few near neighbours in a smal
 
 def capacity_for(job: Job, executor: Executor) -> int:
     """How many rows a partition may have."""
-    return executor.memory.rows(job.row_bytes, job.encoder.row_width * ("X" in job.traits.reads))
+    n_features = job.encoder.row_width * ("X" in job.traits.reads)
+    stage_bytes = (3 * n_features + 100) * job.traits.is_staged  # A copy, and a guide's points.
+    return executor.memory.rows(job.row_bytes + stage_bytes, n_features)
 
 
 def quickest_capacity(job: Job, capacity: int) -> int:
@@ -61,7 +63,8 @@ def partitioned(
     `capacity` rows have room in memory, and a partition has about that many, or `rows`. The
     columns named in `codes` come `coded`.
     """
-    router, fits = Router(job, rows or capacity), job.n_rows <= capacity
+    router = (PilotRouter if job.traits.has_pilot else Router)(job, rows or capacity)
+    fits = job.n_rows <= capacity
     if router.spans and job.traits.by_partition:
         name, caveat = job.spec.bagging.name, job.traits.by_partition.format(router.n_parts)
         warn(

@@ -39,7 +39,7 @@ def truths_in(table: pa.Table) -> list[FloatArray]:
     return [table[name].to_numpy() for name in table.column_names if name.startswith(TRUTH)]
 
 
-NOISE, ROUTE, SAMPLE, BAGS, ORDER, OUTPUT = range(6)
+NOISE, ROUTE, SAMPLE, BAGS, ORDER, OUTPUT, PILOT = range(7)
 """The steps that draw random numbers, each from its own streams."""
 
 _N_BUCKETS = 2**16

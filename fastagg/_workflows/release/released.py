@@ -6,13 +6,16 @@ The checks come last, and a sink keeps nothing until they have passed.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from itertools import chain, islice
 from operator import call
 from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 
+from fastagg._bagging.guided.stager import Guided
 from fastagg._bags.orders import bounds_of, inverse
 from fastagg._columns.coding import decoded, worth_coding
 from fastagg._columns.frames import appended, take, take_in_pieces
@@ -52,6 +55,7 @@ class Released:
     """
 
     audit: Audit
+    pilot: Guided | None = None
 
     def __init__(
         self, executor: Executor, spec: ReleaseSpec, selection: Selection | None = None
@@ -79,6 +83,7 @@ class Released:
             n_partitions=self.n_partitions,
             kinds=job.encoder.kinds,
             spellings=job.encoder.spellings,
+            favoured={} if self.pilot is None else self.pilot.favoured(job.encoder.sources),
             pooled_rows=0 if job.grouping is None else job.grouping.n_pooled,
         )
 
@@ -104,7 +109,7 @@ class Released:
         with partitioned(job, self.executor, job.roles.carried, job.n_input_rows) as (job, parts):
             (marked,) = parts.map(lambda rows, _: rows)
         bagged = job.bag(marked, 0, self.progress)
-        self.n_bags, places = bagged.n_bags, inverse(bagged.rows)
+        self.n_bags, self.pilot, places = bagged.n_bags, bagged.pilot, inverse(bagged.rows)
         self.findings.readable.append(bagged.readable)
         self._see(appended(marked, {name: each[places] for name, each in bagged.columns.items()}))
         self._check()
@@ -122,8 +127,8 @@ class Released:
             first_bags = bounds_of(np.array(parts.sizes) // job.min_size)
             task = partial(_release_partition, job, first_bags, convert)
             kept, reports = cast(ClusterPartitions, parts).kept(task)
-        n_bags, findings = zip(*reports, strict=True)
-        self.n_bags, self.n_partitions = sum(n_bags), len(n_bags)
+        n_bags, findings, pilots = zip(*reports, strict=True)
+        self.n_bags, self.n_partitions, self.pilot = sum(n_bags), len(n_bags), pilots[0]
         self.findings = sum(findings, Findings())
         self._check()
         return kept
@@ -158,7 +163,8 @@ class Released:
             def progress(share: float) -> None:
                 self.progress((index + share) / self.n_partitions)
 
-            bagged = job.bag(table, index, progress if at_once < 2 else None)
+            its_job = replace(job, pilot=self.pilot)
+            bagged = its_job.bag(table, index, progress if at_once < 2 else None)
             if self.n_partitions > 1 and not (job.spec.keep_order or job.traits.sees_labels):
                 bagged = bagged.by_bag(job.randomness.generator(OUTPUT, index))
             taken = take_in_pieces(table, bagged.rows)
@@ -172,10 +178,13 @@ class Released:
         with partitioned(job, self.executor, job.moved, *cutting) as (job, parts):
             self.n_partitions, at_once = len(parts.sizes), self._at_once(parts.sizes, free)
             tasks = parts.map(lambda table, index: partial(bag, table, index))
-            results = side_by_side(tasks, at_once) if at_once else map(call, tasks)
+            results = chain(  # The others wait for a pilot.
+                map(call, islice(tasks, int(job.traits.has_pilot))),
+                side_by_side(tasks, at_once) if at_once else map(call, tasks),
+            )
             for done, (bagged, pieces) in enumerate(results, 1):
                 columns = bagged.after(self.n_bags).columns
-                self.n_bags += bagged.n_bags
+                self.n_bags, self.pilot = self.n_bags + bagged.n_bags, self.pilot or bagged.pilot
                 self.findings.readable.append(bagged.readable)
                 for piece, some in pieces:
                     yield appended(piece, {name: values[some] for name, values in columns.items()})
@@ -239,12 +248,12 @@ def _release_partition(
     convert: Callable[[pa.Table], Any],
     table: pa.Table,
     index: int,
-) -> tuple[Any, tuple[int, Findings]]:
+) -> tuple[Any, tuple[int, Findings, Guided | None]]:
     bagged = job.bag(table, index).after(first_bags[index])
     table = appended(take(table, bagged.rows), bagged.columns)
     findings = Findings(readable=[bagged.readable])
     findings.see(job, table)
-    return convert(job.published(table)), (bagged.n_bags, findings)
+    return convert(job.published(table)), (bagged.n_bags, findings, bagged.pilot)
 
 
 def described(

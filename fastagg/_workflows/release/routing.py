@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from fastagg._bagging.guided.stager import pilot_rows
 from fastagg._bagging.mixed.levels import heaviest_first
 from fastagg._bags.orders import bounds_of, inverse
-from fastagg._columns.encoder import Category, Encoder, Quantity
+from fastagg._columns.encoder import Category, Column, Encoder, Quantity
 from fastagg._columns.frames import take
 from fastagg._design.blocks import Blocks, Features, require_narrow
 from fastagg._design.dense import float_rows
@@ -28,6 +29,7 @@ from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.release.job import Job
 from fastagg._workflows.release.randomness import (
     GROUP,
+    PILOT,
     ROUTE,
     SAMPLE,
     KeyCounts,
@@ -62,7 +64,7 @@ class Tails(NamedTuple):
         return (np.abs(X - self.centres) / self.deviations).max(axis=1) + uniform
 
 
-def _features(column: Quantity | Category) -> FloatArray:
+def _features(column: Column) -> FloatArray:
     """The means and deviations of its standardised features, and how many of those they reach."""
     shares = column.shares[1:] if isinstance(column, Category) else [column.missing_share]
     found = [(0.0, share**0.5, share**-0.5) for share in shares if share > 0]
@@ -75,7 +77,7 @@ def _features(column: Quantity | Category) -> FloatArray:
 def whitens_whole(job: Job) -> bool:
     """Whether partitions are whitened as the whole table would be."""
     is_plain = job.encoder.width <= _MOST_WHITENED and not job.encoder.uses_codes
-    return is_plain and job.traits.cut_by == "whitened"
+    return is_plain and not job.encoder.vectors and job.traits.cut_by == "whitened"
 
 
 class Router:
@@ -96,7 +98,7 @@ class Router:
         self.firsts = np.empty(len(sizes), np.int64)
         self.firsts[large] = edges[:-1]
         self.firsts[~large] = edges[-1] + _packed(sizes[~large], capacity)
-        self.n_parts = int(max(edges[-1], self.firsts.max() + 1))
+        self.n_parts = self._n_own_parts = int(max(edges[-1], self.firsts.max() + 1))
         self.spans = {
             group: range(first, end)
             for group, (first, end) in zip(np.flatnonzero(large), pairwise(edges), strict=True)
@@ -130,7 +132,8 @@ class Router:
         points = float_rows(features, slice(None))
         rng = job.randomness.generator(ROUTE, 0)
         metric = np.eye(points.shape[1])
-        if job.traits.cut_by in ("whitened", "least axis") and len(points):
+        keeps_distances = self.encoder.vectors and job.traits.cut_by == "whitened"
+        if job.traits.cut_by in ("whitened", "least axis") and len(points) and not keeps_distances:
             metric = Space.of(points, 1).whitener
             metric = metric[:, -1:] if job.traits.cut_by == "least axis" else metric
         n_nodes = sum(map(len, self.spans.values()))
@@ -163,10 +166,8 @@ class Router:
 
     def merged(self, counts: IndexArray) -> list[list[int]]:
         """The partitions that have rows, any below the minimum size joined to a neighbour."""
-        spans = list(self.spans.values())
-        spans += [range(part, part + 1) for part in range(sum(map(len, spans)), self.n_parts)]
         merged: list[list[int]] = []
-        for span in spans:
+        for span in self._neighbours():
             waiting: list[int] = []
             for part in span:
                 waiting.append(part)
@@ -175,6 +176,12 @@ class Router:
             if counts[waiting].sum():  # The group as a whole is large enough, so one came before.
                 merged[-1] += waiting
         return merged
+
+    def _neighbours(self) -> list[range]:
+        """The parts of each large group, and then each other part."""
+        spans = list(self.spans.values())
+        n_spanned = sum(map(len, spans))
+        return spans + [range(part, part + 1) for part in range(n_spanned, self._n_own_parts)]
 
     def _groups(self, table: pa.Table) -> IndexArray:
         if self.job.grouping is None:
@@ -188,6 +195,31 @@ class Router:
         if isinstance(X, Blocks) and self.job.traits.cut_by != "least axis":
             return _level_keys(X, self.job)[:, None]
         return X
+
+
+class PilotRouter(Router):
+    """Puts one more partition first: a random sample of the first large group, if there is one."""
+
+    def __init__(self, job: Job, capacity: int) -> None:
+        super().__init__(job, capacity)
+        self.piloted = next(iter(self.spans), -1)
+        self.n_parts += bool(self.spans)
+        size = job.n_rows if job.grouping is None else job.grouping.sizes[self.piloted]
+        self.share = min(pilot_rows(job.min_size), capacity, size / 2) / size
+
+    def parts(self, table: pa.Table) -> IndexArray:
+        if not self.spans:
+            return super().parts(table)
+        is_drawn = self.draws.draw(table, PILOT) < self.share
+        return np.where(
+            is_drawn & (self._groups(table) == self.piloted), 0, super().parts(table) + 1
+        )
+
+    def _neighbours(self) -> list[range]:
+        if not self.spans:
+            return super()._neighbours()
+        first, *others = (range(each.start + 1, each.stop + 1) for each in super()._neighbours())
+        return [range(first.stop), *others]
 
 
 def _cutting_columns(job: Job, n_parts: int) -> Encoder:

@@ -10,6 +10,7 @@ from fastagg._labels.privacy import Privacy, as_privacy
 from fastagg._utils.choices import (
     CONSENTS,
     EXACT_LABELS,
+    GIVEN,
     MODES,
     Strategy,
     asks_for_exact_labels,
@@ -179,9 +180,9 @@ class ReleaseSpec:
 
     def __post_init__(self) -> None:
         protection, is_several = self.protection, len(self.labels.label) > 1
-        if is_several and self.traits.sees_labels:
+        if is_several and (self.traits.sees_labels or self.traits.is_staged):
             raise InputError(
-                f'strategy "{self.bagging.strategy}" follows one label, and there are several. '
+                f'strategy "{self.bagging.name}" follows one label, and there are several. '
                 "Choose a `strategy` that reads only features."
             )
         has_bounds = protection.bounds is not None or protection.bounds_of
@@ -200,7 +201,7 @@ class ReleaseSpec:
 
     @property
     def traits(self) -> Strategy:
-        return traits(self.bagging.name)
+        return traits(GIVEN if self.bagging.name == GIVEN else self.bagging.strategy)
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -296,7 +297,7 @@ class ClusterSpec(ReleaseSpec):
         "About how many rows are bagged together. By default as many as fit in `memory_limit`.",
     )
     running: Running = group(without=["progress"])
-    reading: Reading = group(without=READING)
+    reading: Reading = group(without=[name for name in READING if name != "missing"])
 
     def __post_init__(self) -> None:
         super().__post_init__()

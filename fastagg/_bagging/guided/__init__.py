@@ -1,0 +1,1 @@
+"""Guided bags, which follow the columns that released labels show to matter."""
