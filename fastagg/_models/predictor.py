@@ -49,6 +49,7 @@ class Predictor:
     label: str | None = None
     covariance: FloatArray | None = None
     clipped_to: tuple[float, float] | None = None
+    power: float | None = None
     _doubt: str | None
     _spare_bags: int | None = None
     """The bags less the rank: the degrees of freedom of Student's t."""

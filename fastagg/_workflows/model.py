@@ -80,6 +80,8 @@ class ModelRecord(Record, tag="fastagg model", kw_only=True):
     is_useless: bool = False
     lower_covariance: list[float | None] | None = None
     """Its lower triangle, row after row."""
+    power: float | None = None
+    """Of the Tweedie family, from version 4."""
 
 
 def require_model(path: PathLike) -> None:
@@ -124,6 +126,8 @@ class Model(Predictor):
         model keeps it for up to 1,000 coefficients.
     clipped_to : (float, float) or None
         The bounds that privacy clipped the label to. The model is of that clipped label.
+    power : float or None
+        That of the Tweedie family.
     _doubt, _spare_bags, _is_useless, _ranges, _trees, _encoder, _inputs : optional
         Private: why standard errors would mislead, their degrees of freedom, whether a constant
         does as well, the features' ranges, any trees, how columns become features, and the files
@@ -146,7 +150,7 @@ class Model(Predictor):
     @property
     def _version(self) -> int:
         """The lowest version of its file that holds it."""
-        if self._encoder is not None and self._encoder.vectors:
+        if self.power is not None or (self._encoder is not None and self._encoder.vectors):
             return 4
         return 3 if self.uses_exposure or self.classes else 1 if self._trees is None else 2
 
