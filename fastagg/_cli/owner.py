@@ -10,8 +10,9 @@ from fastagg._cli.command import Command
 from fastagg._cli.console import Result, progress_bar, say
 from fastagg._cli.flags import OVERWRITE_FLAG, SCHEDULER_FLAG, for_spec
 from fastagg._utils.errors import MismatchError, counted, listed, printable
+from fastagg._workflows.audit.spec import AuditSpec
 from fastagg._workflows.release.spec import DaskSpec, ReleaseSpec
-from fastagg._workflows.specs import AuditSpec, JoinSpec, PickSpec
+from fastagg._workflows.specs import JoinSpec, PickSpec
 
 
 def release(table: str, scheduler: str | None, **given: Any) -> Result:

@@ -37,12 +37,12 @@ from fastagg._utils.names import find_column, find_columns
 from fastagg._utils.options import takes
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.audit.disclosure import audited, disguises
+from fastagg._workflows.audit.spec import AuditSpec
 from fastagg._workflows.audit.worst_case import Opened, given_away, subgroup_values
 from fastagg._workflows.bag_columns import bag_labels, bags_of
 from fastagg._workflows.executors.memory import Memory
 from fastagg._workflows.groups import count_keys, group_keys
 from fastagg._workflows.labels import LabelColumns, LabelReader
-from fastagg._workflows.specs import AuditSpec
 
 _SHORT_FLOATS = pa.float16(), pa.float32()
 
