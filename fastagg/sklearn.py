@@ -127,6 +127,7 @@ class _AggregateEstimator(BaseEstimator):
         family: str | None,
         names: list[str] | None,
         exposure: ArrayLike | None = None,
+        power: float | None = None,
     ) -> None:
         params = self.params
         if self.learner == "trees" and isinstance(params, Mapping):
@@ -136,6 +137,7 @@ class _AggregateEstimator(BaseEstimator):
             _release(y, np.arange(X.shape[0]) if bags is None else bags, self.mode),
             loss=self.loss,
             family=family,
+            power=power,
             exposure=exposure,
             alpha=self.alpha,
             intercept=self.fit_intercept,
@@ -197,7 +199,7 @@ class _AggregateEstimator(BaseEstimator):
 
 @documented
 class AggregateRegressor(RegressorMixin, _AggregateEstimator):
-    """Linear, Poisson or boosted regression from bag labels.
+    """Linear, Poisson, Tweedie or boosted regression from bag labels.
 
     Parameters
     ----------
@@ -223,6 +225,7 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         *,
         loss: str = "auto",
         family: str = "gaussian",
+        power: float | None = None,
         alpha: float | str | None = None,
         fit_intercept: bool = True,
         weights: str = "auto",
@@ -234,7 +237,7 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         super().__init__(
             loss=loss, alpha=alpha, fit_intercept=fit_intercept, weights=weights, mode=mode
         )
-        self.family = family
+        self.family, self.power = family, power
         self.learner, self.params, self.random_state = learner, params, random_state
 
     def fit(
@@ -263,7 +266,7 @@ class AggregateRegressor(RegressorMixin, _AggregateEstimator):
         if exposure is not None:
             _require_scorers_of_exposure(self)
         family = "poisson" if self.family == "gaussian" and exposure is not None else self.family
-        self._fit(features, labels, bags, family, column_names(X), exposure)
+        self._fit(features, labels, bags, family, column_names(X), exposure, self.power)
         self.coef_, self.intercept_ = self.model_.coef, self.model_.intercept
         return self
 

@@ -12,8 +12,8 @@ from fastagg._labels.aggregation import bag_means
 from fastagg._labels.release import Release, as_release
 from fastagg._models.class_loss import ClassTerms, require_shares
 from fastagg._models.exposure import as_exposure, implied_family
-from fastagg._models.families import FAMILY, MULTINOMIAL
-from fastagg._models.problem import Provenance, Settings, require_plausible
+from fastagg._models.families import MULTINOMIAL
+from fastagg._models.problem import Provenance, Settings, require_amounts, require_plausible
 from fastagg._models.target import Target
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
@@ -52,12 +52,13 @@ class BagLoss(Displayed):
         loss: str = "auto",
         *,
         exposure: ArrayLike | None = None,
+        power: float | None = None,
     ) -> None:
         provenance = Provenance.of(release := as_release(release))
         exposures = as_exposure(exposure, len(release.bags.ids))
         family = implied_family(family, exposure is not None) or "gaussian"
         target = provenance.target(release.bags, release.labels, exposures)
-        self._set(target, provenance.settled(Settings(loss, family)), provenance)
+        self._set(target, provenance.settled(Settings(loss, family, power=power)), provenance)
 
     @classmethod
     def _of(cls, target: Target, settings: Settings, provenance: Provenance) -> "BagLoss":
@@ -68,9 +69,12 @@ class BagLoss(Displayed):
 
     def _set(self, target: Target, settings: Settings, provenance: Provenance) -> None:
         self.family, self.loss, self._provenance = settings.family, settings.loss, provenance
+        self._distribution = settings.distribution
+        self.power = self._distribution.power
         self._mean_label: Any = np.average(target.labels, 0, target.weights(True))
         if provenance.classes is None:
-            require_plausible(float(self._mean_label), self.family, provenance.privacy)
+            require_amounts(target.least_exact, self._distribution)
+            require_plausible(float(self._mean_label), self._distribution, provenance.privacy)
         else:
             require_shares(self._mean_label, provenance.privacy is not None)
         self._aim_at(target)
@@ -79,7 +83,7 @@ class BagLoss(Displayed):
         self._target, self._subsets, bags = target, dict[bytes, BagLoss](), target.bags
         if self.family == MULTINOMIAL:
             return
-        labels, shifts = target.labels, FAMILY[self.family].shift(target.row_noise)
+        labels, shifts = target.labels, self._distribution.shift(target.row_noise)
         self._terms, self._ids = (bags.sizes, labels, shifts), bags.ids.astype(np.int32)
         if self.loss == "instance":
             self._terms = np.ones_like(bags.ids), labels[bags.ids], shifts[bags.ids]
@@ -91,10 +95,13 @@ class BagLoss(Displayed):
         if self.family == MULTINOMIAL:
             least = 1e-9 if self._provenance.privacy is None else 1e-3 / len(self._mean_label)
             return np.log(np.maximum(self._mean_label, least))
-        family, exposure = FAMILY[self.family], self._target.exposure
+        family, exposure = self._distribution, self._target.exposure
         low, high = family.limits
         is_inside = low < self._mean_label < high
         mean = self._mean_label if is_inside else np.clip(self._mean_label, low + 1e-3, high - 1e-3)
+        if self.power and (noise := self._target.noise) is not None:
+            # An amount has a unit, so its least mean is half of what the noise could hide.
+            mean = max(self._mean_label, np.sqrt(noise.mean() / len(noise)) / 2) or mean
         return float(family.link(mean if exposure is None else mean / exposure.mean()))
 
     def value(self, scores: ArrayLike) -> float:
@@ -127,7 +134,7 @@ class BagLoss(Displayed):
         values, ids, _, factors = loss._passes(scores)
         out: Any = np.empty((factors.shape[1], len(ids)), "f8" if dataset is None else "f4")
         derive = row_derivatives if dataset is None else single_derivatives
-        derive(values, ids, FAMILY[self.family].code, factors, out)
+        derive(values, ids, self._distribution.code, factors, out)
         curvature = np.ones(len(ids), out.dtype) if self.family == "gaussian" else out[1]
         if (trust := loss._target.trust) is None:
             return out[0], curvature
@@ -213,7 +220,8 @@ class BagLoss(Displayed):
         return loss
 
     def __repr__(self) -> str:
-        return f"BagLoss({self._target.bags!r}, family={self.family!r}, loss={self.loss!r})"
+        power = f", power={self.power:g}" if self.power else ""
+        return f"BagLoss({self._target.bags!r}, family={self.family!r}, loss={self.loss!r}{power})"
 
     def __deepcopy__(self, _: object) -> Self:
         return self  # LightGBM copies its parameters.
@@ -252,11 +260,13 @@ class BagLoss(Displayed):
             np.exp(scores, out=scores)
         if (exposure := self._target.exposure) is not None:
             scores *= bag_means(exposure, bags)[bags.ids] if self.loss == "aggregate" else exposure
-        n_terms, code = len(self._terms[0]), FAMILY[self.family].code
+        n_terms, code = len(self._terms[0]), self._distribution.code
         sums = np.zeros((n_terms, 3 if self.family == "binomial" else 1))
         factors = np.empty((n_terms, 1 if self.family == "gaussian" else 2))
         add_means(scores, self._ids, code, sums)
         settle_bags(*self._terms, code, sums, factors)
+        if self.power:  # The kernel has divided by Poisson's variance, which is the mean itself.
+            factors *= sums ** (1 - self.power)
         return scores, self._ids, sums, factors
 
     def _class_terms(self, given: ArrayLike) -> ClassTerms:
@@ -275,7 +285,7 @@ class BagLoss(Displayed):
         if self.family == MULTINOMIAL:
             return self._class_terms(scores).by_bag
         (sizes, labels, shifts), settled = self._terms, self._passes(scores)[2].T
-        family, complements = FAMILY[self.family], settled[1] if self.family == "binomial" else 1.0
+        family, complements = self._distribution, settled[1] if self.family == "binomial" else 1.0
         losses = sizes * family.loss(family.shifted(labels, shifts), settled[0], complements)
         if self.loss == "instance":
             losses = np.bincount(self._target.bags.ids, losses)

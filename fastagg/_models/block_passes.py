@@ -11,7 +11,6 @@ from fastagg._design.block_design import BlockDesign, Squares, scores_of
 from fastagg._design.blocks import Blocks, Features
 from fastagg._kernels.blocks import Rows, add_rows
 from fastagg._models.exposure import of_rows
-from fastagg._models.families import FAMILY
 from fastagg._models.losses import MeanLoss
 from fastagg._models.passes import Objective, Part
 from fastagg._models.target import Target
@@ -33,6 +32,7 @@ class _Terms(NamedTuple):
 
     bounds: IndexArray
     scores: FloatArray
+    """Each row's for a loss that averages predictions, and otherwise each term's."""
     slopes: FloatArray
     """Of its term's mean prediction, in each row's score."""
     loss: MeanLoss
@@ -70,12 +70,15 @@ class BlockPart(Part):
         self, objective: Objective, theta: FloatArray, basis: FloatArray | None
     ) -> FloatArray:
         def add(squares: Squares, terms: _Terms, tile: slice) -> None:
-            loss, sizes = terms.loss, self.bags.sizes[tile]
+            loss, sizes = terms.loss, np.diff(terms.bounds)
             squares.add(terms.bounds, terms.slopes, loss.fisher * loss.excess)
-            diagonal = FAMILY[objective.family].mean_curvature(terms.scores)
-            diagonal *= np.repeat(loss.gradient / sizes, sizes)
-            rows = np.arange(terms.bounds[0], terms.bounds[-1] + 1)
-            squares.add(rows, np.ones(len(diagonal)), diagonal)
+            diagonal = objective.family.mean_curvature(terms.scores)
+            if objective.averages_predictions:
+                diagonal *= np.repeat(loss.gradient / sizes, sizes)
+                rows = np.arange(terms.bounds[0], terms.bounds[-1] + 1)
+                squares.add(rows, np.ones(len(diagonal)), diagonal)
+            else:
+                squares.add(terms.bounds, np.repeat(1 / sizes, sizes), diagonal * loss.gradient)
 
         correction = self._square(objective, theta, basis, add)
         return np.stack([self.gram(objective, theta, basis), correction])
@@ -199,7 +202,7 @@ class BlockPart(Part):
         theta: FloatArray,
         tile: slice,
     ) -> _Terms:
-        family, sizes = FAMILY[objective.family], self.bags.sizes[tile]
+        family, sizes = objective.family, self.bags.sizes[tile]
         bounds, labels = self.bags._bounds[tile.start : tile.stop + 1], self.target.labels[tile]
         members = slice(bounds[0], bounds[-1])
         scores = scores_of(rows, members, theta)
@@ -208,6 +211,7 @@ class BlockPart(Part):
         else:
             scores = self._offset(scores, members)
         weights = self.target.weights(objective.by_size and objective.loss != "instance", tile)
+        shifts = self._shifts(family, self.bags.ids[members] if objective.loss == "instance" else tile)
         if objective.loss == "instance":
             labels, weights = np.repeat(labels, sizes), np.repeat(weights, sizes)
             bounds, sizes = np.arange(bounds[0], bounds[-1] + 1), np.ones(len(scores), np.int64)
@@ -218,10 +222,10 @@ class BlockPart(Part):
         if objective.averages_predictions:
             by_row = family.mean(scores), family.complement(scores)
             means, complements = map(averaged, by_row)
-            slopes = family.variance(*by_row) / np.repeat(sizes, sizes)
+            slopes = family.slope(*by_row) / np.repeat(sizes, sizes)
         else:
-            centres = averaged(scores)
-            means, complements = family.mean(centres), family.complement(centres)
-            slopes = np.repeat(family.variance(means, complements) / sizes, sizes)
-        loss = MeanLoss(family, labels, weights, means + _TINY, complements + _TINY)
+            scores = averaged(scores)
+            means, complements = family.mean(scores), family.complement(scores)
+            slopes = np.repeat(family.slope(means, complements) / sizes, sizes)
+        loss = MeanLoss(family, labels, weights, means + _TINY, complements + _TINY, shifts)
         return _Terms(bounds, scores, slopes, loss)

@@ -26,6 +26,8 @@ class Intervals(NamedTuple):
     counts: FloatArray
     """What the totals are out of, (m,). For classes NaN means their sum, whatever that is."""
     family: str
+    power: float | None = None
+    """The Tweedie family's."""
 
     @property
     def is_open(self) -> np.typing.NDArray[np.bool_]:
@@ -47,9 +49,12 @@ class Intervals(NamedTuple):
         counts, is_open = np.broadcast_to(counts[:, None], means.shape), self.is_open
         centres, found = counts * means, totals.copy()
         ends = self.low[is_open], self.high[is_open], counts[is_open], centres[is_open]
-        if self.family != "gaussian":
+        if self.family != "gaussian" and self.power is None:
             found[is_open] = _whole_means(*ends, self.family == "binomial")
             return self._balanced(found)
+        if self.power is not None:  # A total is taken as normal, with the Tweedie variance.
+            counts = counts * np.maximum(means / means.mean(), 1e-12) ** self.power
+            ends = ends[0], ends[1], counts[is_open], ends[3]
         squares = (totals - centres) ** 2 / counts
         for _ in range(30):  # The variance of one row is estimated along with the totals.
             found[is_open], squares[is_open] = _normal_moments(*ends, squares.mean())

@@ -11,7 +11,6 @@ import numpy as np
 from fastagg._design.dense import gram_of
 from fastagg._design.matrix import fused_bag_sums
 from fastagg._models.block_passes import BlockPart
-from fastagg._models.families import FAMILY
 from fastagg._models.passes import Objective, Part, row_tiles
 from fastagg._models.solver import Solution, Solver
 from fastagg._utils.threads import parallel_sum
@@ -71,9 +70,10 @@ def _gradient_gram(
     if isinstance(part, BlockPart):
         return part.gradient_gram(objective, theta, basis)
     terms, tiles = part.terms(objective, theta, gradients=True)
-    sums, bags, code = None, part.bags, FAMILY[objective.family].code
+    sums, bags, code = None, part.bags, objective.family.code
     is_by_row = objective.loss == "instance" and bags.n_bags < len(bags.ids)
-    if is_by_row and (part.target.exposure is not None or part.target.trust is not None):
+    is_weighed = part.target.exposure is not None or part.target.trust is not None
+    if is_by_row and (is_weighed or not objective.family.is_canonical):
         sums = np.zeros((bags.n_bags, len(theta) + 1))
         for tile in tiles:
             np.add.at(sums, bags.ids[tile], terms(tile)[0])

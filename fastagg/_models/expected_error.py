@@ -235,7 +235,11 @@ def _checked_theta(
 ) -> FloatArray:
     as_choice(mode, "mode", MODES)
     as_choice(loss, "loss", LOSSES)
-    as_choice(family, "family", FAMILIES)
+    if not FAMILY[as_choice(family, "family", FAMILIES)].is_canonical:
+        raise InputError(
+            "the error of a Tweedie fit depends on how widely the labels vary, so it cannot be "
+            "predicted. Measure it with compare instead."
+        )
     require_finite_features(features)
     require_narrow(features, "the predicted error", "Measure the error with compare instead.")
     if coef is None:

@@ -10,13 +10,13 @@ from fastagg._utils.validation import as_vector, require_rows
 
 
 def implied_family(asked: str | None, has_exposure: bool) -> str | None:
-    """Poisson with an exposure, and otherwise what was asked for."""
-    if has_exposure and asked not in (None, "poisson"):
+    """What was asked for, or Poisson if there is an exposure and nothing was."""
+    if has_exposure and asked not in (None, "poisson", "tweedie"):
         raise InputError(
-            f"an exposure is for counts, so it cannot go with the {asked} family. "
-            "Use `family=poisson`, or leave `family` out."
+            f"an exposure is for counts and amounts, so it cannot go with the {asked} family. "
+            "Use `family=poisson` or `family=tweedie`, or leave `family` out."
         )
-    return "poisson" if has_exposure else asked
+    return asked or ("poisson" if has_exposure else None)
 
 
 def as_exposure(values: Any, n_rows: int) -> FloatArray | None:

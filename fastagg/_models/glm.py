@@ -1,4 +1,4 @@
-"""The `Fitter` for one label: least squares, or a binomial or Poisson GLM."""
+"""The `Fitter` for one label: least squares, or a GLM."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -9,7 +9,6 @@ import numpy as np
 from fastagg._models.block_passes import BlockPart
 from fastagg._models.covariance import covariance_root
 from fastagg._models.descent import Watch
-from fastagg._models.families import FAMILY
 from fastagg._models.fitter import Estimate, Fitter, Step
 from fastagg._models.iterative import TOLERANCE, Axes, by_lbfgs
 from fastagg._models.passes import Objective, Part
@@ -84,14 +83,15 @@ class GlmFitter(Fitter):
 
     @property
     def _scale(self) -> float:
-        is_linear = self.problem.objective.family == "gaussian"
+        is_linear = self.problem.objective.is_linear
         return self._scatter[0] / 2 if is_linear else self.problem.weight * self.problem.variance
 
 
 @np.errstate(all="ignore")
 def _scatter(objective: Objective, level: float, part: Part) -> FloatArray:
-    family, target = FAMILY[objective.family], part.target
+    family, target = objective.family, part.target
     means = family.mean(level) * (1.0 if target.bag_exposure is None else target.bag_exposure)
-    weights = target.weights(objective.by_size) / family.variance(means, 1 - means)
+    shifted = means + family.fitting_shift(target.row_noise)
+    weights = target.weights(objective.by_size) / family.variance(shifted, 1 - means)
     noise = 0.0 if target.noise is None else weights @ target.noise
     return np.array([weights @ (target.labels - means) ** 2, noise])

@@ -38,6 +38,7 @@ def fit_parts(
     return Predictor(
         **_numbers(problem, estimate, provenance.classes is not None, reason is None),
         family=settings.family,
+        power=settings.distribution.power,
         loss=settings.loss,
         mode=provenance.mode,
         alpha=float(estimate.alpha),

@@ -22,12 +22,14 @@ class MeanLoss:
         weights: FloatArray,
         means: FloatArray,
         complements: FloatArray,
+        shifts: FloatArray | float = 0.0,
     ) -> None:
-        self._family, self._means = family, means
-        self._given = labels, weights, complements
-        self._variances = family.variance(means, complements)
-        self.value = float(np.sum(weights * family.loss(labels, means, complements)))
+        """`shifts` are the family's `fitting_shift` for each label's noise."""
+        self._family, self._given = family, (labels, weights, means, complements)
         self.residuals = family.residual(labels, means, complements)
+        self._means = means + shifts
+        self._variances = family.variance(self._means, complements)
+        self.value = float(np.sum(weights * family.loss(labels + shifts, self._means, complements)))
         self.fisher = weights / self._variances
         self.gradient = -self.fisher * self.residuals
 
@@ -38,9 +40,9 @@ class MeanLoss:
         of 0 without limit. This one has a floor, so it is the fairer judge of held-out bags. But it
         hardly minds a mean of 0 that is wrong, and linear fits to it do far worse on single rows.
         """
-        (labels, weights, complements), shifts = self._given, self._family.shift(noise)
+        (labels, weights, means, complements), shifts = self._given, self._family.shift(noise)
         labels = self._family.shifted(labels, shifts)
-        return weights * self._family.loss(labels, self._means + shifts, complements + shifts)
+        return weights * self._family.loss(labels, means + shifts, complements + shifts)
 
     @property
     def excess(self) -> FloatArray:

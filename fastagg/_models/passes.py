@@ -13,7 +13,7 @@ from fastagg._design.dense import gram_of
 from fastagg._design.matrix import ColumnScales, Dense, Design
 from fastagg._kernels.losses import mean_predictions, row_terms
 from fastagg._models.exposure import of_rows
-from fastagg._models.families import FAMILY
+from fastagg._models.families import Family
 from fastagg._models.losses import MeanLoss
 from fastagg._models.target import Target
 from fastagg._utils.threads import chunks, parallel_map, parallel_sum
@@ -28,7 +28,7 @@ class Objective:
     """A loss without its penalty. Parameters are coefficients, then any intercept at `origin`."""
 
     loss: str
-    family: str
+    family: Family
     by_size: bool
     intercept: bool
     origin: FloatArray
@@ -38,9 +38,13 @@ class Objective:
         return len(self.origin) + self.intercept
 
     @property
+    def is_linear(self) -> bool:
+        return self.family.name == "gaussian"
+
+    @property
     def averages_predictions(self) -> bool:
         """Whether this is the one loss that is not an ordinary GLM on rows or on centroids."""
-        return self.loss == "bag" and self.family != "gaussian"
+        return self.loss == "bag" and not self.is_linear
 
 
 class PartSummary(NamedTuple):
@@ -56,6 +60,7 @@ class PartSummary(NamedTuple):
     counts: IndexArray | None
     """How many values each column stores, if they are not all stored."""
     fingerprint: int
+    least_exact: float
     has_rows: bool = True
     """False if only the bags' centroids were kept."""
 
@@ -102,6 +107,7 @@ class Part:
             n_labelled,
             *columns,
             target.fingerprint,
+            target.least_exact,
         )
 
     @np.errstate(all="ignore")
@@ -123,11 +129,18 @@ class Part:
     def gram_and_correction(
         self, objective: Objective, theta: FloatArray, basis: FloatArray | None
     ) -> FloatArray:
-        """`gram` for the bag loss of a GLM, and the Hessian less Fisher's matrix, in its shape."""
-        family, origin = FAMILY[objective.family], objective.origin
+        """`gram`, and the Hessian less Fisher's matrix in the same shape."""
+        family, origin = objective.family, objective.origin
 
         @np.errstate(all="ignore")
-        def task(tile: slice) -> FloatArray:
+        def of_single_rows(tile: slice) -> FloatArray:
+            rows, scores, loss = self._single_rows(objective, theta, tile)
+            rows = rows if basis is None else rows @ basis
+            excess = loss.fisher * loss.excess * family.mean_slope(scores) ** 2
+            return (rows.T * (excess + loss.gradient * family.mean_curvature(scores))) @ rows
+
+        @np.errstate(all="ignore")
+        def of_mean_predictions(tile: slice) -> FloatArray:
             slopes, loss = self.mean_loss(objective, theta, tile)
             slopes *= np.sqrt(loss.fisher)[:, None]
             slopes = slopes if basis is None else slopes @ basis
@@ -139,7 +152,10 @@ class Part:
             by_row = rows.gram(origin, diagonal, basis)[: len(theta), : len(theta)]
             return (slopes.T * loss.excess) @ slopes + by_row
 
-        correction = parallel_sum(task, self.bag_tiles(), self.threads)
+        if objective.averages_predictions:
+            correction = parallel_sum(of_mean_predictions, self.bag_tiles(), self.threads)
+        else:
+            correction = parallel_sum(of_single_rows, self.terms(objective, theta)[1], self.threads)
         return np.stack([self.gram(objective, theta, basis), np.pad(correction, (0, 1))])
 
     def triangle(self, objective: Objective, theta: FloatArray) -> FloatArray:
@@ -176,7 +192,7 @@ class Part:
     ) -> tuple[FloatArray, MeanLoss]:
         """For the bags in `tile`: their mean predictions' gradients in θ, and the loss at those."""
         X, order, sizes = self.design.native, self._members(tile), self.bags.sizes[tile]
-        family, weights = FAMILY[objective.family], self.target.weights(objective.by_size, tile)
+        family, weights = objective.family, self.target.weights(objective.by_size, tile)
         origin, place, exposure = objective.origin, len(objective.origin), self.target.exposure
         if exposure is not None:  # To the kernel, an offset is a column of coefficient 1.
             X = np.column_stack([self.design.rows(order), np.log(exposure[order])])
@@ -187,7 +203,8 @@ class Part:
         slopes, means = np.zeros((len(sizes), len(theta))), np.empty((len(sizes), 2))
         mean_predictions(X, order, sizes, origin, theta, family.code, slopes, means)
         slopes = slopes if exposure is None else np.delete(slopes, place, axis=1)
-        return slopes, MeanLoss(family, self.target.labels[tile], weights, *means.T)
+        labels, shifts = self.target.labels[tile], self._shifts(family, tile)
+        return slopes, MeanLoss(family, labels, weights, means[:, 0], means[:, 1], shifts)
 
     def terms(
         self, objective: Objective, theta: FloatArray, gradients: bool = False
@@ -196,18 +213,17 @@ class Part:
 
         `gradients` is as in the kernel `row_terms`.
         """
-        bags, origin, code = self.bags, objective.origin, FAMILY[objective.family].code
+        bags, origin, code = self.bags, objective.origin, objective.family.code
         target = self.target
-        by_row = objective.loss == "instance" or bags.n_bags == len(bags.ids)
+        by_row = self._is_by_row(objective)
 
-        def of_mean_predictions(tile: slice) -> tuple[FloatArray, float]:
-            slopes, loss = self.mean_loss(objective, theta, tile)
+        def tile_of(slopes: FloatArray, loss: MeanLoss) -> tuple[FloatArray, float]:
             rows = np.column_stack([slopes, loss.residuals])
             rows *= (-loss.gradient if gradients else np.sqrt(loss.fisher))[:, None]
             return rows, 2 * loss.value
 
         if objective.averages_predictions and not by_row:
-            return of_mean_predictions, self.bag_tiles()
+            return lambda tile: tile_of(*self.mean_loss(objective, theta, tile)), self.bag_tiles()
         design = self.design if by_row else Dense(self.centroids(origin), self.threads)
         centre = origin if by_row else np.zeros_like(origin)
         exposures = target.exposure if by_row else target.bag_exposure
@@ -222,7 +238,35 @@ class Part:
             rows, features = np.empty((len(labels), len(theta) + 1)), design.rows(tile)
             return rows, row_terms(features, centre, labels, weights, theta, code, gradients, rows)
 
-        return of_single_rows, row_tiles(*design.shape)
+        def without_kernel(tile: slice) -> tuple[FloatArray, float]:
+            rows, scores, loss = self._single_rows(objective, theta, tile)
+            return tile_of(rows * objective.family.mean_slope(scores)[:, None], loss)
+
+        chosen = of_single_rows if objective.family.is_canonical else without_kernel
+        return chosen, row_tiles(*design.shape)
+
+    def _is_by_row(self, objective: Objective) -> bool:
+        return objective.loss == "instance" or self.bags.n_bags == len(self.bags.ids)
+
+    def _single_rows(
+        self, objective: Objective, theta: FloatArray, tile: slice
+    ) -> tuple[FloatArray, FloatArray, MeanLoss]:
+        """Some rows or centroids, with any column of ones; their scores; and the loss at those."""
+        family, origin, target = objective.family, objective.origin, self.target
+        by_row = self._is_by_row(objective)
+        some = self.bags.ids[tile] if by_row else tile
+        rows = self.design.rows(tile) - origin if by_row else self.centroids(origin)[tile]
+        rows = np.column_stack([rows, np.ones(len(rows))])[:, : len(theta)]
+        exposure = of_rows(target.exposure if by_row else target.bag_exposure, tile)
+        scores = rows @ theta + (0.0 if exposure is None else np.log(exposure))
+        weights = target.weights(objective.by_size and not by_row, some)
+        means = family.mean(scores), family.complement(scores)
+        loss = MeanLoss(family, target.labels[some], weights, *means, self._shifts(family, some))
+        return rows, scores, loss
+
+    def _shifts(self, family: Family, some: slice | IndexArray) -> FloatArray | float:
+        noise = self.target.noise
+        return 0.0 if noise is None else family.fitting_shift(self.target.row_noise[some])
 
     def _offset(self, scores: FloatArray, rows: slice | IndexArray) -> FloatArray:
         exposure = self.target.exposure

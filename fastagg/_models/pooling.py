@@ -2,7 +2,7 @@
 
 A bag's label strays from its prediction by σ²/k + v, where k rows are averaged and v is the known
 variance of its noise. So it counts for σ²/(σ² + kv) of a bag with none. σ² comes from a first fit.
-The loss for classes allows for noise by itself.
+The losses for classes and for the Tweedie family allow for noise by themselves.
 """
 
 from dataclasses import replace
@@ -24,7 +24,7 @@ def weighed(
     parts: Parts, settings: Settings, provenance: Provenance, units: FloatArray | None
 ) -> Parts:
     """The same parts, with the weights that suit their noise."""
-    if provenance.classes is not None:
+    if provenance.classes is not None or not settings.distribution.is_canonical:
         return parts
     settings = provenance.settled(settings)
     if not provenance.pooled:
@@ -55,7 +55,7 @@ def weighed_for_trees(
     part: Part, settings: Settings, provenance: Provenance, units: FloatArray | None
 ) -> FloatArray | None:
     """Each bag's trust, by a first fit that is linear."""
-    parts = weighed(part.alone, Settings(settings.loss, settings.family, None), provenance, units)
+    parts = weighed(part.alone, settings.linear, provenance, units)
     return next(iter(parts(lambda each: each.target.trust)))
 
 

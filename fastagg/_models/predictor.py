@@ -12,7 +12,7 @@ from fastagg._design.blocks import Blocks, Features, require_finite_features
 from fastagg._design.dense import sample_rows, times
 from fastagg._design.novelty import SAMPLED_ROWS, is_far
 from fastagg._labels.classes import Classes
-from fastagg._models.families import FAMILY
+from fastagg._models.families import Family, family_of
 from fastagg._models.score import Score, ScoredBags, explained
 from fastagg._models.target import fingerprint
 from fastagg._models.trees.ensemble import Ensemble
@@ -69,6 +69,10 @@ class Predictor:
     def learner(self) -> str:
         """Either "linear" or "trees"."""
         return "linear" if self._trees is None else "trees"
+
+    @property
+    def _distribution(self) -> Family:
+        return family_of(self.family, self.power)
 
     @property
     def boosters(self) -> list[Any]:
@@ -155,6 +159,7 @@ class Predictor:
     @property
     def _title(self) -> str:
         kind = "model" if self._trees is None else "trees"
+        kind += "" if self.power is None else f" of power {self.power:g}"
         return (
             f"{self.family} {kind}, {self.loss} loss, {self.mode.upper()}: "
             f"{self.n_rows:,} rows in {self.n_bags:,} bags"
@@ -180,7 +185,7 @@ class Predictor:
 
     def _respond(self, X: Features) -> FloatArray:
         with np.errstate(over="ignore"):
-            return FAMILY[self.family].mean(self._raw_scores(X))
+            return self._distribution.mean(self._raw_scores(X))
 
     def _raw_scores(self, X: Features) -> FloatArray:
         is_coded = self._trees is not None and isinstance(X, Blocks) and X.sparse is None
@@ -262,7 +267,8 @@ def _notes(model: Predictor) -> list[str]:
     lines = [f"No standard errors are shown: {model._doubt}."] if model._doubt else []
     if model.uses_exposure:
         unit = "exposure" if model.exposure is None else quoted(model.exposure)
-        lines.append(f"It is a model of the count for each unit of {unit}.")
+        what = "count" if model.power is None else "amount"
+        lines.append(f"It is a model of the {what} for each unit of {unit}.")
     if model.clipped_to is not None:
         lines.append(
             "It is a model of the label as it was clipped for privacy, to "

@@ -90,6 +90,8 @@ class PriorBoost:
             return dealt
         last, X = earlier[-1], request.X[earlier[-1].rows]
         family = self.family or ("binomial" if self.label.values == (0, 1) else "gaussian")
+        if family == "tweedie":  # Only the rows' order is wanted, and Poisson has the same link.
+            family = "poisson"
         part = new_part(X, Target(last.bags, last.labels, self.mode), request.threads)
         problem = Problem.of(part.alone, Settings("instance", family, _ALPHA), self.label.privacy)
         units = None if isinstance(X, Blocks) else X.std(axis=0, dtype=np.float64)

@@ -13,10 +13,10 @@ from fastagg._labels.classes import Classes
 from fastagg._labels.noise import Noise
 from fastagg._labels.privacy import Privacy
 from fastagg._labels.release import Release
-from fastagg._models.families import FAMILY, MULTINOMIAL
+from fastagg._models.families import MULTINOMIAL, Family, family_of
 from fastagg._models.passes import Objective, Parts
 from fastagg._models.target import Target
-from fastagg._utils.choices import FAMILIES, GIVEN, LEARNERS, LOSSES, WEIGHTS, sorts_labels
+from fastagg._utils.choices import GIVEN, LEARNERS, LOSSES, WEIGHTS, sorts_labels
 from fastagg._utils.errors import InputError
 from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
@@ -42,10 +42,11 @@ class Settings:
     weights: str = "equal"
     learner: str = "linear"
     params: Mapping[str, Any] | None = None
+    power: float | None = None
 
     def __post_init__(self) -> None:
         as_choice(self.loss, "loss", ("auto", *LOSSES))
-        as_choice(self.family, "family", (*FAMILIES, MULTINOMIAL))
+        family_of(self.family, self.power)
         as_choice(self.weights, "weights", WEIGHTS)
         as_choice(self.learner, "learner", LEARNERS)
         is_tuned = self.alpha is None or (isinstance(self.alpha, str) and self.alpha == "auto")
@@ -59,6 +60,16 @@ class Settings:
             self.learner == "trees" and isinstance(self.params, Mapping)
         ):
             raise InputError("`params` is a mapping of LightGBM's parameters, for `learner=trees`.")
+
+    @property
+    def distribution(self) -> Family:
+        """The family, with any power."""
+        return family_of(self.family, self.power)
+
+    @property
+    def linear(self) -> "Settings":
+        """For a linear fit of the same loss and family, which chooses its own penalty."""
+        return Settings(self.loss, self.family, None, power=self.power)
 
 
 @dataclass(frozen=True)
@@ -123,9 +134,10 @@ class Provenance:
 
     def settled(self, settings: Settings) -> Settings:
         """With the loss that suits these bags in place of "auto", and the family of classes."""
-        if self.classes is not None and settings.family == "poisson":
+        if self.classes is not None and settings.family in ("poisson", "tweedie"):
             raise InputError(
-                "these labels are classes, not counts. Leave out `family` and any `exposure`."
+                "these labels are classes, not counts or amounts. Leave out `family` and any "
+                "`exposure`."
             )
         if self.classes is not None:
             settings = replace(settings, family=MULTINOMIAL)
@@ -135,12 +147,26 @@ class Provenance:
         return replace(settings, loss=suited) if settings.loss == "auto" else settings
 
 
-def require_plausible(mean_label: float, family: str, privacy: Privacy | None) -> None:
-    low, high = FAMILY[family].limits
+def require_amounts(least_exact: float, family: Family) -> None:
+    """Refuse labels without noise at which the Tweedie loss would fall for ever."""
+    if family.power is not None and least_exact < 0:
+        raise InputError(
+            f"a bag's label is {least_exact:g}, but Tweedie labels cannot be negative unless the "
+            "release's privacy put noise on them. Correct the labels, or use `family=gaussian`."
+        )
+    if family.power == 2 and least_exact == 0:
+        raise InputError(
+            "a bag's label is 0, which the Gamma family (`power=2`) cannot give. Use a power "
+            "below 2, such as `power=1.5`."
+        )
+
+
+def require_plausible(mean_label: float, family: Family, privacy: Privacy | None) -> None:
+    low, high = family.limits
     if privacy is None and not low - 0.5 <= mean_label <= high + 0.5:
         raise InputError(
-            f"the bag labels average {mean_label:g}, but {family} labels lie between {low} and "
-            f"{high}. Rescale them, or use `family=gaussian`."
+            f"the bag labels average {mean_label:g}, but {family.name} labels lie between {low} "
+            f"and {high}. Rescale them, or use `family=gaussian`."
         )
 
 
@@ -170,7 +196,9 @@ class Problem:
         """The `loss` of `settings` must not be "auto"."""
         n_rows, n_bags, digest, averaged, has_rows = 0, 0, 0, set[int](), True
         n_labelled, sums, counts, largest = 0, np.zeros((2, 4)), None, None
+        family = settings.distribution
         for summary in parts(methodcaller("summary")):
+            require_amounts(summary.least_exact, family)
             n_rows, n_bags = n_rows + summary.n_rows, n_bags + summary.n_bags
             n_labelled += summary.n_labelled
             sums, digest = sums + summary.sums, (digest + summary.fingerprint) % 2**64
@@ -184,10 +212,10 @@ class Problem:
         by_size = by_size or settings.loss == "instance"
         weight = float(sums[int(by_size), 0])
         label, exposure, noise = (sums[int(by_size), 1:] / weight).tolist()
-        require_plausible(label, settings.family, privacy)
+        require_plausible(label, family, privacy)
         columns, intercept = largest.columns, bool(settings.intercept)
         origin = columns.medians if intercept else np.zeros_like(columns.medians)
-        objective = Objective(settings.loss, settings.family, by_size, intercept, origin)
+        objective = Objective(settings.loss, family, by_size, intercept, origin)
         return cls(
             parts=parts,
             objective=objective,
@@ -214,24 +242,27 @@ class Problem:
     @property
     def is_bounded(self) -> bool:
         """Whether the intercept alone has a best value."""
-        low, high = FAMILY[self.objective.family].limits
+        low, high = self.objective.family.limits
         return low < self.mean_label < high or not self.objective.intercept
 
     @property
     def margin(self) -> float:
         """Half an event, or half the noise in the mean label: what could have been missed."""
-        return min(0.25, max(1 / self.n_labelled, (self.mean_noise / self.n_labelled) ** 0.5) / 2)
+        error = (self.mean_noise / self.n_labelled) ** 0.5
+        if error and self.objective.family.power:  # An amount has a unit, and 1 is no event.
+            return error / 2
+        return min(0.25, max(1 / self.n_labelled, error) / 2)
 
     @property
     def is_at_an_end(self) -> bool:
-        low, high = FAMILY[self.objective.family].limits
+        low, high = self.objective.family.limits
         least = self.margin if self.mean_noise else 0.0  # A rate may be as small as it likes.
         return self.objective.intercept and not low + least < self.mean_label < high - least
 
     @property
     def start(self) -> FloatArray:
         """The parameters that predict the mean label, or 0."""
-        family, start = FAMILY[self.objective.family], np.zeros(self.objective.n_parameters)
+        family, start = self.objective.family, np.zeros(self.objective.n_parameters)
         if self.objective.intercept:
             (low, high), margin = family.limits, self.margin
             inside = np.clip(self.mean_label, low + margin, high - margin)
@@ -241,9 +272,9 @@ class Problem:
 
     @property
     def variance(self) -> float:
-        """The family's, at `start`."""
+        """The loss's curvature in a score at `start`. Under a canonical link, the family's V."""
         score = self.start[-1] + np.log(self.mean_exposure)
-        return float(FAMILY[self.objective.family].mean_slope(score))
+        return float(self.objective.family.information(score, self.mean_noise))
 
     @property
     def n_terms(self) -> int:
@@ -257,7 +288,7 @@ class Problem:
     @property
     def is_wide(self) -> bool:
         """Whether it has too many parameters for the direct solver."""
-        is_linear, most = self.objective.family == "gaussian", thresholds()
+        is_linear, most = self.objective.is_linear, thresholds()
         return self.n_sparse > (most.most_direct_linear if is_linear else most.most_direct_glm)
 
     @property
@@ -269,5 +300,6 @@ class Problem:
         if len(used) >= self.n_bags / (2 if len(used) > 200 else 1):
             return True
         # A level needs the rows of a few bags, and in a GLM some of each outcome among them.
-        fewest = max(3 * self.n_rows / self.n_bags, 10 / min(self.variance, 1.0))
+        rarer = 1.0 if self.objective.family.power else min(self.variance, 1.0)
+        fewest = max(3 * self.n_rows / self.n_bags, 10 / rarer)
         return self.is_wide and bool(used.min(initial=self.n_rows) < fewest)

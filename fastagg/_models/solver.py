@@ -62,12 +62,13 @@ class Solver:
     def solve(self, is_hopeful: Watch | None = None) -> Solution:
         step, undetermined = self.first_step, self._undetermined
         none, hessian = np.empty(0, np.int64), np.eye(len(step))
-        if self.objective.family == "gaussian" or not len(step):
+        if self.objective.is_linear or not len(step):
             theta = self.start + self.basis @ step
             return Solution(theta, self.basis, hessian, self.in_basis, undetermined, none, True)
 
         first_model = Quadratic(self._deviance, step, hessian, hessian)
-        convex = not self.objective.averages_predictions or self.bag_size == 1
+        is_plain = not self.objective.averages_predictions or self.bag_size == 1
+        convex = is_plain and self.objective.family.is_canonical
         point, hessian, converged = descend(
             self._quadratic, first_model, self._trust_whitener(), self.curvature, convex, is_hopeful
         )

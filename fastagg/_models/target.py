@@ -41,6 +41,12 @@ class Target:
             return np.zeros(self.bags.n_bags)
         return self.noise * self.bags.sizes if self.mode == "llp" else self.noise
 
+    @property
+    def least_exact(self) -> float:
+        """The least of the labels that have no noise, or infinity."""
+        exact = self.labels if self.noise is None else self.labels[self.noise == 0]
+        return float(exact.min(initial=np.inf))
+
     @cached_property
     def bag_exposure(self) -> FloatArray | None:
         """The mean of each bag's rows."""

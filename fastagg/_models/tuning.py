@@ -69,7 +69,7 @@ class Search:
     def best(self) -> float:
         problem, objective = self.fitter.problem, self.fitter.problem.objective
         work = self.n_bags * objective.n_parameters**2
-        is_gaussian = objective.family == "gaussian" and self.fitter.start.shape[1] == 1
+        is_gaussian = objective.is_linear and self.fitter.start.shape[1] == 1
         is_linear = is_gaussian and objective.loss != "instance" and not problem.is_wide
         is_closed = is_linear and work <= thresholds().most_closed_form_work
         losses = self._leaving_one_out() if is_closed else self._by_folds()

@@ -41,11 +41,15 @@ delta : float, optional
 loss : {"auto", "instance", "bag", "aggregate"}
     What a bag's label is compared with: each of its rows' predictions, the mean of those, or the
     prediction at its centroid. "auto" is "instance" for bags sorted on labels, and else "bag".
-family : {"gaussian", "binomial", "poisson"}, optional
-    The labels' distribution, with its canonical link. A fit takes "binomial" for labels that are
-    known to be 0 or 1, and otherwise "gaussian".
+family : {"gaussian", "binomial", "poisson", "tweedie"}, optional
+    The labels' distribution: "poisson" is for counts, and "tweedie" for amounts of 0 or more. A fit
+    takes "binomial" for labels that are known to be 0 or 1, and otherwise "gaussian".
+power : float, optional
+    For the Tweedie family, the power of the mean that a label's variance grows with: above 1 and at
+    most 2, which is the Gamma family. By default 1.5.
 exposure : array_like of shape (n_rows,), optional
-    For counts, each row's time at risk or the like, above 0. It implies the Poisson family.
+    For counts or amounts, each row's time at risk or the like, above 0. The family is then Poisson
+    unless it is set to Tweedie.
 alpha : float or "auto", optional
     The ridge penalty, which spares the intercept. "auto" chooses it on held-out bags, and 0 forces
     none. By default there is none if the bags determine the fit well, and else it is chosen.

@@ -28,6 +28,7 @@ from fastagg._utils.options import (
     COLUMNS,
     COUNT,
     FAMILY,
+    NUMBER,
     PATH,
     SWITCH,
     UNSEEDED,
@@ -194,8 +195,10 @@ class Fitting:
     family: str | None = option(
         FAMILY, 'By default "binomial" for a label of 0 and 1, and otherwise "gaussian".'
     )
+    power: float | None = option(NUMBER)
     exposure: str | None = option(
-        COLUMN, "For counts, the column of each row's time at risk. By default the manifest's."
+        COLUMN,
+        "For counts or amounts, the column of each row's time at risk. By default the manifest's."
     )
     alpha: float | str | None = option(ALPHA)
     intercept: bool = option(SWITCH, default=True)

@@ -52,7 +52,8 @@ def test_a_second_axis_is_carried_through(name, rng):
 
 def test_the_deviance_is_that_of_statsmodels_and_twice_the_loss(name, rng):
     family, (y, means) = FAMILY[name], rng.random((2, 20))
-    oracle = getattr(sm.families, name.title())().deviance(y, means)
+    power = {"var_power": family.power} if family.power else {}
+    oracle = getattr(sm.families, name.title())(**power).deviance(y, means)
     assert family.deviance(y, means).sum() == pytest.approx(oracle)
     excess = family.loss(y, means, 1 - means) - family.loss(y, y, 1 - y)
     assert 2 * excess.sum() == pytest.approx(oracle)
@@ -66,7 +67,7 @@ def test_kernels_match_the_definition(name, kind, intercept, rng):
     theta = rng.normal(0, 0.2, 11 + intercept)
     part, objective = (
         Part(X, Target(bags, labels), 1),
-        Objective(kind, name, True, intercept, origin),
+        Objective(kind, FAMILY[name], True, intercept, origin),
     )
 
     Z, members = np.c_[X - origin, np.ones(60)][:, : len(theta)], np.eye(bags.n_bags)[bags.ids]
@@ -84,7 +85,7 @@ def test_kernels_match_the_definition(name, kind, intercept, rng):
     assert gram[:-1, :-1] == pytest.approx(Z.T @ blocks(loss, loss.fisher, ids) @ Z)
     by_bag = (members.T * loss.gradient) @ Z
     assert _gradient_gram(objective, theta, None, part) == pytest.approx(by_bag.T @ by_bag)
-    if objective.averages_predictions:
+    if objective.averages_predictions or not objective.family.is_canonical:
         for basis in None, rng.normal(size=(len(theta), 5)):
             exact = part.gram_and_correction(objective, theta, basis).sum(axis=0)[:-1, :-1]
             rows = Z if basis is None else Z @ basis

@@ -1,6 +1,7 @@
 """From a release to a model of trees, with all that should be said about the result."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,10 +11,9 @@ from fastagg._design.dense import times
 from fastagg._models.bag_loss import BagLoss
 from fastagg._models.block_passes import new_part
 from fastagg._models.cautions import USELESS, pairing_cautions
-from fastagg._models.families import FAMILY
 from fastagg._models.linear import fit_parts
 from fastagg._models.predictor import Predictor
-from fastagg._models.problem import Provenance, Settings
+from fastagg._models.problem import Provenance, Settings, require_amounts
 from fastagg._models.score import ScoredBags, explained
 from fastagg._models.target import Target
 from fastagg._models.trees.boosting import Booster, Fold, held_out_loss
@@ -110,6 +110,7 @@ def fit_trees(
         stderr=np.empty(0),
         intercept_stderr=np.nan,
         family=settings.family,
+        power=settings.distribution.power,
         loss=settings.loss,
         mode=provenance.mode,
         alpha=0.0,
@@ -130,16 +131,23 @@ def fit_trees(
 
 def _loss_of(target: Target, settings: Settings, provenance: Provenance) -> BagLoss:
     """Noise that no guarantee declares is estimated from the labels outside the family's range."""
+    require_amounts(target.least_exact, settings.distribution)
     if target.noise is None:
-        beyond = target.labels - np.clip(target.labels, *FAMILY[settings.family].limits)
+        beyond = target.labels - np.clip(target.labels, *settings.distribution.limits)
         target = target.with_noise(2 * float(np.mean(beyond**2)))
-    return BagLoss._of(target, settings, provenance)
+    loss = BagLoss._of(target, settings, provenance)
+    if loss.power is None:
+        return loss
+    # LightGBM's limits are on sums of curvatures, which must not depend on the amounts' unit.
+    curvature = loss(np.full(len(target.bags.ids), loss.start))[1].mean()
+    trust = target.weights(False) / curvature
+    return BagLoss._of(replace(target, trust=trust), settings, provenance)
 
 
 def _linear_scores(
     inputs: TreeInputs, fold: Fold, settings: Settings, provenance: Provenance
 ) -> FloatArray:
-    settings = Settings(settings.loss, settings.family, None, weights="size")
+    settings = replace(settings.linear, weights="size")
     part = new_part(inputs.linear[fold.training], fold.training_loss._target, available_cores())
     model = fit_parts(part.alone, settings, provenance, units=inputs.units)
     return times(inputs.linear[fold.held], model.coef) + model.intercept
@@ -148,7 +156,7 @@ def _linear_scores(
 def _score(folds: list[Fold], scores: list[FloatArray]) -> float | None:
     found = []
     for fold, each in zip(folds, scores, strict=False):
-        family = FAMILY[fold.held_loss.family]
+        family = fold.held_loss._distribution
         means = family.mean(np.minimum(each, 300.0) if family.code else each)
         found.append(ScoredBags.of(fold.held_loss._target, means))
     score = explained(found)

@@ -32,6 +32,7 @@ def fit(
     *,
     loss: str = "auto",
     family: str | None = None,
+    power: float | None = None,
     exposure: ArrayLike | None = None,
     alpha: float | str | None = None,
     intercept: bool = True,
@@ -74,7 +75,7 @@ def fit(
     """
     release, threads, features = as_release(release), as_threads(threads), as_features(X)
     family = implied_family(family, exposure is not None) or release._usual_family
-    settings = Settings(loss, family, alpha, intercept, weights, learner, params)
+    settings = Settings(loss, family, alpha, intercept, weights, learner, params, power)
     require_rows("X", len(features), "the release", len(release.bags.ids))
     shared_index(bags=release.bags, X=X, exposure=exposure)
     exposures = as_exposure(exposure, len(features))

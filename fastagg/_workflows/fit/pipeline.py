@@ -45,7 +45,14 @@ from fastagg._workflows.specs import Columns, FitSpec, Fitting
 
 def settings_of(asked: Fitting, family: str) -> Settings:
     return Settings(
-        asked.loss, family, asked.alpha, asked.intercept, asked.weights, asked.learner, asked.params
+        asked.loss,
+        family,
+        asked.alpha,
+        asked.intercept,
+        asked.weights,
+        asked.learner,
+        asked.params,
+        asked.power,
     )
 
 
@@ -57,8 +64,8 @@ def fit_release(executor: Executor, stated: Stated | None, spec: FitSpec) -> Mod
     if stated is None or (described := columns.described) is None:
         columns = replace(columns, provenance=Provenance(spec.mode or "llp"))
     else:
-        is_count = not described.classes and fitting.family in (None, "poisson")
-        if exposure is None and (is_count or not stated.labels[1:]):
+        takes_exposure = not described.classes and fitting.family in (None, "poisson", "tweedie")
+        if exposure is None and (takes_exposure or not stated.labels[1:]):
             exposure = stated.exposure
     provenance = columns.provenance
     columns = columns.exposed(exposure, head.column_names, spec.columns.features)

@@ -104,11 +104,11 @@ class _Fitter:
         exposure: str | None,
     ) -> None:
         self.joined, self.census, self.encoder = joined, census, encoder
-        self.totals: Intervals = groups.totals
         self.running, self.exposure = spec.running, exposure
         self.provenance = Provenance("llp", classes=tuple(groups.classes) or None)
-        family = "gaussian" if self.totals.family == MULTINOMIAL else self.totals.family
+        family = "gaussian" if groups.totals.family == MULTINOMIAL else groups.totals.family
         self.settings: Settings = settings_of(spec.fitting, family)
+        self.totals: Intervals = groups.totals._replace(power=self.settings.distribution.power)
         if self.settings.weights == "auto":
             self.settings = replace(self.settings, weights="size")
         self.cautions: list[str] = []

@@ -118,7 +118,8 @@ class _Meant(Lines):
                 if fits
                 else "the family is gaussian (for counts of events, use `family=poisson`)"
             )
-        is_bad = {"binomial": is_outside, "poisson": high < 0}.get(family, low > high)
+        impossible = {"binomial": is_outside, "poisson": high < 0, "tweedie": high < 0}
+        is_bad = impossible.get(family, low > high)
         if is_bad.any():
             line = int(is_bad.argmax())
             raise InputError(
