@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -57,6 +57,9 @@ class Release(Displayed):
     ----------
     favoured : dict
         From `guided`: the columns that its bags follow, each with its share of their weight.
+    exposure : ndarray of shape (n_rows,) or None
+        From `TableRelease.arrays`: each row's exposure, if the table has one. `fit`, `BagLoss` and
+        `Model.score` use it unless they are given another.
 
     Examples
     --------
@@ -70,7 +73,12 @@ class Release(Displayed):
     privacy: Privacy | None
     classes: Classes | None = None
     favoured = MappingProxyType[Any, float]({})
+    exposure = cast(FloatArray | None, None)
     _noises_rows = False
+    _n_labels = 1
+    """How many labels share the ε and δ of `privacy`."""
+    _family = ""
+    """The usual one, if a manifest has settled it."""
     _of_flags = False
 
     def __init__(
@@ -99,11 +107,18 @@ class Release(Displayed):
         )
 
     @classmethod
-    def _of(cls, label: Label, bags: Bags, labels: FloatArray, mode: str) -> "Release":
+    def _of(cls, label: Label, bags: Bags, labels: FloatArray, mode: str, **more: Any) -> "Release":
+        """`more` are other attributes."""
         released = cls(bags, labels, mode, label.privacy, label.classes or None)
-        is_on_rows = label.noise is not None and label.noise.is_on_rows
-        released.__dict__.update(_noises_rows=is_on_rows, _of_flags=label.is_chance)
+        if (noise := label.noise) is not None:
+            released.__dict__.update(_noises_rows=noise.is_on_rows, _n_labels=noise.n_labels)
+        released.__dict__.update(_of_flags=label.is_chance, **more)
         return released
+
+    def _exposure_for(self, family: str | None, given: Any) -> Any:
+        """The exposure that was given, or else its own if the family can take one."""
+        takes_own = given is None and family in (None, "poisson", "tweedie")
+        return self.exposure if takes_own else given
 
     @property
     def _usual_family(self) -> str:
@@ -112,7 +127,7 @@ class Release(Displayed):
             is_chance = Label("y", noise=Noise(self.privacy)).is_chance
         else:
             is_chance = self._of_flags or (self.classes is None and are_flags(self.labels))
-        return "binomial" if is_chance else "gaussian"
+        return self._family or ("binomial" if is_chance else "gaussian")
 
     def __repr__(self) -> str:
         classes = "" if self.classes is None else f", classes={self.classes!r}"
