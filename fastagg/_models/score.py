@@ -1,10 +1,12 @@
-"""How much of a release's bag labels some predictions explain."""
+"""How much of a release's bag labels some predictions explain, and their calibration."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fastagg._labels.classes import Classes
+from fastagg._models.calibration import calibration, calibration_table
 from fastagg._models.target import Target
 from fastagg._utils.html import Displayed
 from fastagg._utils.types import FloatArray, IndexArray
@@ -20,6 +22,8 @@ class ScoredBags(NamedTuple):
     noise: FloatArray
     exposure: FloatArray
     """The mean of each bag's rows, or 1."""
+    from_labels: bool
+    """Whether the labels had a say in the bags."""
 
     @classmethod
     def of(cls, target: Target, predictions: FloatArray) -> "ScoredBags":
@@ -31,7 +35,9 @@ class ScoredBags(NamedTuple):
         )
         noise = 0 * ones if target.noise is None else target.noise
         exposure = ones if target.bag_exposure is None else target.bag_exposure
-        return cls(bags.keys, bags.sizes, target.labels, means, noise, exposure)
+        return cls(
+            bags.keys, bags.sizes, target.labels, means, noise, exposure, bags._depend_on_labels
+        )
 
 
 class Score(Displayed, float):
@@ -45,30 +51,74 @@ class Score(Displayed, float):
         1 is all, and 0 is what a constant explains: the mean label, or with an exposure one rate.
     interval : (float, float)
         A 95% interval, for other bags like these.
+    calibration : list of dict
+        The mean prediction against the mean label: for all bags, and then for each tenth of the
+        rows, from the bags with the lowest mean prediction to those with the highest. The keys are
+        "class" (or None), "tenth" (1 to 10, or None for all bags), "bags", "rows",
+        "mean_prediction", "mean_label" and "interval". That is a 95% interval for the mean label,
+        which allows for any noise. Where the model is calibrated, it holds the mean prediction.
+
+        Bags with equal predictions share a tenth, so some tenths may be absent. Bags that were
+        made from labels have no tenths, because even the true model would seem wrong in them.
     """
 
     interval: tuple[float, float]
+    calibration: list[dict[str, Any]]
 
-    def __new__(cls, value: float, interval: tuple[float, float] = (np.nan, np.nan)) -> Self:
+    def __new__(
+        cls,
+        value: float,
+        interval: tuple[float, float] = (np.nan, np.nan),
+        calibration: Sequence[dict[str, Any]] = (),
+    ) -> Self:
         score = super().__new__(cls, value)
-        score.interval = interval
+        score.interval, score.calibration = interval, list(calibration)
         return score
 
     def __repr__(self) -> str:
         return f"{self:.4f} (95% from {self.interval[0]:.4f} to {self.interval[1]:.4f})"
 
+    def summary(self) -> str:
+        """Describe the score and the calibration.
 
-def explained(found: Iterable[ScoredBags]) -> Score:
+        Returns
+        -------
+        str
+            A sentence and a table, as `fastagg score` prints them.
+        """
+        sentence = f"Share of the bag labels' variance explained: {self}."
+        return "\n\n".join([sentence, *calibration_table(self.calibration)])
+
+
+def explained(
+    found: Sequence[ScoredBags],
+    family: str = "gaussian",
+    classes: Classes | None = None,
+    power: float | None = None,
+) -> Score:
+    """The score of these releases together, for a model of this family, classes and power."""
+    columns = map(np.concatenate, zip(*(each[1:6] for each in found), strict=True))
+    sizes, labels, predictions, noise, exposure = (each.reshape(len(each), -1) for each in columns)
+    n_groups = 0 if any(each.from_labels for each in found) else 10
+    lines = [
+        {"class": name} | line
+        for name, y, m in zip(classes or [None], labels.T, predictions.T, strict=False)
+        for line in calibration(sizes[:, 0], y, m, noise[:, 0], n_groups, family, power)
+    ]
+    return Score(*_share(labels, predictions, noise, exposure), lines)
+
+
+def _share(
+    labels: FloatArray, predictions: FloatArray, noise: FloatArray, exposure: FloatArray
+) -> tuple[float, tuple[float, float]]:
     """Against one mean for all rows, or one rate. Squared errors are added over classes."""
-    columns = map(np.concatenate, zip(*(each[2:] for each in found), strict=True))
-    labels, predictions, noise, exposure = (each.reshape(len(each), -1) for each in columns)
     unit, constant = float(np.ptp(labels)) or 1.0, labels.mean(axis=0) * exposure / exposure.mean()
     missed, total = (((labels - each) / unit) ** 2 for each in (predictions, constant))
     noise = noise / unit / unit
     missed, total = missed - noise, total - noise * (1 - 1 / len(labels))
     missed, total = (each.sum(axis=1) for each in (missed, total))
     if total.mean() <= 2 * total.std() / len(total) ** 0.5 * noise.any() or len(labels) < 3:
-        return Score(np.nan)
+        return np.nan, (np.nan, np.nan)
     ratio = float(missed.mean() / total.mean())
     margin = float(1.96 * np.std(missed - ratio * total, ddof=1) / total.mean() / len(total) ** 0.5)
-    return Score(1 - ratio, (1 - ratio - margin, 1 - ratio + margin))
+    return 1 - ratio, (1 - ratio - margin, 1 - ratio + margin)

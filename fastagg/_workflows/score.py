@@ -88,7 +88,8 @@ def _scored_bags(
     if stated is not None and described is not None and described.noise is not None:
         noise = described.noise.variances(sizes, stated.lead.mode)
     exposures = _by_bag(exposures, pieces) / sizes
-    return ScoredBags(pieces.keys, sizes, labels, (sums.T / sizes).T, noise, exposures)
+    means, from_labels = (sums.T / sizes).T, columns.provenance.from_labels
+    return ScoredBags(pieces.keys, sizes, labels, means, noise, exposures, from_labels)
 
 
 def _by_bag(values: FloatArray, bags: Bags) -> FloatArray:
