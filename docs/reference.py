@@ -1,11 +1,14 @@
 """Write the API reference from the docstrings: `python docs/reference.py [FOLDER]`."""
 
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pdoc
 
 MODULES = ("fastagg", "fastagg.sklearn", "fastagg.dask", "fastagg.spark")
+if find_spec("torch"):  # pdoc imports each module, and the `dev` extra leaves PyTorch out.
+    MODULES += ("fastagg.torch",)
 
 
 def write(folder: Path) -> None:

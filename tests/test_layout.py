@@ -20,7 +20,7 @@ LAYERS = [
     "_evaluation",
     "_io",
     "_workflows",
-    "sklearn dask spark",
+    "sklearn dask spark torch",
     "_cli",
     "__main__",
 ]
