@@ -12,6 +12,7 @@ from fastagg._columns.frames import Batch
 from fastagg._io.inputs import ReleaseInHand, each_release, opened_release
 from fastagg._io.manifest import Manifest
 from fastagg._labels.aggregation import one_label_a_bag
+from fastagg._labels.label import BAG
 from fastagg._models.score import Score, ScoredBags
 from fastagg._utils.errors import InputError, quoted, warn
 from fastagg._utils.names import columns_among
@@ -39,6 +40,12 @@ def scored(predictor: TablePredictor, given: Any, spec: ScoreSpec) -> Score:
             if table.manifest is not None:
                 seen.append((table.name, table.manifest))
                 require_alike(seen, "Score")
+            elif spec.bag is None and not columns_among([BAG], table.columns):
+                raise InputError(
+                    f"{table.name} is not a release: it has no manifest and no column "
+                    f"{quoted(BAG)}. Give a release, or for bags made elsewhere name their columns "
+                    "with `bag=` and `label=`. For single rows, use predict."
+                )
             stated = Stated.of(table.manifest) if table.manifest else None
             found.append(_scored_bags(predictor, LocalExecutor(table, memory), stated, spec))
     return predictor.model._scored(found)
