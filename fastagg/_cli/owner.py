@@ -9,7 +9,7 @@ import fastagg as fa
 from fastagg._cli.command import Command
 from fastagg._cli.console import Result, progress_bar, say
 from fastagg._cli.flags import OVERWRITE_FLAG, SCHEDULER_FLAG, for_spec
-from fastagg._utils.errors import MismatchError, counted, listed, printable
+from fastagg._utils.errors import counted, listed, printable
 from fastagg._workflows.audit.spec import AuditSpec
 from fastagg._workflows.release.spec import DaskSpec, ReleaseSpec
 from fastagg._workflows.specs import JoinSpec, PickSpec
@@ -74,13 +74,11 @@ def _suggest_less_noise(manifest: Result) -> None:
 
 def audit(released: str, original: str | None, **given: Any) -> Result:
     """Check a release against its manifest, and count exposed labels. Exit 1 on a violation."""
-    try:
-        result = fa.audit_table(released, original, **given)
-    except MismatchError as error:
-        print(f"Violation: {error}")
-        return {"violations": [str(error)]}
+    result = fa.audit_table(released, original, **given)
     print(result)
-    return asdict(result)
+    if "output" in given:
+        say(f"Wrote {printable(given['output'])}.")
+    return result.to_dict() | {"output": given.get("output")}
 
 
 def ledger(

@@ -1,33 +1,46 @@
 """Auditing a released table: does it keep its manifest's word, and what does it give away?"""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from fastagg._columns.frames import Batch
-from fastagg._evaluation.disclosure import Audit
+from fastagg._evaluation.disclosure import Audit, most_revealing
 from fastagg._evaluation.worst_case import WorstCase
 from fastagg._io.inputs import (
     each_release,
     opened,
     opened_release,
-    required_manifest,
+    paths_among,
 )
 from fastagg._io.manifest import Manifest
+from fastagg._io.releases import manifest_path
 from fastagg._io.table import Table
 from fastagg._labels.label import BAG
 from fastagg._labels.privacy import Privacy
-from fastagg._utils.errors import counted, quoted
+from fastagg._utils.docstrings import documented
+from fastagg._utils.errors import (
+    InputError,
+    MismatchError,
+    collecting_notices,
+    counted,
+    quoted,
+    reissue,
+)
 from fastagg._utils.html import Displayed
 from fastagg._utils.names import find_columns
 from fastagg._utils.options import takes
+from fastagg._utils.storage import shown
+from fastagg._utils.stores import PathLike
 from fastagg._workflows.audit.checks import bag_violations, column_violations, leaks
+from fastagg._workflows.audit.facts import Facts
 from fastagg._workflows.audit.original import as_it_was_read, measured
+from fastagg._workflows.audit.page import require_page, write_page
 from fastagg._workflows.audit.spec import AuditSpec
-from fastagg._workflows.audit.worst_case import Opened, given_away, subgroup_values
+from fastagg._workflows.audit.worst_case import Opened, count_unique, given_away, subgroup_values
 from fastagg._workflows.bag_columns import bags_of
 from fastagg._workflows.executors.memory import Memory
 from fastagg._workflows.groups import count_keys, group_keys
@@ -54,6 +67,8 @@ class TableAudit(Displayed):
         Whose labels `privacy` is for.
     max_rows : int or None
         The most rows that a person has in the release, if that is the unit.
+    _facts, _inputs : optional
+        For `save`: what the page tells, and the files that it must not replace.
     """
 
     description: str
@@ -63,6 +78,29 @@ class TableAudit(Displayed):
     worst_case: WorstCase | None = None
     unit: str = "row"
     max_rows: int | None = None
+    _facts: Facts | None = field(default=None, repr=False, compare=False)
+    _inputs: tuple[PathLike, ...] = field(default=(), repr=False, compare=False)
+
+    @documented
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write the audit as one self-contained web page, for a privacy officer to read.
+
+        The name must end in .html, and it may replace the page of another audit. If the audit had
+        the original table, the page comes from true labels and is for the owner only.
+        """
+        require_page(path, self._inputs, overwrite)
+        write_page(self._facts or Facts("the release", self.violations), path)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the audit's public fields as plain values.
+
+        Returns
+        -------
+        dict
+            What the command prints as its result under ``--json``.
+        """
+        fields = asdict(replace(self, _facts=None, _inputs=()))
+        return {name: value for name, value in fields.items() if not name.startswith("_")}
 
     def __str__(self) -> str:
         disclosure = self.disclosure and replace(self.disclosure, privacy=self.privacy)
@@ -92,7 +130,7 @@ def audit_table(released: Any, original: Any = None, spec: Any = None) -> TableA
     Returns
     -------
     TableAudit
-        Violations and disclosure.
+        Violations and disclosure. A file that was changed since its release is a violation.
 
     Examples
     --------
@@ -101,8 +139,42 @@ def audit_table(released: Any, original: Any = None, spec: Any = None) -> TableA
     >>> audit_table(fa.release_table(table, label="y", min_size=2)).violations
     ()
     """
-    with opened_release(released, room=Memory.of(None).cache) as table:
-        manifest, labelled = required_manifest(table, released), None
+    inputs, output = _paths(released, original, spec.previous), spec.saving.output
+    if output is not None:
+        require_page(output, inputs, spec.saving.overwrite)
+    try:
+        with collecting_notices() as notices:
+            result, facts = _read_and_audit(released, original, spec)
+    finally:
+        for notice in notices:
+            reissue(notice)
+    facts = replace(facts, notices=tuple(dict.fromkeys(map(str, notices))))
+    result = replace(result, _facts=facts, _inputs=inputs)
+    if output is not None:
+        result.save(output, overwrite=spec.saving.overwrite)
+    return result
+
+
+def _paths(released: Any, original: Any, previous: Any) -> tuple[PathLike, ...]:
+    """The files that the audit reads, and those that the releases in hand were made from."""
+    releases = released, *(previous if isinstance(previous, list | tuple) else [previous])
+    sources = (path for each in releases for path in getattr(each, "_inputs", ()))
+    paths = paths_among(*releases)
+    return *paths, *map(manifest_path, paths), *paths_among(original), *sources
+
+
+def _read_and_audit(released: Any, original: Any, spec: AuditSpec) -> tuple[TableAudit, Facts]:
+    with ExitStack() as stack:
+        try:
+            table = stack.enter_context(opened_release(released, room=Memory.of(None).cache))
+        except MismatchError:
+            violation = (
+                "the file does not match its manifest. One of them was changed, or they are from "
+                "different releases"
+            )
+            result = TableAudit(f"{shown(released)} was not read.", None, (violation,), None)
+            return result, Facts(shown(released), result.violations)
+        manifest, labelled = _manifest_of(table), None
         if original is None:
             spec.reading.require_none()
         else:
@@ -111,10 +183,19 @@ def audit_table(released: Any, original: Any = None, spec: Any = None) -> TableA
         return _audit(table, manifest, labelled, spec)
 
 
+def _manifest_of(table: Table) -> Manifest:
+    if table.manifest is None:
+        raise InputError(
+            f"{table.name} has no manifest, so it cannot be audited. Give a release, with its "
+            ".manifest.json file beside it. The labelled table goes in `original=`."
+        )
+    return table.manifest
+
+
 def _audit(
     released: Table, manifest: Manifest, original: Batch | None, spec: AuditSpec
-) -> TableAudit:
-    """Without an `original`, only the columns of bags, labels and groups are gathered."""
+) -> tuple[TableAudit, Facts]:
+    """Without an `original`, only the columns of bags, labels and groups are held in memory."""
     columns = kept = released.schema.names
     unpublished = [] if original is None else original.table.column_names
     by = find_columns(spec.by, list(dict.fromkeys([*columns, *unpublished])), "`by`")
@@ -124,20 +205,38 @@ def _audit(
         kept = [each for each in columns if each in checked]
     table = released.whole(kept).table
     result, truth = _checked(table, columns, manifest), None
+    facts = Facts(released.name, result.violations, manifest, tuple(columns))
     if result.violations:
-        return result
+        return result, facts
     groups = {each: subgroup_values(table, each) for each in by if each in columns}
     if original is not None:
-        disclosure, rows, truth = measured(table, manifest, original)
-        result = replace(result, disclosure=disclosure)
+        audits, rows, truth = measured(table, manifest, original)
+        withheld = tuple(each for each in unpublished if each not in manifest.columns)
+        facts = replace(facts, audits=audits, withheld=withheld)
+        result = replace(result, disclosure=_worst_of(audits, manifest))
         groups |= {c: subgroup_values(original.table, c)[rows] for c in by if c not in columns}
     with ExitStack() as stack:
         releases = [Opened(released.name, released, manifest)]
         for place, each in enumerate(each_release(spec.previous), 1):
             other = stack.enter_context(opened_release(each, name=f"previous release {place}"))
-            releases.append(Opened(other.name, other, required_manifest(other, each)))
+            releases.append(Opened(other.name, other, _manifest_of(other)))
         worst = given_away(releases, spec.key, groups, truth)
-    return replace(result, worst_case=worst, violations=leaks(table, manifest, truth, worst))
+    violations = leaks(table, manifest, truth, worst)
+    facts = replace(
+        facts,
+        violations=violations,
+        worst_case=worst,
+        n_unique=count_unique(released, manifest),
+        previous=tuple((each.name, each.manifest) for each in releases[1:]),
+    )
+    return replace(result, worst_case=worst, violations=violations), facts
+
+
+def _worst_of(audits: tuple[Audit, ...], manifest: Manifest) -> Audit:
+    """The audit of the label that is given away most, with the columns that give any away."""
+    revealing = dict.fromkeys(name for each in audits for name in each.revealing_columns)
+    worst = most_revealing([label.name for label in manifest.described], audits)
+    return replace(worst, revealing_columns=tuple(revealing), clipping=())
 
 
 def _checked(table: pa.Table, columns: list[str], manifest: Manifest) -> TableAudit:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +14,6 @@ from fastagg._columns.hashing import cell_words
 from fastagg._design.blocks import Features
 from fastagg._evaluation.disclosure import Audit, audit_bags, most_revealing
 from fastagg._evaluation.disguise import revealing_columns, revealing_together, sample_step
-from fastagg._evaluation.tree_outsider import tree_guess_error_ratio
 from fastagg._labels.aggregation import as_columns
 from fastagg._labels.label import BAG, Label
 from fastagg._labels.release import Release
@@ -27,22 +25,18 @@ _MOST_ROWS = 30_000
 
 
 def audited(
-    table: pa.Table,
-    labels: Sequence[Label],
-    mode: str,
-    truths: Sequence[FloatArray],
-    X: Features,
-    with_trees: bool = False,
+    table: pa.Table, labels: Sequence[Label], mode: str, truths: Sequence[FloatArray], X: Features
 ) -> Audit:
-    """That of the label which is given away most. `X` holds the features of the table's rows."""
-    audits = []
-    for label, y in zip(labels, truths, strict=True):
-        release = Release._of(label, *bag_labels(table, BAG, label.columns), mode)
-        by_trees = (
-            tree_guess_error_ratio(X, y, release) if with_trees and not label.classes else None
-        )
-        audits.append(replace(audit_bags(X, y, release), tree_guess_error_ratio=by_trees))
+    """Audit the label that is given away most. `X` holds the features of the table's rows."""
+    audits = [
+        audit_bags(X, y, release_of(table, label, mode))
+        for label, y in zip(labels, truths, strict=True)
+    ]
     return most_revealing([label.name for label in labels], audits)
+
+
+def release_of(table: pa.Table, label: Label, mode: str) -> Release:
+    return Release._of(label, *bag_labels(table, BAG, label.columns), mode)
 
 
 def disguises(table: pa.Table, truths: Sequence[FloatArray]) -> tuple[str, ...]:

@@ -12,16 +12,18 @@ from fastagg._columns.frames import Batch
 from fastagg._columns.hashing import as_fractions, cell_words
 from fastagg._columns.survey import Survey
 from fastagg._columns.vectors import VECTOR
-from fastagg._evaluation.disclosure import Audit
+from fastagg._evaluation.clipping import clipping, clipping_sums
+from fastagg._evaluation.disclosure import Audit, audit_bags
+from fastagg._evaluation.tree_outsider import tree_guess_error_ratio
 from fastagg._io.manifest import Manifest
 from fastagg._io.reading import Reading, ReadPlan
 from fastagg._io.table import Table
 from fastagg._labels.aggregation import one_label_a_bag
 from fastagg._labels.label import BAG, Label
-from fastagg._utils.errors import InputError, counted, warn
-from fastagg._utils.names import find_column
+from fastagg._utils.errors import InputError, counted, quoted, warn
+from fastagg._utils.names import columns_among, find_column
 from fastagg._utils.types import FloatArray, IndexArray
-from fastagg._workflows.audit.disclosure import audited, disguises
+from fastagg._workflows.audit.disclosure import disguises, release_of
 from fastagg._workflows.bag_columns import bag_labels
 from fastagg._workflows.labels import LabelColumns, LabelReader
 
@@ -29,7 +31,7 @@ _SHORT_FLOATS = pa.float16(), pa.float32()
 
 
 def as_it_was_read(released: Table, manifest: Manifest, reading: Reading) -> ReadPlan:
-    """For the input of a release."""
+    """How to read the original so that its cells match those of the release."""
     labels, kinds = manifest.described, manifest.feature_kinds
     # A column that was published as text has to be matched as text.
     texts = [
@@ -51,8 +53,8 @@ def as_it_was_read(released: Table, manifest: Manifest, reading: Reading) -> Rea
 
 def measured(
     table: pa.Table, manifest: Manifest, original: Batch
-) -> tuple[Audit, IndexArray, list[FloatArray]]:
-    """The audit, and each released row's place in the original and its labels there."""
+) -> tuple[tuple[Audit, ...], IndexArray, list[FloatArray]]:
+    """An audit of each label, and each released row's place in the original and labels there."""
     labels, kinds, names = manifest.described, manifest.feature_kinds, original.table.column_names
     truths = LabelColumns.named([_reader_of(each, names) for each in labels]).read_whole(original)[
         1
@@ -63,13 +65,27 @@ def measured(
     rows = _original_rows(published, means[bags.ids], original.table, truths[0], kinds)
     truths = [each[rows] for each in truths]
     X = Survey.of(Batch(table), kinds).encoder(list(kinds), None).standardised(table)
-    audit = audited(table, labels, manifest.mode, truths, X, with_trees=True)
-    return replace(audit, revealing_columns=disguises(published, truths)), rows, truths
+    audits = []
+    for label, y in zip(labels, truths, strict=True):
+        release, privacy = release_of(table, label, manifest.mode), label.privacy
+        audit = replace(audit_bags(X, y, release), revealing_columns=disguises(published, [y]))
+        if not label.classes:
+            audit = replace(audit, tree_guess_error_ratio=tree_guess_error_ratio(X, y, release))
+        if not label.classes and privacy is not None:
+            clipped = clipping(label.name, privacy.bounds, clipping_sums(y, privacy.bounds))
+            audit = replace(audit, clipping=(clipped,))
+        audits.append(audit)
+    return tuple(audits), rows, truths
 
 
 def _reader_of(label: Label, columns: list[str]) -> LabelReader:
     """A row with no label cannot be one that was released."""
     missing = "drop" if label.missing == "error" else label.missing
+    if not columns_among([label.name], columns):
+        raise InputError(
+            f"the `original` has no column {quoted(label.name)}, which is the release's label. "
+            "Give the labelled table that the release was made from."
+        )
     given = label.name, columns, label.positive or None, missing, label.classes or None
     return replace(LabelReader.of(*given), noise=label.noise)
 

@@ -5,13 +5,23 @@ from typing import Any
 
 from fastagg._io.reading import Reading
 from fastagg._utils.errors import InputError
-from fastagg._utils.options import COLUMNS, UNSEEDED, Kind, Running, group, option
+from fastagg._utils.options import COLUMNS, UNSEEDED, Kind, Running, Saving, group, option
+from fastagg._utils.stores import PathLike
+
+
+@dataclass(frozen=True, kw_only=True)
+class SavingPage(Saving):
+    output: PathLike | None = option(
+        Kind("str or path-like", "PAGE.html"),
+        "Also write the audit as one web page, in words that a privacy officer can read.",
+        flags=["-o", "--output"],
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class AuditSpec:
     by: tuple[str, ...] = option(
-        COLUMNS, "Give the worst case for the subgroups of each of these columns.", ()
+        COLUMNS, "Count the exposed labels in each subgroup of these columns.", ()
     )
     previous: Any = option(
         Kind("TableRelease, path-like or list of them", "RELEASE", repeats="list"),
@@ -22,6 +32,7 @@ class AuditSpec:
         "The columns that recognise a row in `previous`. By default all that they share.",
         (),
     )
+    saving: SavingPage = group()
     running: Running = group(without=[*UNSEEDED, "memory_limit"])
     reading: Reading = group()
 

@@ -69,7 +69,20 @@ def given_away(
             )
             fixed.append(fixed_rows(seen, limits))
             known.append(str(limits))
-    return worst_case(np.any(fixed, axis=0), rows, " or else ".join(dict.fromkeys(known)), by)
+    is_fixed = np.any(fixed, axis=0)
+    for other, its_rows in zip(releases[1:], rows[1:], strict=True):
+        # A release of one label may have published another as an ordinary column.
+        if any(label.name in other.table.columns for label in releases[0].manifest.described):
+            is_fixed[1] |= np.isin(rows[0], its_rows)
+    return worst_case(is_fixed, rows, " or else ".join(dict.fromkeys(known)), by)
+
+
+def count_unique(table: Table, manifest: Manifest) -> int:
+    """How many rows have published cells that no other row shares."""
+    added, kinds = {BAG, *manifest.added}, manifest.feature_kinds
+    columns = [name for name in table.columns if name not in added]
+    hashes = np.concatenate([row_hashes(each, columns, kinds) for each in table.tables])
+    return int((np.unique(hashes, return_counts=True)[1] == 1).sum())
 
 
 def _are_alike(one: Label, other: Label) -> bool:
