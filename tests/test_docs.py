@@ -1,6 +1,9 @@
 """The examples in the README and the docs run as written, and the reference is complete."""
 
+import io
 import re
+from contextlib import redirect_stdout
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -8,26 +11,52 @@ import pytest
 from docs import reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCKS = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+EXAMPLE = re.compile(r"^```(python|sh)$", re.MULTILINE)
+BLOCKS = re.compile(r"^```(.*)\n((?s:.*?))^```", re.MULTILINE)
+
+
+def wording(text):
+    """The text without spaces and with 0 for each number, since those vary with noise and CPUs."""
+    return re.sub(r"\s", "", re.sub(r"-?\d+(\.\d*)?(e[-+]\d+)?", "0", text))
+
+
+def assert_shows(shown, real):
+    """Each line that a page shows is in the real text. `...` stands for any text."""
+    for piece in re.split(r"\n|\.\.\.", shown):
+        assert wording(piece) in wording(real), f"the page shows {piece!r}, but it is:\n{real}"
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCKS.search(page.read_text())], ids=lambda page: page.name
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
 )
 def test_examples_run(page, cli, quiet):
+    """Blocks marked `python` or `sh` are run. One marked `text output` is what the last printed.
+
+    A block marked `csv NAME` is a file that an example wrote, or else the input of a later one.
+    """
     if page.name != "README.md":  # Which makes its own.
         cli("demo --sample people.csv")
         cli("demo --sample people.parquet")
-    names, ran = {}, 0
-    for language, code in BLOCKS.findall(page.read_text()):
-        if language == "python":
-            exec(code, names)
-            ran += 1
-        for line in re.findall(r"^fastagg (.*)", code.replace("\\\n", ""), re.MULTILINE):
-            cli(line)
-            ran += 1
-    assert ran
+    names, printed = {}, []
+    for kind, text in BLOCKS.findall(page.read_text()):
+        if "import torch" in text and not find_spec("torch"):  # It is too large for `dev`.
+            continue
+        if kind == "python":
+            with redirect_stdout(io.StringIO()) as output:
+                exec(text, names)
+            printed.append(output.getvalue())
+        elif kind == "sh":
+            if lines := re.findall(r"^fastagg (.*)", text.replace("\\\n", ""), re.MULTILINE):
+                printed.append("".join(cli(line).output for line in lines))
+        elif kind == "text output":
+            assert_shows(text, printed[-1])
+        elif kind.startswith("csv "):
+            if (path := Path(kind.removeprefix("csv "))).exists():
+                assert_shows(text, path.read_text())
+            else:
+                path.write_text(text)
+    assert printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
