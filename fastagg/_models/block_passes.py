@@ -211,7 +211,9 @@ class BlockPart(Part):
         else:
             scores = self._offset(scores, members)
         weights = self.target.weights(objective.by_size and objective.loss != "instance", tile)
-        shifts = self._shifts(family, self.bags.ids[members] if objective.loss == "instance" else tile)
+        shifts = self._shifts(
+            family, self.bags.ids[members] if objective.loss == "instance" else tile
+        )
         if objective.loss == "instance":
             labels, weights = np.repeat(labels, sizes), np.repeat(weights, sizes)
             bounds, sizes = np.arange(bounds[0], bounds[-1] + 1), np.ones(len(scores), np.int64)

@@ -198,7 +198,7 @@ class Fitting:
     power: float | None = option(NUMBER)
     exposure: str | None = option(
         COLUMN,
-        "For counts or amounts, the column of each row's time at risk. By default the manifest's."
+        "For counts or amounts, the column of each row's time at risk. By default the manifest's.",
     )
     alpha: float | str | None = option(ALPHA)
     intercept: bool = option(SWITCH, default=True)
