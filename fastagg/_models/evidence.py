@@ -16,6 +16,7 @@ from fastagg._utils.types import FloatArray
 
 _OF_SIGNAL = 0.25  # The error may be this share of the variance of the predictions,
 _OF_LABEL = 0.04  # or this share of the variance of the label itself.
+_MOST_OF_AMOUNT = 0.25  # A long tail makes that share large, so it is capped on the log scale.
 _OF_SIGNAL_IF_FEW = 0.01  # With under two bags a parameter, the error is itself ill known.
 
 
@@ -76,6 +77,8 @@ class Evidence:
         """`gain` is the error in rows that a dispersion of 1 brings. A mean label varies `mixing`
         times as much in rows as in bags, if the features do."""
         of_label = _OF_LABEL * self.variation * (mixing if self.is_averaged else min(mixing, 1))
+        if (problem := self.problem).objective.family.power:
+            of_label = min(of_label, _MOST_OF_AMOUNT * problem.weight * problem.variance)
         allowed = max(_OF_SIGNAL * signal, of_label)
         if self.spare < self.rank >= 5:
             allowed = _OF_SIGNAL_IF_FEW * signal
