@@ -290,28 +290,6 @@ class ScoreSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditSpec:
-    by: tuple[str, ...] = option(
-        COLUMNS, "Give the worst case for the subgroups of each of these columns.", ()
-    )
-    previous: Any = option(
-        Kind("TableRelease, path-like or list of them", "RELEASE", repeats="list"),
-        "Other releases that a receiver has, or a glob of them.",
-    )
-    key: tuple[str, ...] = option(
-        COLUMNS,
-        "The columns that recognise a row in `previous`. By default all that they share.",
-        (),
-    )
-    running: Running = group(without=[*UNSEEDED, "memory_limit"])
-    reading: Reading = group()
-
-    def __post_init__(self) -> None:
-        if self.key and not self.previous:
-            raise InputError("`key=` recognises rows in `previous=`. Add that, or leave it out.")
-
-
-@dataclass(frozen=True, kw_only=True)
 class PickSpec:
     bagging: Bagging = group(without=["label_weight", "small_groups", "bags_from"])
     id: str | None = option(

@@ -17,7 +17,7 @@ from fastagg._labels.label import BAG, BAG_LABEL, Label
 from fastagg._models.problem import Provenance
 from fastagg._models.target import Target
 from fastagg._utils.errors import InputError, counted, listed, quoted
-from fastagg._utils.names import find_column
+from fastagg._utils.names import columns_among, find_column
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.bag_columns import (
     bag_labels,
@@ -51,6 +51,12 @@ class ReleasedColumns:
         label: str | None,
         stated: Stated | None = None,
     ) -> "ReleasedColumns":
+        if stated is None and bag is None and not columns_among([BAG], columns):
+            raise InputError(
+                f"the table is not a release: it has no manifest and no column {quoted(BAG)}. Make "
+                "a release first, or for bags made elsewhere name their columns with `bag=` and "
+                "`label=`."
+            )
         bag = find_column(bag or BAG, columns, "the bag ids (`bag=`)")
         described = None if stated is None else _chosen(stated.labels, label, columns)
         if described is None or (described.columns == [BAG_LABEL] and label in columns):
