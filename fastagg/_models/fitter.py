@@ -81,7 +81,7 @@ class Fitter(ABC):
         return parts
 
     def to_train_on(self, target: Target) -> Target:
-        """For a penalty that fastagg chooses. Held-out bags are judged by their own target."""
+        """The target of any fit with a penalty. Held-out bags are judged by their own target."""
         return target
 
     def penalties(self, alpha: float) -> FloatArray:

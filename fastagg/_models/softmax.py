@@ -62,7 +62,7 @@ class ClassCensus(NamedTuple):
             None,
         )
         may_miss = problem.mean_noise or problem.n_labelled < problem.n_rows
-        if may_miss and settings.intercept and settings.alpha in (None, "auto"):
+        if may_miss and settings.intercept and settings.alpha != 0:
             # Rare classes may not have been drawn, or be lost in the noise. They are possible.
             floor = min(judged.margin, 0.5 / len(shares))
             is_present = shares >= min(floor if problem.mean_noise else 1e-300, shares.max())
@@ -162,10 +162,10 @@ class SoftmaxFitter(Fitter):
         start = self.start
         if len(self.shares) == 1:
             return Estimate(start, alpha, True, np.full((*start.shape, 1), np.nan))
+        parts = retargeted(self.parts, self.to_train_on) if alpha else self.parts
         if needs_errors and start.size - len(start) <= thresholds().most_direct_softmax:
-            return self._by_newton(alpha, start, is_hopeful)
+            return self._by_newton(parts, alpha, is_hopeful)
         (axes, solution), tolerance = self._axes(alpha), TOLERANCE * self.problem.weight
-        parts = self.parts if needs_errors else retargeted(self.parts, self.to_train_on)
         theta, converged = by_lbfgs(self, parts, axes, alpha, start, tolerance)
         return Estimate(theta, alpha, converged, None, solution)
 
@@ -180,7 +180,8 @@ class SoftmaxFitter(Fitter):
         solution, penalties = self._least_squares(alpha)[1], self.penalties(float(alpha > 0))
         return Axes.of_basis(solution.basis, penalties, alpha * len(self.shares)), solution
 
-    def _by_newton(self, alpha: float, start: FloatArray, is_hopeful: Watch | None) -> Estimate:
+    def _by_newton(self, parts: Parts, alpha: float, is_hopeful: Watch | None) -> Estimate:
+        start = self.start
         problem, shares, (solver, solution) = self.problem, self.shares, self._least_squares(alpha)
         basis, rank, passes = solution.basis, solution.basis.shape[1], self.passes
         if not rank:
@@ -196,13 +197,11 @@ class SoftmaxFitter(Fitter):
             return start + basis @ point.reshape(rank, -1) @ contrasts.T
 
         def squares(theta: FloatArray, kind: str) -> FloatArray:
-            return (
-                widened.T @ sum(self.parts(partial(passes.squares, theta, basis, kind))) @ widened
-            )
+            return widened.T @ sum(parts(partial(passes.squares, theta, basis, kind))) @ widened
 
         @np.errstate(all="ignore")
         def evaluate(point: FloatArray, exact: bool) -> Quadratic:
-            value, gradient = self.penalised(self.parts, alpha, at(point))
+            value, gradient = self.penalised(parts, alpha, at(point))
             fisher, hessian = squares(at(point), "exact" if exact else "fisher") + ridge
             value = 2 * value if np.isfinite(value + hessian.sum()) else np.inf
             return Quadratic(value, -(basis.T @ gradient @ contrasts).ravel(), hessian, fisher)

@@ -177,3 +177,16 @@ def test_xgboost_learns_classes_from_the_bag_loss():
     booster = xgboost.train({"num_class": 3, "max_depth": 2, "nthread": 1}, rows, 20, obj=objective)
     found = special.softmax(booster.predict(rows, output_margin=True), axis=1)
     assert np.abs(found - chances).mean() < 0.08
+
+
+@pytest.mark.parametrize("rarest", [0.0, -9.0])
+def test_naming_the_chosen_penalty_repeats_a_private_fit(rarest, rng):
+    X = rng.normal(size=(3000, 4))
+    y = (X + np.array([0, 0, 0, rarest]) + rng.gumbel(size=X.shape)).argmax(axis=1)
+    bags = fa.make_bags(X, min_size=10, rng=0)
+    release = fa.release(y, bags, classes=range(4), privacy=fa.Privacy(0.5, (0, 1)), rng=1)
+    with allowing("penalty-chosen"):
+        chosen = fa.fit(X, release)
+    assert chosen.alpha > 0
+    named = fa.fit(X, release, alpha=chosen.alpha)
+    assert named.predict(X) == pytest.approx(chosen.predict(X), abs=1e-5)
