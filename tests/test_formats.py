@@ -87,3 +87,9 @@ def test_a_manifest_keeps_unknown_fields_and_refuses_bad_ones(tmp_path):
             load(**fault)
     with pytest.raises(fa.InputError, match=r"version 99.*Upgrade"):
         load(version=99, n_rows="24")
+
+
+def test_a_tweedie_model():
+    model = fa.Model.load(FORMATS / "model-4-tweedie.json")
+    assert (model.family, model.power) == ("tweedie", 1.25)
+    assert model.predict(pa.table({"x": [0.0, 2.0]})) == pytest.approx([10, 40])

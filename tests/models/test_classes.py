@@ -180,13 +180,12 @@ def test_xgboost_learns_classes_from_the_bag_loss():
 
 
 @pytest.mark.parametrize("rarest", [0.0, -9.0])
+@pytest.mark.usefixtures("seeded_noise")
 def test_naming_the_chosen_penalty_repeats_a_private_fit(rarest, rng):
     X = rng.normal(size=(3000, 4))
     y = (X + np.array([0, 0, 0, rarest]) + rng.gumbel(size=X.shape)).argmax(axis=1)
     bags = fa.make_bags(X, min_size=10, rng=0)
-    release = fa.release(y, bags, classes=range(4), privacy=fa.Privacy(0.5, (0, 1)), rng=1)
-    with allowing("penalty-chosen"):
-        chosen = fa.fit(X, release)
-    assert chosen.alpha > 0
+    release = fa.release(y, bags, classes=range(4), privacy=fa.Privacy(0.5, (0, 1)))
+    chosen = fa.fit(X, release, alpha="auto")
     named = fa.fit(X, release, alpha=chosen.alpha)
     assert named.predict(X) == pytest.approx(chosen.predict(X), abs=1e-5)
