@@ -13,6 +13,8 @@ import numpy as np
 from fastagg._utils.errors import printable
 from fastagg._utils.types import FloatArray, IndexArray
 
+_CHANCES = "binomial", "multinomial"
+
 
 def calibration(
     sizes: FloatArray,
@@ -65,6 +67,9 @@ def _lines(
     growths = _growths(variances - known, n_rows, observed, predicted, family, power)
     # Each margin d solves d² = t² (variance + growth · d).
     below, above = (t**2 * g / 2 + np.hypot(t**2 * g / 2, t * variances**0.5) for g in growths)
+    if family != "gaussian" and not noise.any():  # Only noise takes labels out of their range.
+        below = np.minimum(below, np.abs(observed))
+        above = np.minimum(above, np.abs(1 - observed)) if family in _CHANCES else above
     return [
         {
             "bags": int(n_bags[group]),
@@ -92,7 +97,7 @@ def _growths(
     if family == "gaussian":
         return 0.0, 0.0
     level, room = np.maximum(observed, predicted), 1.0
-    if is_chance := family in ("binomial", "multinomial"):
+    if is_chance := family in _CHANCES:
         level, room = np.minimum(level, 1), np.clip(1 - np.minimum(observed, predicted), 0, 1)
     rising = level ** ((power or 1) - 1) * room
     scale = np.nansum(variances * n_rows**2) / np.sum(n_rows * level * rising)
