@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -30,11 +30,15 @@ from fastagg._io.releases import (
 )
 from fastagg._io.table import FrameKind
 from fastagg._io.write import require_separate, typed, with_metadata
+from fastagg._labels.release import Release
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
 from fastagg._utils.html import Displayed
 from fastagg._utils.stores import PathLike
 from fastagg._workflows.release.night import NightReport
+
+if TYPE_CHECKING:
+    from fastagg._workflows.release.arrays import Layout
 
 
 class OnDisk:
@@ -156,6 +160,72 @@ class TableRelease(ReleaseInHand, Displayed):
         with opened_release(path, room=float("inf")) as table:
             required_manifest(table, path)
             return cls(typed(table.whole().table), table.stored or {})
+
+    def arrays(self, *, label: str | None = None) -> tuple[Any, Release]:
+        """Give the features as numbers and the labels as a `Release`, for any learner.
+
+        The features are those that `fit_table` gives a linear model, in the columns' own units.
+        A date becomes days, a category a flag for each level but the commonest, and a gap the
+        column's mean and a flag.
+
+        Parameters
+        ----------
+        label : str, optional
+            Which label to take, if the release has several.
+
+        Returns
+        -------
+        X : ndarray or scipy.sparse.csr_array of shape (n_rows, n_features)
+            Finite numbers, in the order of `table`'s rows. They are float32 if there is an
+            embedding, and otherwise float64. X is sparse only if flags would make it huge: over
+            2²⁵ cells, and over four times as many as the table's features have.
+        release : Release
+            It keeps the guarantee, the noise, the usual family and any `exposure`.
+
+        Examples
+        --------
+        >>> import fastagg as fa
+        >>> table = pa.table({"x": [1.5, 2.5, 8.5, 9.5], "y": [1, 3, 10, 20]})
+        >>> X, release = fa.release_table(table, label="y", min_size=2).arrays()
+        >>> X.shape, sorted(release.labels.tolist())
+        ((4, 1), [2.0, 15.0])
+        """
+        from fastagg._workflows.release.arrays import arrays
+
+        X, release, vars(self)["_layout"] = arrays(self, label)
+        return X, release
+
+    def features(self, rows: Any) -> Any:
+        """Turn new rows into the features that `arrays` gives.
+
+        Parameters
+        ----------
+        rows : DataFrame or path-like
+            Any table of raw rows. Its columns are found by name, and others are ignored.
+
+        Returns
+        -------
+        ndarray or scipy.sparse.csr_array of shape (n_rows, n_features)
+            Of the same type as X. A level that the release lacks gets each level's share in place
+            of its flags. If X is sparse it gets no flag, like the commonest level.
+
+        Warns
+        -----
+        FastaggWarning
+            Once, on new categories, empty columns and values far outside the release's range.
+        """
+        return self._layout.of_new(rows)
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """A name for each column of the features that `arrays` and `features` give."""
+        return tuple(self._layout.encoder.names)
+
+    @cached_property
+    def _layout(self) -> "Layout":
+        from fastagg._workflows.release.arrays import layout_of
+
+        return layout_of(self)
 
     def summary(self) -> str:
         """Account for every input row.
