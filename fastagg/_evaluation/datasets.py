@@ -130,5 +130,8 @@ def generate(
     if family == "gaussian":
         noise = generator.normal(0.0, as_real(sigma, "sigma", least=0.0), len(X))
         return Synthetic(X, means + noise, coef)
+    if family == "tweedie":  # A Poisson number of exponential amounts, of variance mean ** 1.5.
+        amounts = generator.gamma(generator.poisson(2 * np.sqrt(means)), np.sqrt(means) / 2)
+        return Synthetic(X, amounts, coef)
     draws = generator.binomial(1, means) if family == "binomial" else generator.poisson(means)
     return Synthetic(X, np.asarray(draws, np.float64), coef)
