@@ -17,6 +17,7 @@ import msgspec
 
 from fastagg._cli.console import Result, hearing, say
 from fastagg._cli.flags import flag_for, keywords, with_flags
+from fastagg._cli.help import Helpful
 from fastagg._utils.errors import (
     BudgetError,
     FastaggWarning,
@@ -81,7 +82,7 @@ class _Run:
         return msgspec.json.format(encoded, indent=1).decode()
 
 
-class Command(click.Command):
+class Command(Helpful):
     """Runs a function that prints for people, and returns its result for `--json`.
 
     Its warnings become notices, and bad input one message and exit code 2. A result with

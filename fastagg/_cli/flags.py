@@ -17,7 +17,7 @@ SCHEDULER_FLAG = click.Option(["--scheduler"], metavar=SCHEDULER[0].metavar, hel
 
 
 def for_spec(spec: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """Those keywords that a function of another spec takes too."""
+    """The given keywords that are options of `spec`."""
     return {each.name: given[each.name] for each in options_of(spec) if each.name in given}
 
 
@@ -55,11 +55,13 @@ class _Parsed(click.ParamType):  # type: ignore[type-arg]  # It is generic only 
         try:
             return self.parse(value)
         except ValueError:
-            self.fail(f"{quoted(value)} cannot be read as {self.name}.", param, ctx)
+            usual: dict[Any, str] = {int: "a whole number", float: "a number such as 0.5"}
+            wanted = usual.get(self.parse, self.name)
+            self.fail(f"{quoted(value)} cannot be read as {wanted}.", param, ctx)
 
 
 def keywords(options: Iterable[Option], values: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of the flags that were given."""
+    """The keyword arguments for the flags that were given."""
     given = {}
     for name, kind, *_ in options:
         if (value := values.get(name)) is None or value == ():
@@ -78,7 +80,7 @@ def keywords(options: Iterable[Option], values: Mapping[str, Any]) -> dict[str, 
 
 
 def _by_label(name: str, given: Iterable[str], labels: tuple[str, ...]) -> Any:
-    """From values that may each begin with a label and an equals sign."""
+    """An option's value from its flags, each of which may begin with a label, as in COL=VALUE."""
     found: dict[str | None, list[str]] = {}
     for text in given:
         owner = max((each for each in labels if text.startswith(f"{each}=")), key=len, default=None)

@@ -16,7 +16,7 @@ from fastagg._workflows.specs import JoinSpec, PickSpec
 
 
 def release(table: str, scheduler: str | None, **given: Any) -> Result:
-    """Replace a table's labels by one label a bag.
+    """Group a table's rows into bags, and replace their labels by one label for each bag.
 
     IN is CSV, Parquet or Arrow; a folder or a glob of those; or - for standard input.
     """
@@ -59,7 +59,7 @@ def _nothing_new(night: Any) -> str:
 
 
 def _suggest_less_noise(manifest: Result) -> None:
-    """It goes by the options alone, and is no notice, so `--strict` passes it."""
+    """The hint depends only on the options. It is not a notice, so `--strict` lets it pass."""
     for label in manifest.get("labels") or [manifest["label"]]:
         privacy = label.get("privacy") or manifest["privacy"]
         if (

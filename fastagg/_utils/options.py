@@ -56,7 +56,7 @@ def option(kind: Kind, help: str = "", default: Any = None, flags: Iterable[str]
 
 
 def group(without: Collection[str] = ()) -> Any:
-    """A field whose own options are the spec's, but for those that it goes `without`."""
+    """A field that adds a group's options to a spec, except those named in `without`."""
     return field(metadata={"without": without})
 
 
@@ -129,7 +129,7 @@ def as_names(names: Any, _: str = "") -> tuple[Any, ...]:
 
 
 def keeping(check: Callable[[Any, str], object]) -> Callable[[Any, str], Any]:
-    """A `Kind.check` that only raises. A ledger knows a night by its options as they were given."""
+    """Check a value but keep it as it was given, because a ledger's fingerprint is made of that."""
     return lambda value, name: (check(value, name), value)[1]
 
 
@@ -164,13 +164,13 @@ class Running:
 
     rng: Seed = option(Kind("int or numpy.random.Generator"))
     seed: int | None = option(
-        Kind("int", "N", int), "Repeats the result, as `rng` does in Python. It never seeds noise."
+        Kind("int", "N", int), "The same seed gives the same result. Noise is never seeded."
     )
     threads: int | None = option(COUNT)
     memory_limit: str | None = option(
         Kind("str", "SIZE"),
-        "Such as 2GB, for a file, a query or a stream. By default half of the machine's memory. On "
-        "a cluster it is for each task, and 2GB by default.",
+        "The most memory to use on a file, a query or a stream, such as 2GB. By default half of "
+        "the machine's. On a cluster it is for each task, and 2GB by default.",
     )
     progress: Progress | None = option(Kind("callable"))
 
@@ -185,7 +185,7 @@ class Running:
 
 
 UNSEEDED = "rng", "seed", "progress"
-"""What a short job with no chance in it goes `without`."""
+"""The options to leave out of a short job that draws nothing at random."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -193,7 +193,7 @@ class Saving:
     output: PathLike | None = option(
         Kind("str or path-like", "OUT"),
         "Where to write the result. A table's name ends in .csv, .tsv, .csv.gz, .parquet or "
-        ".arrow. What may not be replaced is refused before the work starts.",
+        ".arrow. If a file there may not be replaced, the job stops before it starts work.",
         flags=["-o", "--output"],
     )
     overwrite: bool = option(SWITCH, default=False)

@@ -75,8 +75,8 @@ def meaning(manifest: Manifest) -> list[str | list[list[str]]]:
         n_exposed = delta * manifest.n_rows
         blocks.append(
             f"δ (delta) allows an exception to those limits: the chance of any outcome may exceed "
-            f"its limit by {_decimal(delta)}. It should be far below 1 divided by the number of rows, "
-            f"which is {_decimal(1 / max(manifest.n_rows, 1), 2)}."
+            f"its limit by {_decimal(delta)}. It should be far below 1 divided by the number of "
+            f"rows, which is {_decimal(1 / max(manifest.n_rows, 1), 2)}."
             + " This δ is not, so the guarantee is weak."
             * (n_exposed > 0.1)
         )
@@ -93,9 +93,7 @@ def together(manifests: Sequence[Manifest]) -> str:
     """What is left of the guarantee for someone who is in all of these releases."""
     rows = [found for each in manifests if (found := each.guarantee)]
     if len(rows) < len(manifests):
-        return (
-            "Not all the releases have noise. A row that is in one without noise has no guarantee."
-        )
+        return "Not all the releases have noise. A row in one without noise has no guarantee."
     persons = {each.privacy.person for each in manifests if each.privacy}
     is_person = len(persons) == 1 and None not in persons
     each = [found for one in manifests if (found := one.stated)] if is_person else rows

@@ -197,9 +197,9 @@ def _singled_out(facts: Facts, manifest: Manifest) -> Iterator[Block]:
         )
     if worst.n_previous:
         yield (
-            f"Of this release's rows, {worst.n_shared:,} were found in a previous release. With all the "
-            f"releases together, the exact label of {_share(worst.n_fixed, worst.n_rows)} can be "
-            "worked out."
+            f"Of this release's rows, {worst.n_shared:,} were found in a previous release. With "
+            "all the releases together, the exact label of "
+            f"{_share(worst.n_fixed, worst.n_rows)} can be worked out."
         )
     if manifest.labels:
         yield "A row counts if any one of its labels can be worked out."
