@@ -55,6 +55,7 @@ class BagLoss(Displayed):
         power: float | None = None,
     ) -> None:
         provenance = Provenance.of(release := as_release(release))
+        exposure = release._exposure_for(family, exposure)
         exposures = as_exposure(exposure, len(release.bags.ids))
         family = implied_family(family, exposure is not None) or "gaussian"
         target = provenance.target(release.bags, release.labels, exposures)

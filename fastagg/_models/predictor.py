@@ -148,7 +148,7 @@ class Predictor:
                 "scored-on-training",
                 "the model was fitted on this release, which flatters it. Score it on another.",
             )
-        score = explained(releases)
+        score = explained(releases, self.family, self.classes, self.power)
         if math.isnan(score):
             warn(
                 "no-score",

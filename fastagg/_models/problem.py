@@ -98,6 +98,7 @@ class Provenance:
             release.privacy,
             release._noises_rows,
             release.classes,
+            n_labels=release._n_labels,
         )
 
     def target(

@@ -74,6 +74,7 @@ def fit(
     [21.0]
     """
     release, threads, features = as_release(release), as_threads(threads), as_features(X)
+    exposure = release._exposure_for(family, exposure)
     family = implied_family(family, exposure is not None) or release._usual_family
     settings = Settings(loss, family, alpha, intercept, weights, learner, params, power)
     require_rows("X", len(features), "the release", len(release.bags.ids))
