@@ -141,6 +141,10 @@ def fit_rows(
     if settings.learner == "trees":
         table = _gathered(executor, routing)
         X, names = raw_matrix(encoder, Batch(table), {}), encoder.raw_names
+        # LightGBM reads an empty cell and an unknown level alike, so an export can match.
+        for place, each in zip(category_places(encoder), encoder.categories, strict=True):
+            if "" in each.levels:
+                X[X[:, place] == each.levels.index(""), place] = np.nan
         linear, target = encoder.matrix(Batch(table)), columns.target(table)
         inputs = TreeInputs(X, names, category_places(encoder), linear, encoder.units)
         del table
