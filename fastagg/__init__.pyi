@@ -35,6 +35,7 @@ from ._workflows.apply import score_table as score_table
 from ._workflows.audit.api import TableAudit as TableAudit
 from ._workflows.audit.api import audit_table as audit_table
 from ._workflows.compare import compare_table as compare_table
+from ._workflows.export.api import export_model as export_model
 from ._workflows.fit.api import fit_table as fit_table
 from ._workflows.fit.arrays import fit as fit
 from ._workflows.ledger import Ledger as Ledger

@@ -12,6 +12,7 @@ app = click.Group(
     "fastagg",
     [*owner.COMMANDS, *receiver.COMMANDS, *trying.COMMANDS],
     help="Learning from aggregate labels: release one label a bag, and fit models of single rows.",
+    epilog="New here? Run fastagg demo. For an example of any command, run fastagg COMMAND --help.",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 click.version_option(__version__, message="fastagg %(version)s")(app)

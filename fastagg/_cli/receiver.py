@@ -1,4 +1,4 @@
-"""The commands of whoever has a release: fit, predict and score."""
+"""The commands of whoever has a release: fit, predict, score and export."""
 
 from dataclasses import replace
 from typing import Any
@@ -11,6 +11,7 @@ from fastagg._cli.console import Result, progress_bar
 from fastagg._cli.flags import SCHEDULER_FLAG, for_spec
 from fastagg._utils.errors import printable
 from fastagg._utils.validation import as_real
+from fastagg._workflows.export.spec import ExportSpec
 from fastagg._workflows.specs import DaskFitSpec, FitSpec, PredictSpec, ScoreSpec
 
 
@@ -51,6 +52,13 @@ def score(model: str, releases: tuple[str, ...], fail_below: float | None, **giv
     return {"score": float(found), "interval": found.interval, "violations": violations}
 
 
+def export(model: str, **given: Any) -> Result:
+    """Write a model for use without fastagg: trees for LightGBM, or a linear model as SQL."""
+    instructions = fa.export_model(model, **given)
+    print(f"Wrote {printable(given['output'])}.", *instructions, sep="\n")
+    return {"output": given["output"], "instructions": instructions}
+
+
 _MODEL = Argument(["model"], metavar="MODEL.json")
 _RELEASES = Argument(["releases"], metavar="RELEASE...", nargs=-1, required=True)
 _FAIL_BELOW = Option(
@@ -60,4 +68,5 @@ COMMANDS = [
     Command(fit, [_RELEASES, SCHEDULER_FLAG], FitSpec, required=["output"]),
     Command(predict, [_MODEL, Argument(["table"], metavar="IN")], PredictSpec, required=["output"]),
     Command(score, [_MODEL, _RELEASES, _FAIL_BELOW], ScoreSpec),
+    Command(export, [_MODEL], ExportSpec),
 ]

@@ -20,7 +20,7 @@ from fastagg._models.families import FAMILY, MULTINOMIAL
 from fastagg._models.predictor import Predictor
 from fastagg._models.problem import Provenance
 from fastagg._models.score import Score, ScoredBags
-from fastagg._models.trees.ensemble import Ensemble
+from fastagg._models.trees.ensemble import Ensemble, import_lightgbm
 from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError, Message, warn
 from fastagg._utils.options import built
@@ -48,7 +48,7 @@ class ModelRecord(Record, tag="fastagg model", kw_only=True):
     """A field with the name of one of `Model`'s is saved from it and loaded into it."""
 
     NEWEST = 4
-    REMEDY = "Fit and save the model again."
+    REMEDY = "Give the model's file before any table. If this is the model, fit and save it again."
 
     family: str
     loss: str
@@ -236,6 +236,57 @@ class Model(Predictor):
             predictions = rates
         target = Provenance.of(release).target(bags, labels, exposures)
         return self._scored([ScoredBags.of(target, predictions)])
+
+    def to_lightgbm(self) -> Any:
+        """Give a model of trees as one ordinary LightGBM booster, which needs no fastagg.
+
+        Returns
+        -------
+        lightgbm.Booster
+            It predicts what `predict` does, from a data frame that has the columns
+            `feature_names` in that order, with categories as pandas' "category". Its attribute
+            `instructions` says how to prepare the frame.
+
+        Warns
+        -----
+        FastaggWarning
+            If it needs more than that, such as a date given as a number of days.
+        """
+        from fastagg._workflows.export.booster import booster_text
+
+        text, instructions = booster_text(self, self._encoder)
+        booster = import_lightgbm().Booster(model_str=text)
+        booster.instructions = instructions
+        return booster
+
+    def to_sql(
+        self, table: str = "rows", dialect: str = "duckdb", *, column: str = "prediction"
+    ) -> str:
+        """Give a linear model as one SELECT. This needs the `sql` extra.
+
+        Parameters
+        ----------
+        table : str
+            The table or view to read. Dots set off its schema, as in "sales.orders".
+        dialect : str
+            One of bigquery, databricks, duckdb, mysql, postgres, redshift, snowflake, spark,
+            sqlite, trino and tsql.
+        column : str
+            What to call the new column.
+
+        Returns
+        -------
+        str
+            A query for the table's columns, and then those that `predict_table` adds.
+
+        Warns
+        -----
+        FastaggWarning
+            If a column needs preparing first.
+        """
+        from fastagg._workflows.export.sql import query
+
+        return query(self, self._encoder, table, dialect, column)
 
     def __repr__(self) -> str:
         return f"Model({self._title})"

@@ -1,0 +1,1 @@
+"""Models for use without fastagg: a LightGBM booster, or a SQL query."""

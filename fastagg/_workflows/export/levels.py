@@ -1,0 +1,59 @@
+"""The other ways to write a category's levels. Outside fastagg, each must be listed to match."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+from unicodedata import normalize
+
+import pyarrow as pa
+
+from fastagg._columns.cells import with_points
+from fastagg._columns.encoder import Category, Column
+from fastagg._columns.frames import Batch
+
+ABRIDGED = re.compile(r".{24}\.\.\.[0-9a-f]{20}", re.DOTALL)
+"""A level that stands for a long text; see `abridged`."""
+DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_WHOLE, _FRACTION = re.compile(r"-?\d{1,19}", re.ASCII), re.compile(r"-?\d*\.\d+|-?\d\.?\d*e.\d+")
+_TRUTHS = ["true", "True", "TRUE", "false", "False", "FALSE"]
+
+
+def gap_words(column: Column) -> tuple[str, ...]:
+    """The owner's own words for a gap, in lower case."""
+    return with_points(column.spelling.missing) if column.spelling else ()
+
+
+def other_texts(category: Category) -> dict[str, int]:
+    """Other spellings that people use, each with its level's code."""
+    return _codes(category, _TRUTHS + [normalize("NFD", level) for level in category.levels])
+
+
+def engine_texts(category: Category) -> dict[str, int]:
+    """What SQL engines make of a number, a boolean or a date when they cast it to text."""
+    levels = category.levels
+    texts = [each + end for each in levels if _WHOLE.fullmatch(each) for end in (".0", ".00")]
+    texts += [each + "0" for each in levels if re.fullmatch(r"-?\d+\.\d", each)]
+    texts += [each + " 00:00:00" for each in levels if DAY.fullmatch(each)]
+    codes = _codes(category, [*texts, "0", "1", "0.0", "1.0"])
+    if "" in levels and all(_WHOLE.fullmatch(e) or _FRACTION.fullmatch(e) for e in levels if e):
+        codes |= dict.fromkeys(["nan", "-nan", "NaN"], levels.index(""))
+    return codes
+
+
+def typed_values(category: Category) -> dict[Any, int]:
+    """The numbers and booleans that a data frame may hold for the levels."""
+    levels = category.levels
+    wholes = [int(each) for each in levels if _WHOLE.fullmatch(each) and abs(int(each)) < 2**63]
+    fractions = [float(each) for each in levels if _FRACTION.fullmatch(each)]
+    truths = [each == "true" for each in levels if each in ("true", "false")]
+    return _codes(category, wholes) | _codes(category, fractions) | _codes(category, truths)
+
+
+def _codes(category: Category, values: Sequence[Any]) -> dict[Any, int]:
+    """Those of `values` that `predict` reads as a level, though they are not spelt as it is."""
+    levels = set(category.levels)
+    if not (values := [each for each in values if each not in levels]):
+        return {}
+    batch = Batch(pa.table({category.column: values}))
+    codes = category.codes(batch, category.column, None).tolist()
+    return {value: code for value, code in zip(values, codes, strict=True) if code >= 0}
