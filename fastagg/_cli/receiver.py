@@ -45,11 +45,11 @@ def score(model: str, releases: tuple[str, ...], fail_below: float | None, **giv
     """Measure how much of a release's bag labels a model explains."""
     least = None if fail_below is None else as_real(fail_below, "fail_below")
     found = fa.score_table(model, releases, **given)
-    print(f"Share of the bag labels' variance explained: {found}.")
+    print(found.summary())
     violations = [] if least is None or found >= least else [f"the score is not {least:g} or more"]
     for violation in violations:
         print(f"Violation: {violation}.")
-    return {"score": float(found), "interval": found.interval, "violations": violations}
+    return {"score": float(found), "interval": found.interval, "calibration": found.calibration, "violations": violations}
 
 
 def export(model: str, **given: Any) -> Result:

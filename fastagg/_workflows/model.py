@@ -16,7 +16,7 @@ from fastagg._design.novelty import report_novelty
 from fastagg._labels.classes import as_classes
 from fastagg._labels.release import Release, as_release
 from fastagg._models.exposure import as_exposure, no_exposure
-from fastagg._models.families import FAMILY, MULTINOMIAL
+from fastagg._models.families import MULTINOMIAL, family_of
 from fastagg._models.predictor import Predictor
 from fastagg._models.problem import Provenance
 from fastagg._models.score import Score, ScoredBags
@@ -210,7 +210,8 @@ class Model(Predictor):
         Returns
         -------
         Score
-            A float with an `interval`: R² of the bags' mean predictions, less the privacy noise.
+            A float with an `interval` and a `calibration`: R² of the bags' mean predictions, less
+            the privacy noise.
 
         Warns
         -----
@@ -225,6 +226,8 @@ class Model(Predictor):
 
             spec = built(ScoreSpec, {"exposure": exposure})
             return scored(TablePredictor(self, self._encoder), X, spec)
+        if exposure is None and self.uses_exposure:
+            exposure = as_release(release).exposure
         bags, predictions = as_release(release).bags, self.predict(X, exposure=exposure)
         labels = self._in_class_order(release.labels, release.classes)
         require_rows("X", len(predictions), "the release", len(bags.ids))
@@ -331,6 +334,7 @@ class Model(Predictor):
             fields["intercept_stderr"] = math.nan
         trees, encoder = record.trees, None
         with ModelRecord.checking(path):
+            family_of(record.family, record.power)
             fields |= _by_class(record, fields)
             if trees is not None and trees.shape != np.shape(record.intercept):
                 raise ValueError("its classes do not agree with its trees")
@@ -343,7 +347,7 @@ class Model(Predictor):
             lengths |= {len(fields["stderr"])} if trees is None else set()
             if encoder is not None:
                 lengths.add(encoder.width if trees is None else len(encoder.raw_names))
-            if lengths != {n_features} or not n_features or record.family not in FAMILY:
+            if lengths != {n_features} or not n_features:
                 raise ValueError("its parts do not agree")
             ranges = None if record.ranges is None else np.reshape(record.ranges, (2, n_features))
             if record.lower_covariance is not None:

@@ -18,12 +18,14 @@ _STANDARD = {
 _USUAL = {
     "number": "",  # The same as "real".
     "exact": "{0}",
+    "among": "{0} IN ({1})",
     "item": "{0}[{1}]",  # {1} counts from 0, and {2} from 1.
     "clip": "CASE WHEN {0} < {1} THEN {1} WHEN {0} > {2} THEN {2} ELSE {0} END",
     "lateral": "",
 }
 """LEAST and GREATEST would not do for "clip", since many engines make them pass over a NULL."""
-_LATERAL = {"lateral": "CROSS JOIN LATERAL"}
+_LATERAL = {"lateral": "CROSS JOIN LATERAL", "without": ""}
+"""A query works a value out once: in a lateral join, or in a subquery that it then goes without."""
 _SPARK = _LATERAL | {
     # Only a "timestamp" has a zone. Spark would read any other date in the session's.
     "seconds": "UNIX_MICROS(CASE WHEN TYPEOF({0}) = 'timestamp' THEN CAST({0} AS TIMESTAMP) ELSE "
@@ -37,6 +39,7 @@ _OWN = {
     },
     "databricks": _SPARK,
     "duckdb": {
+        "among": "LIST_CONTAINS([{1}], {0})",  # It would plan a join for each IN.
         # By way of text, so that it reads ISO dates too, and the session's zone plays no part.
         "seconds": "CASE WHEN REGEXP_MATCHES(CAST({0} AS TEXT), ':.*[+-][0-9]') "
         "THEN EPOCH(CAST(CAST({0} AS TEXT) AS TIMESTAMPTZ)) "
@@ -77,6 +80,7 @@ _OWN = {
     },
     "tsql": {
         "lateral": "CROSS APPLY",
+        "without": "",
         "text": "CAST({0} AS NVARCHAR(MAX))",
         "exact": "{0} COLLATE Latin1_General_100_BIN2",
         "seconds": "DATEDIFF_BIG(MICROSECOND, '19700101', {0}) / 1e6",
@@ -95,7 +99,7 @@ class Dialect:
         self.name, self._exp = name, sqlglot.exp
         self._writer = sqlglot.Dialect.get_or_raise(name).generator()
         self._phrases = _USUAL | _OWN[name]
-        for phrase in _STANDARD.keys() - self._phrases.keys() - {"without" * self.has("lateral")}:
+        for phrase in _STANDARD.keys() - self._phrases.keys():
             text = sqlglot.transpile(f"SELECT {_STANDARD[phrase]}", "duckdb", name)[0]
             self._phrases[phrase] = re.sub(r"\b_(\d)\b", r"{\1}", text.removeprefix("SELECT "))
         self._phrases["number"] = self._phrases["number"] or self._phrases["real"]

@@ -175,8 +175,8 @@ def _key(select: _Select, column: Category) -> str:
     text = sql("text", select.column(column.column))
     text = f"REPLACE({text}, {sql.literal(chr(0xA0))}, ' ')"
     text = sql("trim", f"COALESCE({text}, '')")
-    if words := ", ".join(map(sql.literal, gap_words(column))):
-        text = f"CASE WHEN LOWER({text}) IN ({words}) THEN '' ELSE {text} END"
+    if words := gap_words(column):
+        text = f"CASE WHEN {_is_among(sql, text, words)} THEN '' ELSE {text} END"
     return text
 
 
@@ -206,8 +206,12 @@ def _number(sql: Dialect, cell: str, words: Sequence[str], fill: float) -> str:
 
 def _is_gap(sql: Dialect, cell: str, words: Sequence[str]) -> str:
     """As text, since engines differ in how they test for NaN, and a column may hold words."""
-    texts = ", ".join(map(sql.literal, dict.fromkeys([*words, *_NANS])))
-    return f"{cell} IS NULL OR LOWER(TRIM({sql('text', cell)})) IN ({texts})"
+    text = f"TRIM({sql('text', cell)})"
+    return f"{cell} IS NULL OR {_is_among(sql, text, [*words, *_NANS])}"
+
+
+def _is_among(sql: Dialect, text: str, words: Sequence[str]) -> str:
+    return sql("among", f"LOWER({text})", ", ".join(map(sql.literal, dict.fromkeys(words))))
 
 
 def _real(value: float) -> str:
