@@ -4,6 +4,7 @@ import json
 import sqlite3
 import subprocess
 import sys
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
@@ -188,7 +189,11 @@ def test_nan_zones_and_words_for_a_gap(tmp_path):
     frame, score = rows(200, 0)
     frame = frame[["gappy x", "town", "day"]].fillna({"gappy x": -999, "town": "Unknown"})
     frame.assign(bag=frame.index, bag_label=score).to_csv(tmp_path / "r.csv", index=False)
-    model = fa.fit_table(tmp_path / "r.csv", label="bag_label", missing=["-999", "unknown"])
+    model = fa.fit_table(
+        tmp_path / "r.csv", label="bag_label", missing=["-999", "unknown", "(no |x"]
+    )
+    with warnings.catch_warnings(action="error"):
+        model.to_sql()  # ISO dates need no preparing.
     assert_same_in_sql(model, frame)
     table = pa.table(frame.assign(day=frame.day.dt.tz_localize("America/Lima")))
     table = table.set_column(0, "gappy x", pa.array(np.resize([np.nan, -np.nan, 1], 200)))

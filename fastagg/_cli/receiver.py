@@ -49,7 +49,12 @@ def score(model: str, releases: tuple[str, ...], fail_below: float | None, **giv
     violations = [] if least is None or found >= least else [f"the score is not {least:g} or more"]
     for violation in violations:
         print(f"Violation: {violation}.")
-    return {"score": float(found), "interval": found.interval, "calibration": found.calibration, "violations": violations}
+    return {
+        "score": float(found),
+        "interval": found.interval,
+        "calibration": found.calibration,
+        "violations": violations,
+    }
 
 
 def export(model: str, **given: Any) -> Result:

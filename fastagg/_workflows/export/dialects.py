@@ -18,7 +18,7 @@ _STANDARD = {
 _USUAL = {
     "number": "",  # The same as "real".
     "exact": "{0}",
-    "among": "{0} IN ({1})",
+    "among": "{0} IN ({1})",  # {1} is a list of texts, and {2} the same as a pattern.
     "item": "{0}[{1}]",  # {1} counts from 0, and {2} from 1.
     "clip": "CASE WHEN {0} < {1} THEN {1} WHEN {0} > {2} THEN {2} ELSE {0} END",
     "lateral": "",
@@ -39,7 +39,7 @@ _OWN = {
     },
     "databricks": _SPARK,
     "duckdb": {
-        "among": "LIST_CONTAINS([{1}], {0})",  # It would plan a join for each IN.
+        "among": "REGEXP_FULL_MATCH({0}, {2})",  # It is slow to plan many lists.
         # By way of text, so that it reads ISO dates too, and the session's zone plays no part.
         "seconds": "CASE WHEN REGEXP_MATCHES(CAST({0} AS TEXT), ':.*[+-][0-9]') "
         "THEN EPOCH(CAST(CAST({0} AS TEXT) AS TIMESTAMPTZ)) "

@@ -4,6 +4,7 @@ The query is joined from text, since a tree of sqlglot's would be slow for thous
 Every name and value in it is quoted by a `Dialect`.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -211,7 +212,9 @@ def _is_gap(sql: Dialect, cell: str, words: Sequence[str]) -> str:
 
 
 def _is_among(sql: Dialect, text: str, words: Sequence[str]) -> str:
-    return sql("among", f"LOWER({text})", ", ".join(map(sql.literal, dict.fromkeys(words))))
+    words = list(dict.fromkeys(words))
+    pattern = sql.literal("|".join(map(re.escape, words)))
+    return sql("among", f"LOWER({text})", ", ".join(map(sql.literal, words)), pattern)
 
 
 def _real(value: float) -> str:
