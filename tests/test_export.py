@@ -234,6 +234,13 @@ def test_many_columns_and_levels():
     assert_same_in_sql(model, frame.assign(kind=["l0", "l2499", "new"]))
 
 
+def test_large_codes_match_as_floats():
+    frame = pd.DataFrame({"shop_id": [1e7, 12345670.0, np.nan] * 9, "bag": range(27)})
+    model = fa.fit_table(frame.assign(y=[1.0, 5, 9] * 9), label="y")
+    assert_same_in_sql(model, frame)
+    assert all(text in model.to_sql(dialect="spark") for text in ("'1.0E7'", "'1.234567E7'"))
+
+
 def test_long_values():
     frame = pd.DataFrame({"note": ["é" * 99 + "a", "é" * 99 + "b", "c"] * 9, "bag": range(27)})
     model = fa.fit_table(frame.assign(y=[1.0, 5, 9] * 9), label="y")

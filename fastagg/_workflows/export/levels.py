@@ -35,6 +35,9 @@ def engine_texts(category: Category) -> dict[str, int]:
     texts += [each + "0" for each in levels if re.fullmatch(r"-?\d+\.\d", each)]
     texts += [each + " 00:00:00" for each in levels if DAY.fullmatch(each)]
     codes = _codes(category, [*texts, "0", "1", "0.0", "1.0"])
+    for code, each in enumerate(levels):
+        if re.fullmatch(r"[1-9][0-9]{7,14}", each):  # As Spark writes a large float.
+            codes[f"{each[0]}.{each[1:].rstrip('0') or 0}E{len(each) - 1}"] = code
     if "" in levels and all(_WHOLE.fullmatch(e) or _FRACTION.fullmatch(e) for e in levels if e):
         codes |= dict.fromkeys(["nan", "-nan", "NaN"], levels.index(""))
     return codes
