@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from fastagg._utils.types import IndexArray
 from fastagg._workflows.bag_columns import exposure_column, read_exposure
 from fastagg._workflows.census import NO_ROWS, Roles
 from fastagg._workflows.labels import LabelColumns
+from fastagg._workflows.recipe import TableRecipe
 from fastagg._workflows.specs import TableCompareSpec
 
 
@@ -48,6 +50,8 @@ def compare_table(table: Any, spec: TableCompareSpec) -> Comparison:
     plan = asked.read_plan(spec.reading, codes=spec.labels.having("classes"))
     with opened(table, plan, np.inf) as rows:
         batch = rows.whole()
+    is_file = isinstance(table, str | PathLike) and table != "-" and not Path(table).is_fifo()
+    can_reread = is_file or rows.frame is not None
     if not len(batch.table):
         raise InputError(NO_ROWS)
     names, bounds = batch.table.column_names, options.bounds
@@ -79,9 +83,6 @@ def compare_table(table: Any, spec: TableCompareSpec) -> Comparison:
     options = replace(options, family=family, bounds=bounds, exposure=exposure)
     title = f"{Path(inputs[0]).name}, label {quoted(reader.name)}" if inputs else ""
     options = replace(options, classes=reader.classes or None, title=options.title or title)
-    result = replace(compare_splits(encode, y, options, spec.running), _inputs=inputs)
-    private = any(row["epsilon"] for row in result.rows)
-    if private and result.family == "binomial" and spec.labels.positive is None:
-        note = "under privacy, name the positive value in the release to get this noise and model"
-        result = replace(result, heading=f"{result.heading} ({note})")
-    return saved(result, spec.saving)
+    recipe = TableRecipe(table, table if can_reread else batch.table, spec, reader, column)
+    result = compare_splits(encode, y, options, spec.running, recipe)
+    return saved(replace(result, _inputs=inputs), spec.saving)

@@ -125,8 +125,13 @@ def test_a_file_aggregated_elsewhere(cli, people):
 
 
 def test_demo(cli):
-    lines = cli("demo").stdout.splitlines()
-    assert any(line.startswith("With all labels") for line in lines)
+    text = cli("demo -o demo.csv").stdout
+    _, rows_in, _, rows_out, results, _ = (part.splitlines() for part in text.split("\n\n"))
+    assert [row[:33] for row in rows_in] == [row[:33] for row in rows_out]
+    spent, means = ([float(row.split()[-1]) for row in rows[1:5]] for rows in (rows_in, rows_out))
+    assert means == pytest.approx([sum(spent) / 4] * 4, abs=0.01)
+    assert f"{pd.read_csv('demo.csv').score[0]:.0%} if" in results[2]
+    lines = text.splitlines()
     assert max(map(len, lines)) <= 100
 
 

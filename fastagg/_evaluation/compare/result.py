@@ -1,4 +1,4 @@
-"""The result of a comparison: its tidy table, its recommendation and its text."""
+"""The result of a comparison: its tables, its recommendation and its text."""
 
 import json
 import math
@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from fastagg._evaluation.compare import report, text
-from fastagg._evaluation.compare.trials import Cell
+from fastagg._evaluation.compare import formats, text
+from fastagg._evaluation.compare.grid import OWN_LOSS, Cell
 from fastagg._utils.docstrings import documented
-from fastagg._utils.errors import counted, printable
+from fastagg._utils.errors import printable
 from fastagg._utils.html import Displayed, elements, html_table
 from fastagg._utils.storage import replacing, require_no_input
 from fastagg._utils.stores import PathLike
@@ -33,8 +33,7 @@ _FIGURES = (
     "homogeneous_share",
     "seconds",
 )
-_AS_GOOD = 0.002  # Of the score: a loss that more protection is taken to be worth.
-_MOST_CHANCE = 0.02
+_EMPTY_TYPES = {"failure": pa.string(), "reveals_labels": pa.bool_(), "converged": pa.bool_()}
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,8 @@ class Recommendation(Displayed):
         What to know before following it.
     learner : str
         The learner that this advice holds for.
+    command : str
+        What makes this release: a shell command if a file was compared, and otherwise Python.
     """
 
     strategy: str
@@ -65,15 +66,22 @@ class Recommendation(Displayed):
     reason: str
     warning: str | None
     learner: str
+    command: str
 
     def __str__(self) -> str:
-        noise = "no noise" if self.epsilon is None else f"epsilon = {self.epsilon:g}"
+        loss = "" if self.loss == OWN_LOSS else f" and the {self.loss} loss"
         warning = f" Warning: {self.warning}" if self.warning else ""
-        return (
-            f"Recommended: {printable(self.strategy)} bags, k = {self.min_size}, "
-            f"{self.mode.upper()}, {noise}, {self.loss} loss, {self.learner} learner. "
+        return printable(
+            f"Recommended: {described(self)}, fitted with the {self.learner} learner{loss}. "
             f"{self.reason}{warning}"
         )
+
+
+def described(setting: Cell | Recommendation) -> str:
+    """Such as "whitened bags of 10 at epsilon = 1"."""
+    mode = " under MIR" if setting.mode == "mir" else ""
+    noise = "with no noise" if setting.epsilon is None else f"at epsilon = {setting.epsilon:g}"
+    return f"{setting.strategy} bags of {setting.min_size}{mode} {noise}"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,50 +91,40 @@ class Comparison:
     Parameters
     ----------
     rows : list of dict
-        One for each cell. Each figure is a mean over repeats, with its standard error under
-        `<figure>_stderr`, or None where it is not defined. `failure` says why a cell could not be
-        computed.
+        One for each setting. Each figure is a mean over repeats, with its standard error under
+        `<figure>_stderr`, or None where it is not defined. `failure` says why a setting could not
+        be measured.
+    runs : pyarrow.Table
+        The figures before they were averaged, with a row for each setting and `repeat`.
     recommendation : Recommendation or None
-        None only if every cell failed or did not converge.
-    family, heading : str
-        The models' family, and a line that describes the comparison.
+        None if no setting is worth releasing. Then `advice` says why.
+    advice : list of str
+        What else there is to know, such as how noise on every row compares with bags.
+    family, metric, heading : str
+        The models' family, the name of the score, and a line that describes the comparison.
+    bounds : (float, float) or None
+        Those that labels were clipped to, if there was noise.
     _inputs : tuple, optional
         Private: the files that it was made from.
     """
 
     rows: list[dict[str, Any]]
+    runs: pa.Table
     recommendation: Recommendation | None
+    advice: list[str]
     family: str
+    metric: str
     heading: str
+    bounds: tuple[float, float] | None
     _inputs: tuple[PathLike, ...] = ()
-
-    @classmethod
-    def _of(
-        cls,
-        outcomes: Mapping[Cell, Sequence[dict[str, Any]]],
-        family: str,
-        n_rows: int,
-        repeats: int,
-        title: str,
-    ) -> "Comparison":
-        rows = [cell._asdict() | _averaged(trials) for cell, trials in outcomes.items()]
-        heading = f"{n_rows:,} rows, {family} model, {counted(repeats, 'random split')}"
-        heading = f"{title}: {heading}" if title else heading
-        return cls(rows, _recommend(rows, list(outcomes.values())), family, heading)
 
     @property
     def table(self) -> pa.Table:
         """The `rows` as a tidy Arrow table. `.to_pandas()` converts it."""
-        table = pa.Table.from_pylist(self.rows)
-        kinds = {"failure": pa.string(), "reveals_labels": pa.bool_(), "converged": pa.bool_()}
-        fields = [
-            each.with_type(kinds.get(each.name, pa.float64())) if each.type == pa.null() else each
-            for each in table.schema
-        ]
-        return table.cast(pa.schema(fields))
+        return _as_table(self.rows)
 
     def to_json(self) -> str:
-        """Write the rows and the recommendation as JSON.
+        """Write the rows, the recommendation and the advice as JSON.
 
         Returns
         -------
@@ -134,14 +132,16 @@ class Comparison:
             Infinite figures are null.
         """
         finite = [
-            {name: None if value == math.inf else value for name, value in row.items()}
+            {name: None if value in (math.inf, -math.inf) else value for name, value in row.items()}
             for row in self.rows
         ]
-        recommendation = self.recommendation and asdict(self.recommendation)
         document = {
             "notice": OWNER_ONLY,
             "family": self.family,
-            "recommendation": recommendation,
+            "metric": self.metric,
+            "bounds": self.bounds,
+            "recommendation": self.recommendation and asdict(self.recommendation),
+            "advice": self.advice,
             "rows": finite,
         }
         return json.dumps(document, indent=1)
@@ -156,97 +156,86 @@ class Comparison:
         """
         from fastagg._evaluation.compare.plots import draw  # Matplotlib is optional.
 
-        return draw(self.rows, self._score_name)
+        chosen = asdict(self.recommendation) if self.recommendation else None
+        return draw(self.rows, self.metric, chosen)
 
     @documented
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Write one self-contained HTML report, with the plots. It may replace another report."""
+        """Write a report (.html), the `rows` (.csv, .json) or a table for a paper (.md, .tex).
+
+        It may replace another comparison of the same kind. Only the report needs Matplotlib.
+        """
         require_no_input(path, self._inputs)
-        if not overwrite:
-            report.require_report(path)
-        grid = text.grid(self.rows, self._score_name)
-        notes = text.notes(self.rows, self._score_name)
-        page = report.page(self.heading, self._verdict(), grid, notes, self.plots())
+        suffix = formats.checked_suffix(path, overwrite)
+        if suffix == ".json":
+            content = self.to_json() + "\n"
+        elif suffix == ".csv":
+            content = formats.as_csv(self.rows)
+        elif suffix == ".html":
+            content = formats.as_html(self._page(self.rows), self.plots())
+        else:
+            write = formats.as_markdown if suffix == ".md" else formats.as_latex
+            content = write(self._page(self.rows))
         with replacing(path) as draft:
-            draft.write_text(page, encoding="utf-8")
+            draft.write_bytes(content.encode(errors="backslashreplace"))
 
     def __repr__(self) -> str:
-        rows, name = self.rows, self._score_name
-        below = [*text.notes(rows, name), "", *self._verdict()]
-        return text.screen(self.heading, text.grid(rows, name), below)
+        return text.screen(self._page(text.under_best_loss(self.rows)))
 
     def _repr_html_(self) -> str:
-        rows, name = self.rows, self._score_name
-        below = elements("p", [*text.notes(rows, name), *self._verdict()])
-        return elements("p", [self.heading]) + html_table(text.grid(rows, name)) + below
+        page = self._page(text.under_best_loss(self.rows))
+        below = elements("p", [*page.notes, *page.verdict]) + elements("pre", page.commands)
+        return elements("p", [page.heading]) + html_table(page.grid) + below
 
-    @property
-    def _score_name(self) -> str:
-        return "R²" if self.family == "gaussian" else "D²"
-
-    def _verdict(self) -> list[str]:
-        return [
-            str(
-                self.recommendation
-                or "No cell has a fit that converged, so nothing is recommended."
-            ),
-            OWNER_ONLY,
-        ]
+    def _page(self, rows: text.Rows) -> text.Page:
+        chosen = [self.recommendation] if self.recommendation else []
+        return text.Page(
+            printable(self.heading),
+            text.grid(rows, self.metric),
+            [*map(printable, text.notes(rows, self.metric)), OWNER_ONLY],
+            [*map(str, chosen), *map(printable, self.advice)],
+            [printable(line) for each in chosen for line in each.command.split("\n")],
+        )
 
 
-def _averaged(trials: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    failure = next((trial["failure"] for trial in trials if "failure" in trial), None)
+def tidy(
+    runs: Mapping[Cell, Sequence[dict[str, Any]]], metric: str
+) -> tuple[list[dict[str, Any]], pa.Table]:
+    """A comparison's `rows` and `runs`."""
+    rows = [cell._asdict() | {"metric": metric} | _averaged(its) for cell, its in runs.items()]
+    names = *_FIGURES, *_EMPTY_TYPES
+    each_run = [
+        cell._asdict() | {"repeat": repeat, "metric": metric} | {n: run.get(n) for n in names}
+        for cell, its in runs.items()
+        for repeat, run in enumerate(its)
+    ]
+    return rows, _as_table(each_run)
+
+
+def _averaged(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """A setting that failed in any repeat has no figures."""
+    failure = next((run["failure"] for run in runs if "failure" in run), None)
     row: dict[str, Any] = {}
     for name in _FIGURES:
-        values = np.array([] if failure else [trial[name] for trial in trials], np.float64)
+        values = np.array([] if failure else [run[name] for run in runs], np.float64)
         values = values[~np.isnan(values)]
-        spread = len(values) > 1 and np.abs(values).max() < 1e150
+        has_spread = len(values) > 1 and np.abs(values).max() < 1e150
         row[name] = float(values.mean()) if len(values) else None
         row[f"{name}_stderr"] = (
-            float(values.std(ddof=1) / math.sqrt(len(values))) if spread else None
+            float(values.std(ddof=1) / math.sqrt(len(values))) if has_spread else None
         )
-    row["reveals_labels"] = None if failure else any(trial["reveals_labels"] for trial in trials)
-    row["converged"] = None if failure else all(trial["converged"] for trial in trials)
+    row["reveals_labels"] = None if failure else any(run["reveals_labels"] for run in runs)
+    row["converged"] = None if failure else all(run["converged"] for run in runs)
     return row | {"failure": failure}
 
 
-def _recommend(
-    rows: list[dict[str, Any]], trials: list[Sequence[dict[str, Any]]]
-) -> Recommendation | None:
-    """Of the converged cells that hide labels, the most protective that matches the best."""
-    scored: list[dict[str, Any]] = [
-        row | {"scores": np.array([trial["score"] for trial in repeats])}
-        for row, repeats in zip(rows, trials, strict=True)
-        if row["score"] is not None and row["converged"]
+def _as_table(rows: list[dict[str, Any]]) -> pa.Table:
+    """A column with no values gets the type that its values would have."""
+    table = pa.Table.from_pylist(rows)
+    fields = [
+        each.with_type(_EMPTY_TYPES.get(each.name, pa.float64()))
+        if each.type == pa.null()
+        else each
+        for each in table.schema
     ]
-    safe = [row for row in scored if not row["reveals_labels"]]
-    if not scored:
-        return None
-    best = max(safe or scored, key=lambda row: row["score"])
-
-    def is_as_good(row: dict[str, Any]) -> bool:
-        """Whether it trails by next to nothing, or by what chance gives on the same splits."""
-        gaps = best["scores"] - row["scores"]
-        chance = 2 * gaps.std(ddof=1) / math.sqrt(len(gaps)) if len(gaps) > 1 else 0.0
-        # A cell whose score swings widely is not excused by that.
-        return row is best or gaps.mean() <= max(_AS_GOOD, min(chance, _MOST_CHANCE))
-
-    chosen = max(
-        filter(is_as_good, safe or scored),
-        key=lambda row: (-(row["epsilon"] or math.inf), row["min_size"], row["score"]),
-    )
-    hiding = " that keeps labels hidden" if safe else ""
-    reason = (
-        f"It scores {chosen['score']:.4f} against {chosen['full_score']:.4f} with all labels, "
-        f"and no release{hiding} scores clearly more."
-    )
-    warning = None
-    if not safe:
-        warning = (
-            "every release tried gives labels away, this one too. Try a larger k, or an epsilon."
-        )
-    elif chosen["epsilon"] is None:
-        reason += " Without an epsilon it carries no guarantee."
-    return Recommendation(
-        **{name: chosen[name] for name in Cell._fields}, reason=reason, warning=warning
-    )
+    return table.cast(pa.schema(fields))

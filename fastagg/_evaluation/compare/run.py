@@ -1,9 +1,8 @@
 """`compare`: strategies, modes, losses, sizes and budgets side by side, on held-out rows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,39 +10,25 @@ from numpy.typing import ArrayLike
 from fastagg._design.blocks import Blocks, Features, require_finite_features
 from fastagg._design.dense import float_rows
 from fastagg._design.embedded import Embedded, as_embedded
-from fastagg._evaluation.compare.report import require_report
-from fastagg._evaluation.compare.result import Comparison
+from fastagg._evaluation.compare.advice import Adviser, Recipe
+from fastagg._evaluation.compare.formats import checked_suffix
+from fastagg._evaluation.compare.grid import Cell, Grid
+from fastagg._evaluation.compare.result import Comparison, tidy
 from fastagg._evaluation.compare.spec import CompareSpec, Comparing
-from fastagg._evaluation.compare.trials import Cell, Grid, Split, Strategy, Trial
-from fastagg._labels.classes import as_classes, class_codes, looks_like_classes
-from fastagg._labels.privacy import Privacy
-from fastagg._models.exposure import as_exposure, implied_family, of_rows
-from fastagg._models.families import FAMILY, MULTINOMIAL
-from fastagg._models.problem import Settings
-from fastagg._utils.choices import (
-    LEARNERS,
-    LOSSES,
-    MODES,
-    RELEASE_STRATEGIES,
-    own_parameters,
-)
-from fastagg._utils.errors import InputError
+from fastagg._evaluation.compare.trials import Figures, Split, Trial
+from fastagg._labels.classes import class_codes, looks_like_classes
+from fastagg._models.exposure import as_exposure, of_rows
+from fastagg._utils.choices import traits
+from fastagg._utils.errors import InputError, counted
 from fastagg._utils.options import Running, Saving, takes
 from fastagg._utils.pairing import as_coefficients, shared_index
-from fastagg._utils.storage import require_folder
 from fastagg._utils.types import FeaturesLike, FloatArray, IndexArray
-from fastagg._utils.validation import (
-    as_choice,
-    as_count,
-    as_generator,
-    as_vector,
-    require_rows,
-)
+from fastagg._utils.validation import as_generator, as_vector, require_rows
 
 Splitter = Callable[[IndexArray, IndexArray], tuple[Features, Features, Embedded | None]]
-"""From the rows to train on and the rows held out, to their features and `Split.for_bags`."""
+"""From the rows to train on and the rows held out, to the features of each. If there are
+embeddings, it also gives the training features as strategies take them."""
 
-_DEFAULTS = ("random", "labels", "kmeans", "whitened", "condition", "variance")
 _HELD_OUT = 0.25
 
 
@@ -83,17 +68,13 @@ def compare(X: FeaturesLike, y: ArrayLike, spec: CompareSpec) -> Comparison:
     def split(train: IndexArray, held: IndexArray) -> tuple[Features, Features, Embedded | None]:
         return rows(train), rows(held), embedded[train] if embedded.embeddings else None
 
-    return saved(compare_splits(split, labels, options, spec.running), spec.saving)
+    return saved(compare_splits(split, labels, options, spec.running, _recipe), spec.saving)
 
 
 def require_output(saving: Saving) -> None:
-    """Fail before the work if the report could not be written after it."""
+    """Fail before the work if the result could not be written after it."""
     if saving.output is not None:
-        import fastagg._evaluation.compare.plots  # noqa: F401  # It needs Matplotlib.
-
-        require_folder(saving.output)
-        if not saving.overwrite:
-            require_report(saving.output)
+        checked_suffix(saving.output, saving.overwrite)
 
 
 def saved(result: Comparison, saving: Saving) -> Comparison:
@@ -103,91 +84,87 @@ def saved(result: Comparison, saving: Saving) -> Comparison:
 
 
 def compare_splits(
-    features: Splitter, y: FloatArray, options: Comparing, running: Running
+    features: Splitter, y: FloatArray, options: Comparing, running: Running, recipe: Recipe
 ) -> Comparison:
     if len(y) < 8 or y.min() == y.max():
         raise InputError(
             "a comparison needs at least 8 rows, and labels that differ. Give more rows."
         )
-    is_binary = bool(np.isin(y, (0, 1)).all())
     exposure = as_exposure(options.exposure, len(y))
-    asked = implied_family(options.family, exposure is not None)
-    family = asked or ("binomial" if is_binary else "gaussian")
-    if (asked == MULTINOMIAL) != (options.classes is not None) and asked is not None:
-        raise InputError(
-            "`classes` go with the multinomial family, and with no exposure. Leave `family` out."
-        )
-    family = family if options.classes is None else MULTINOMIAL
-    grid, repeats = _grid(options, family, is_binary), int(options.repeats)
-    if options.classes is None and (y != np.clip(y, *FAMILY[family].limits)).any():
-        raise InputError(f"some labels are outside the {family} range. Use `family=gaussian`.")
-
-    outcomes: dict[Cell, list[dict[str, Any]]] = defaultdict(list)
-    steps, done = repeats * len(grid.min_sizes) * len(grid.strategies), 0
-    for generator in as_generator(running.any_seed).spawn(repeats):
-        held, train = np.split(generator.permutation(len(y)), [int(_HELD_OUT * len(y))])
-        X, held_X, for_bags = features(train, held)
+    grid, repeats = Grid.of(options, y), int(options.repeats)
+    steps = [grid.releases(name, size) for size in grid.min_sizes for name in grid.strategies]
+    steps += filter(None, [grid.releases_without_bags()])
+    runs: dict[Cell, list[Figures]] = defaultdict(list)
+    for repeat, rng in enumerate(as_generator(running.any_seed).spawn(repeats)):
+        held, train = np.split(rng.permutation(len(y)), [int(_HELD_OUT * len(y))])
+        X, held_X, embedded = features(train, held)
         exposures = of_rows(exposure, train), of_rows(exposure, held)
-        split = Split(X, y[train], held_X, y[held], *exposures)._replace(for_bags=for_bags)
-        for results in Trial(grid, split, generator).run():
-            for cell, figures in results:
-                outcomes[cell].append(figures)
-            done += 1
+        for_bags = X if embedded is None else embedded
+        trial = Trial(grid, Split(X, y[train], held_X, y[held], *exposures, for_bags), rng)
+        for step, releases in enumerate(steps, 1):
+            for cell, figures in trial.run(releases):
+                runs[cell].append(figures)
             if running.progress is not None:
-                running.progress(done / steps)
-    return Comparison._of(outcomes, family, len(y), repeats, options.title)
+                running.progress((repeat + step / len(steps)) / repeats)
+
+    recommendation, advice = Adviser(trial, runs, recipe, options.learners is None).advise()
+    rows, each_run = tidy(runs, grid.metric.name)
+    family = grid.settings.family
+    heading = f"{len(y):,} rows, {family} model, {counted(repeats, 'random split')}"
+    return Comparison(
+        rows=rows,
+        runs=each_run,
+        recommendation=recommendation,
+        advice=[*advice, *_about_noise(grid, options.bounds is not None)],
+        family=family,
+        metric=grid.metric.name,
+        heading=f"{options.title}: {heading}" if options.title else heading,
+        bounds=None if grid.privacy is None or grid.label.classes else grid.privacy.bounds,
+    )
 
 
-def _grid(options: Comparing, family: str, is_binary: bool) -> Grid:
-    modes = [as_choice(mode, "mode", MODES) for mode in _several(options.modes, "modes")]
-    losses, strategies = options.losses, options.strategies
-    if losses is None:
-        losses = LOSSES[:2] if family == "gaussian" else LOSSES
-    if strategies is None:
-        strategies = (
-            (*_DEFAULTS, "joint") if "mir" in modes and options.classes is None else _DEFAULTS
+def _about_noise(grid: Grid, has_bounds: bool) -> list[str]:
+    if (privacy := grid.privacy) is None:
+        return []
+    said = [f"Every epsilon goes with delta = {privacy.delta:g}."] if privacy.delta else []
+    if grid.label.classes:
+        return said
+    bounds = "The noise is for labels within the bounds {:.15g} and {:.15g}.".format(
+        *privacy.bounds
+    )
+    if not (has_bounds or privacy.binary):
+        bounds += (
+            " Those were read off the labels, so for a real release choose bounds from what you "
+            "know without looking."
         )
-    epsilons = (
-        None if epsilon in (None, np.inf) else Privacy(epsilon, options.bounds or (0, 1)).epsilon
-        for epsilon in _several(options.epsilons, "epsilons")
-    )
-    learners = _several("linear" if options.learners is None else options.learners, "learners")
-    # A parameter error is that of the closed forms, which the paper is about.
-    alpha = 0.0 if options.alpha is None and options.coef is not None else options.alpha
-    return Grid(
-        settings=Settings(family=family, alpha=alpha, intercept=options.intercept, weights="auto"),
-        learners=[as_choice(name, "learner", LEARNERS) for name in learners],
-        strategies=_named(strategies),
-        mir_only=["joint"] if options.strategies is None else [],
-        modes=modes,
-        losses=[as_choice(loss, "loss", LOSSES) for loss in _several(losses, "losses")],
-        min_sizes=[as_count(k, "min_sizes") for k in _several(options.min_sizes, "min_sizes")],
-        epsilons=list(dict.fromkeys(epsilons)),
-        bounds=options.bounds,
-        binary=is_binary and (options.bounds is None or np.array_equal(options.bounds, (0, 1))),
-        classes=None if options.classes is None else as_classes(options.classes),
-        effort=options.effort,
-        coef=None if options.coef is None else as_vector(options.coef, "coef"),
+    return [*said, bounds]
+
+
+def python_name(strategy: str | Callable[..., object]) -> str:
+    """A strategy as it is written in a call."""
+    name = getattr(strategy, "__name__", "")
+    return (
+        (name if name.isidentifier() else "your_function") if callable(strategy) else repr(strategy)
     )
 
 
-def _several(values: Any, name: str) -> list[Any]:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        return [values]
-    distinct = list(dict.fromkeys(values))
-    if not distinct:
-        raise InputError(f"{name} is empty. Give at least one.")
-    return distinct
-
-
-def _named(strategies: Any) -> dict[str, Strategy]:
-    named: dict[str, Strategy] = {}
-    for key in _several(strategies, "strategies"):
-        strategy = strategies[key] if isinstance(strategies, Mapping) else key
-        name = key if isinstance(key, str) else getattr(key, "__name__", "function")
-        if callable(strategy):
-            own_parameters(strategy)
-        else:
-            as_choice(strategy, "strategy", RELEASE_STRATEGIES)
-        named[f"{name} {len(named) + 1}" if name in named else name] = strategy
-    return named
+def _recipe(grid: Grid, cell: Cell) -> str:
+    """The lines of Python that release `X` and `y` with this setting."""
+    strategy, privacy = grid.strategies[cell.strategy], grid.privacy_at(cell.epsilon)
+    its, lines, y = traits(strategy), [], "y"
+    more = "" if cell.mode == "llp" else f", mode={cell.mode!r}"
+    if grid.label.classes:
+        more += f", classes={list(grid.label.classes)!r}"
+    if privacy is not None:
+        lines.append(f"privacy = fa.{privacy!r}")
+        more += ", privacy=privacy"
+        if "y" in its.reads:
+            lines.append("noisy = fa.privatize(y, privacy)")
+            y = "noisy"
+    if its.is_staged:
+        lines.append(f"release = fa.{strategy}(X, y, min_size={cell.min_size}{more})")
+    else:
+        read = f"X, {y}" if "y" in its.reads else "X"
+        how = f"min_size={cell.min_size}, strategy={python_name(strategy)}"
+        lines += [f"bags = fa.make_bags({read}, {how})", f"release = fa.release({y}, bags{more})"]
+    return "\n".join(lines)

@@ -10,6 +10,7 @@ from fastagg._utils.options import (
     BOUNDS,
     COUNT,
     FAMILY,
+    NUMBER,
     SWITCH,
     Kind,
     Running,
@@ -18,6 +19,7 @@ from fastagg._utils.options import (
     group,
     option,
 )
+from fastagg._utils.stores import PathLike
 
 
 def _several(described: str, metavar: str, parse: Callable[[str], Any] = str) -> Kind:
@@ -38,9 +40,9 @@ class Comparing:
     )
     strategies: Any = option(
         _several("list or dict", "A,B"),
-        'By default the main built-in ones, with "joint" under MIR. "priorboost" is one too. In '
-        "Python it may be a function of any of X, y, min_size and rng, by name, that returns a bag "
-        "id for each row or Bags; a mapping gives each a name.",
+        'How the bags are made. By default "random", "labels", "kmeans", "whitened", "condition", '
+        '"variance" and "guided", and under MIR also "joint". In Python one may be a function, as '
+        "for make_bags, and a mapping gives each a name.",
     )
     modes: str | Iterable[str] = option(
         _several("str or list of str", "llp,mir"),
@@ -50,28 +52,37 @@ class Comparing:
     )
     losses: str | Iterable[str] | None = option(
         _several("str or list of str", "A,B"),
-        'By default "instance" and "bag", and for a GLM also "aggregate", which only then differs.',
+        'By default "instance" and "bag". Any family but the Gaussian also gets "aggregate".',
         flags=["--losses", "--loss"],
     )
-    learners: str | Iterable[str] | None = option(
-        _several("str or list of str", "linear,trees"),
-        'Of "linear" and "trees", each set against itself on all labels.',
+    learners: Any = option(
+        _several("list or dict", "linear,trees"),
+        '"linear" or "trees". In Python one may be a function of X and a Release that returns an '
+        'object with predict(X). By default it is "linear", and the recommendation is checked '
+        "with trees if LightGBM is installed.",
+    )
+    metric: Callable[..., float] | None = option(
+        Kind("callable"),
+        "A function of the true labels and the predictions, which is higher for better ones. By "
+        "default the share of the deviance that is explained, which is R² for the Gaussian family.",
     )
     epsilons: Iterable[float | None] | None = option(
         Kind("list of float", "E,E", _beside_no_noise),
-        "The privacy budgets to try. None is no noise, which the command always tries too. Noise "
-        "is never seeded.",
+        "The privacy budgets to try. None is no noise, which the command always shows too. If "
+        "there are budgets, the recommendation has one of them. Noise is never seeded.",
         flags=["--epsilons", "--epsilon"],
     )
     bounds: tuple[float, float] | None = option(
         BOUNDS,
-        "For privacy. By default the training labels' range, which a real release must not use. "
-        "Labels of 0 and 1 get the smaller noise that is made for them.",
+        "The lowest and highest label, for the noise. By default the labels' range, rounded "
+        "outwards. For a real release, choose them without looking at the labels.",
     )
+    delta: float | None = option(NUMBER._replace(metavar="D"))
     repeats: int = option(COUNT, "How many random splits to average over.", 5)
     family: str | None = option(
         FAMILY, 'By default "binomial" for a label of two values, and otherwise "gaussian".'
     )
+    power: float | None = option(NUMBER._replace(metavar="P"))
     classes: Any = option(
         Kind('list or "auto"'), "For labels that are classes. Text of over two values needs none."
     )
@@ -90,7 +101,17 @@ class Comparing:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SavingComparison(Saving):
+    output: PathLike | None = option(
+        Kind("str or path-like", "OUT"),
+        "Where to save the comparison: as a report (.html), as data (.csv, .json) or as a table "
+        "for a paper (.md, .tex).",
+        flags=["-o", "--output"],
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class CompareSpec:
     comparing: Comparing = group()
-    saving: Saving = group()
+    saving: SavingComparison = group()
     running: Running = group(without=["memory_limit"])

@@ -1,91 +1,120 @@
-"""A comparison's rows as text."""
+"""A comparison's rows as text for people."""
 
+import math
 import textwrap
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 from fastagg._utils.errors import printable
 
-Rows: TypeAlias = Sequence[dict[str, Any]]
+Row: TypeAlias = dict[str, Any]
+Rows: TypeAlias = Sequence[Row]
 _WIDTH = 100
+_WORD_COLUMNS = ("strategy", "learner", "mode", "loss", "note")
+_MEANINGS = {
+    "R²": "R² is the share of the held-out labels' variance that a model explains.",
+    "D²": "D² is the share of the held-out labels' deviance that a model explains, much like R².",
+}
 
 
-def screen(heading: str, cells: list[list[str]], below: list[str]) -> str:
-    """A table between its heading and its notes, within 100 columns."""
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    widths[0] = max(8, min(widths[0], _WIDTH - sum(widths[1:]) - len(widths) + 1))
-    lines = [
-        " ".join([name[: widths[0]].ljust(widths[0]), *map(str.rjust, rest, widths[1:])]).rstrip()
-        for name, *rest in cells
+class Page(NamedTuple):
+    """All that the screen and the documents show, as plain text."""
+
+    heading: str
+    grid: list[list[str]]
+    """The table, under a row of headings."""
+    notes: list[str]
+    verdict: list[str]
+    commands: list[str]
+
+    @property
+    def holds_words(self) -> list[bool]:
+        """For each column. Words are aligned to the left, and numbers to the right."""
+        return [heading in _WORD_COLUMNS for heading in self.grid[0]]
+
+
+def screen(page: Page) -> str:
+    """Commands are not wrapped, so that they can be copied."""
+    widths = [max(map(len, column)) for column in zip(*page.grid, strict=True)]
+    pads = [str.ljust if is_words else str.rjust for is_words in page.holds_words]
+    gap = "  " if sum(widths) + 2 * len(widths) <= _WIDTH else " "
+    table = [
+        gap.join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True))
+        for row in page.grid
     ]
-    top, *bottom = (textwrap.fill(printable(text), _WIDTH) for text in (heading, *below))
-    return "\n".join([top, "", *lines, "", *bottom])
+    heading, notes, verdict = (
+        "\n".join(textwrap.fill(each, _WIDTH) for each in texts)
+        for texts in ([page.heading], page.notes, page.verdict)
+    )
+    parts = heading, "\n".join(map(str.rstrip, table)), notes, verdict, "\n".join(page.commands)
+    return "\n\n".join(filter(None, parts))
 
 
-def _reasons(rows: Rows) -> list[str]:
-    return list(dict.fromkeys(row["failure"] for row in rows if row["failure"]))
+def under_best_loss(rows: Rows) -> list[Row]:
+    """For each release and learner, the row of the loss that scored best."""
+    groups: dict[tuple[Any, ...], list[Row]] = {}
+    for row in rows:
+        key = tuple(row[name] for name in ("strategy", "mode", "min_size", "epsilon", "learner"))
+        groups.setdefault(key, []).append(row)
+    return [
+        max(group, key=lambda row: -math.inf if row["score"] is None else row["score"])
+        for group in groups.values()
+    ]
 
 
-def grid(rows: Rows, score_name: str) -> list[list[str]]:
+def grid(rows: Rows, metric: str) -> list[list[str]]:
     """The table's text, under a row of headings. Columns that say nothing are left out."""
-    reasons, has_trees = _reasons(rows), any(row["learner"] == "trees" for row in rows)
+    failures = _failures(rows)
+    has_learners = any(row["learner"] != "linear" for row in rows)
+    has_modes = any(row["mode"] != "llp" for row in rows)
+    has_noise = any(row["epsilon"] for row in rows)
 
-    def scored(row: dict[str, Any]) -> str:
+    def lost(row: Row) -> str:
+        both = (_number(row[name]) for name in ("score_lost", "score_lost_stderr"))
+        return " ± ".join(filter(None, both))
+
+    def note(row: Row) -> str:
         if row["failure"]:
-            return f"[{reasons.index(row['failure']) + 1}]"
-        return _short(row["score"], ".4f") + ("" if row["converged"] else "?")
+            return f"failed [{failures.index(row['failure']) + 1}]"
+        if row["reveals_labels"]:
+            return "reveals labels"
+        return "" if row["converged"] else "not converged"
 
-    def guessed(row: dict[str, Any]) -> str:
-        return ("!" if row["reveals_labels"] else "") + _short(row["guess_error_ratio"], ".2f")
-
-    columns = {
-        "strategy": lambda row: printable(row["strategy"]),
-        "learner": lambda row: row["learner"] if has_trees else "",
-        "mode": lambda row: row["mode"],
-        "loss": lambda row: row["loss"].replace("aggregate", "aggreg."),
-        "k": lambda row: str(row["min_size"]),
-        "eps": lambda row: _short(row["epsilon"], ".3g"),
-        score_name: scored,
-        "lost": lambda row: _short(row["score_lost"], ".4f"),
-        "±": lambda row: _short(row["score_lost_stderr"], ".4f"),
-        "error": lambda row: _short(row["parameter_error"], ".2g"),
-        "pred.": lambda row: _short(row["predicted_error"], ".2g"),
-        "cond.": lambda row: _short(row["condition_number"], ".3g"),
-        "guess": guessed,
-        "equal": lambda row: _short(row["homogeneous_share"], ".0%"),
-        "s": lambda row: _short(row["seconds"], ".2f"),
-    }
-    shown = [[head, *map(text, rows)] for head, text in columns.items()]
-    shown = [column for column in shown if any(column[1:])]
+    columns: list[tuple[str, Callable[[Row], str]]] = [
+        ("strategy", lambda row: row["strategy"]),
+        ("learner", lambda row: row["learner"] * has_learners),
+        ("mode", lambda row: row["mode"].upper() * has_modes),
+        ("loss", lambda row: row["loss"]),
+        ("bag size", lambda row: str(row["min_size"])),
+        ("epsilon", lambda row: f"{row['epsilon']:g}" if row["epsilon"] else "none" * has_noise),
+        (metric, lambda row: _number(row["score"])),
+        ("lost", lost),
+        ("parameter error", lambda row: _number(row["parameter_error"], ".2g")),
+        ("note", note),
+    ]
+    shown = [[heading, *map(cell, rows)] for heading, cell in columns]
+    shown = [[*map(printable, column)] for column in shown if any(column[1:])]
     return [list(line) for line in zip(*shown, strict=True)]
 
 
-def notes(rows: Rows, score_name: str) -> list[str]:
-    lines = [f"[{number}] {reason}" for number, reason in enumerate(_reasons(rows), 1)]
-    by_learner = {row["learner"]: row for row in rows if not row["failure"]}
-    for learner, done in by_learner.items():
-        known = done["full_parameter_error"] is not None
-        error = f", parameter error {done['full_parameter_error']:.2g}" if known else ""
+def notes(rows: Rows, metric: str) -> list[str]:
+    lines = [f"[{number}] {reason}" for number, reason in enumerate(_failures(rows), 1)]
+    by_learner = {row["learner"]: row for row in rows if row["full_score"] is not None}
+    for learner, row in by_learner.items():
+        error = _number(row["full_parameter_error"], ".2g")
         name = f" ({learner})" if len(by_learner) > 1 else ""
-        lines.append(
-            f"With all labels{name}: {score_name} {_short(done['full_score'], '.4f')}{error}."
-        )
-    return [
-        *lines,
-        f"{score_name}: on held-out rows (? = not converged). lost: against all labels, "
-        "± its standard error. error, pred.: squared parameter error, measured and predicted. "
-        "cond.: the centroids' condition number. guess: an outsider's error in guessing "
-        "labels, over that from features alone (! = gives labels away). equal: rows in bags "
-        "of equal labels. s: seconds.",
-    ]
+        more = f", parameter error {error}" if error else ""
+        lines.append(f"With all labels{name}: {metric} {_number(row['full_score'])}{more}.")
+    meaning = _MEANINGS.get(metric, f"{metric} is measured on held-out rows, and higher is better.")
+    return [*lines, f'{meaning} "lost" is how much less that is than with all labels.']
 
 
-def _short(value: float | None, spec: str) -> str:
-    """At most 7 characters, so that a row fits."""
+def _failures(rows: Rows) -> list[str]:
+    return list(dict.fromkeys(row["failure"] for row in rows if row["failure"]))
+
+
+def _number(value: float | None, spec: str = "z.4f") -> str:
     if value is None:
         return ""
-    texts = (
-        format(value, each).replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
-        for each in (spec, ".3g", ".0e")
-    )
-    return next(text for text in texts if len(text) <= 7)
+    is_extreme = abs(value) >= 1000 and spec.endswith("f")
+    return format(value, ".5g" if is_extreme else spec)
