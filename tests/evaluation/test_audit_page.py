@@ -95,9 +95,8 @@ def test_each_kind_of_release_is_described(table, page, options, said):
     # Any section that the original changes is marked, but for two that hold no figures.
     changed = {each for each in private if private[each] != public.get(each)}
     unmarked = {each for each in changed if SECRET not in private[each]}
-    assert unmarked <= {"top", "Which columns go out", "What this audit cannot check"} | {
-        "This release passed the audit"
-    }
+    unmarked = {each for each in unmarked if not each.startswith(("top", "This release passed"))}
+    assert unmarked <= {"Which columns go out", "What this audit cannot check"}
 
 
 @pytest.mark.parametrize("epsilon", [0.01, 0.5, 3, 9])
@@ -150,6 +149,7 @@ def test_a_label_that_went_out_as_a_column_is_known(table, page):
     earlier = fa.release_table(table[:60], **NOISY, min_size=6)
     both = NOISY | {"label": ["spend", "sick"], "positive": {"sick": "yes"}}
     top = page(fa.release_table(table, **both, min_size=6), previous=earlier)["top"]
+    assert top.startswith("This release passed the audit, but labels are exposed")
     assert "has published “sick”" in top
     assert "exact label of 60 of 180 rows" in top
 

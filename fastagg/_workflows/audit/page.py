@@ -32,6 +32,7 @@ table { border-collapse: collapse; width: 100%; table-layout: fixed; margin: 1re
   font-size: .92rem; font-variant-numeric: tabular-nums }
 th, td { padding: .3rem .8rem .3rem 0; text-align: left; vertical-align: top;
   border-bottom: 1px solid #d8dce0 }
+th:first-child { width: 34% }
 @media (max-width: 30rem) { table { font-size: .8rem } th, td { padding-right: .4rem } }
 footer { margin-top: 2.5rem; font-size: .85rem; color: #57606a }
 """

@@ -46,8 +46,15 @@ def summary(facts: Facts) -> Section:
         )
     else:
         points += _findings(facts, manifest, worst)
-    passed = "This release passed the audit"
-    return Section("This release FAILED the audit" if facts.violations else passed, points)
+    if facts.violations:
+        return Section("This release FAILED the audit", points)
+    is_exposed = bool(worst and worst.n_fixed) or any(
+        each.reveals_labels or each.revealing_columns or each.features_suffice
+        for each in facts.audits
+    )
+    return Section(
+        "This release passed the audit" + ", but labels are exposed" * is_exposed, points
+    )
 
 
 def _findings(facts: Facts, manifest: Manifest, worst: WorstCase) -> Iterator[str]:
