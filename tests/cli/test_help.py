@@ -66,6 +66,7 @@ RELEASE = "release in.csv --label spend -k 5 -o out.csv"
         (f"{RELEASE} -k 2.5", "a whole number"),
         (f"{RELEASE} --drop age city", "with commas"),
         ("fit in.csv --label spend -o m.json", "not a release"),
+        ("predict in.csv m.json -o out.csv", "before any table"),
         ("audit r.csv in.csv", "its own option"),
         ("audit in.csv --original r.csv", "goes in --original"),
         ("audit r.csv --original r.csv", "the release's label"),
