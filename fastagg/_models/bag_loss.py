@@ -34,8 +34,8 @@ class BagLoss(Displayed):
     library's data set has weights, a bag also weighs the mean of its rows' weights.
 
     Noise can take a private label outside the family's range, where that loss has no floor. So for
-    a private release the known variance of the noise is added to the family's. The loss then has a
-    floor, and its minimum in expectation is where it was.
+    a private release the label and the mean are both moved away from the limit, by an amount that
+    grows with the noise. The loss then has a floor, and its minimum in expectation is where it was.
 
     Examples
     --------
@@ -228,7 +228,7 @@ class BagLoss(Displayed):
         return self  # LightGBM copies its parameters.
 
     def _meant(self, scores: Any, dataset: Any, weights: Any) -> tuple["BagLoss", ArrayLike, float]:
-        """The loss and scores that a library means, and its rows' mean weight."""
+        """From a booster's arguments: the loss of its rows, their scores and their mean weight."""
         if isinstance(dataset, np.ndarray):  # Estimators pass labels before scores.
             scores, dataset = dataset, None
         loss, rows = self, getattr(dataset, "used_indices", None)  # A fold of `lightgbm.cv`.

@@ -11,9 +11,9 @@ from fastagg._utils.types import FloatArray
 
 
 def needs_only_centroids(settings: Settings, provenance: Provenance) -> bool:
-    """Choosing alpha and weighing releases both go back to the rows.
+    """Whether the rows can be dropped. Choosing alpha and weighing releases both need them.
 
-    With no `alpha` this is a hope, which `NeedsRows` may end.
+    With no `alpha` the fit may still turn out to need them, and then raises `NeedsRows`.
     """
     settings = provenance.settled(settings)
     is_plain = not (provenance.pooled or isinstance(settings.alpha, str))

@@ -34,7 +34,7 @@ class Evidence:
             self.rank - problem.objective.intercept,
             problem.n_terms - self.rank,
         )
-        # With a diagonal for Fisher's matrix, like columns explain the same thing twice.
+        # If only Fisher's diagonal is known, correlated columns make `explained` too large.
         left = total if basis is None else max(total - self.explained, 0.0)
         self.dispersion = left / max(self.spare, 1)
         """What one parameter of each class explains of pure noise."""

@@ -19,7 +19,7 @@ from fastagg._utils.types import FloatArray
 
 @dataclass(frozen=True)
 class _Passes:
-    """Only blocks come to L-BFGS."""
+    """The loss for L-BFGS, which is only ever run on a `BlockPart`."""
 
     objective: Objective
 

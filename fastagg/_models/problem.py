@@ -179,7 +179,7 @@ class Problem:
     n_bags: int
     n_labelled: int
     weight: float
-    """Of all the loss's terms."""
+    """The total weight of the loss's terms."""
     mean_label: float
     columns: ColumnScales
     counts: IndexArray | None
@@ -187,7 +187,7 @@ class Problem:
     fingerprint: int
     mean_exposure: float
     mean_noise: float
-    """That of `Target.row_noise`."""
+    """The mean of `Target.row_noise`."""
     is_uneven: bool
     """Whether some labels are the means of twice as many rows as others."""
     has_rows: bool
@@ -248,7 +248,7 @@ class Problem:
 
     @property
     def margin(self) -> float:
-        """Half an event, or half the noise in the mean label: what could have been missed."""
+        """The mean label that could have gone unseen: half an event, or half its noise."""
         error = (self.mean_noise / self.n_labelled) ** 0.5
         if error and self.objective.family.power:  # An amount has a unit, and 1 is no event.
             return error / 2
@@ -256,6 +256,7 @@ class Problem:
 
     @property
     def is_at_an_end(self) -> bool:
+        """Whether the mean label cannot be told from one of the family's limits."""
         low, high = self.objective.family.limits
         least = self.margin if self.mean_noise else 0.0  # A rate may be as small as it likes.
         return self.objective.intercept and not low + least < self.mean_label < high - least

@@ -256,7 +256,7 @@ def _noiseless(target: Target) -> Target:
 
 
 def _second_share(present: IndexArray, target: Target) -> Target:
-    """Noise can keep the two from adding up to 1, and then each has a say."""
+    """With noise the two shares may not add up to 1, so their estimates are averaged."""
     first, second = target.labels[:, present].T
     return replace(target, labels=second + (1 - first - second) / 2)
 

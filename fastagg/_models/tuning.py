@@ -93,14 +93,16 @@ class Search:
                     and least.sum() - found.sum() < 1e-3 * least.std() + slack * gain / 8
                 ):
                     break
-            # Until most columns have had their turn, one of pure noise may be all that is seen.
+            # While the penalty still holds most columns at 0, a worse loss may come from a
+            # single column of pure noise, so only a much worse one ends the search.
             elif alpha < np.median(self.strengths):
                 misses += 1 + _is_worse(found, least, 1.0)
             else:
                 misses += 4 * _is_worse(found, least, 4.0)
             if misses >= 3 and not is_closed:
                 break
-        # Few bags flatter the best of many tries. Where only some were judged, all would tell more.
+        # On few bags the best of many tries is partly luck, so the margin is wider. If only a
+        # sample was judged, it is narrowed to what all the bags would give.
         n_judged = len(tried[best])
         errors = (1 + (_FEW / n_judged) ** 0.5) * (n_judged / problem.n_bags) ** 0.5
         enough = tried[best].sum() + slack * (tried[self.strongest].sum() - tried[best].sum())

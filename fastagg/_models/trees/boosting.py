@@ -27,11 +27,11 @@ _FOCUSED = {"num_leaves": 8, "learning_rate": 0.3, "feature_fraction": 1.0}
 _FOCUS = 0.4
 """The focused kind weighs each feature's gain by this power of its share in a short first run.
 
-A bag's label cannot tell apart the features that explain it, so this gives ties to the strong ones.
+Several features often explain a bag's label equally well, and this favours the strong ones.
 """
 _ROUNDS = {"num_iterations": 1500, "early_stopping_round": 80}
 _CLASSES_AT_FULL_LENGTH = 5
-_LONGER = 1.3  # All the bags bear more rounds than a fold's do.
+_LONGER = 1.3  # The final fit has more bags than a fold, so it can take more rounds.
 _MOST_ROWS_FOR_ALL_FOLDS = 100_000  # With more rows × classes, one fold is enough to choose by.
 _FIRST_PROCESS = os.getpid()
 
@@ -171,7 +171,8 @@ class Booster:
         return _Kind(shape, rounds, scores)
 
     def _final(self, kind: _Kind, twin: int, rows: Any) -> Any:
-        """Twins differ by their draws of the features, or where they draw none, of the splits."""
+        """Train one of two boosters on all bags. The second has another seed, and if it uses every
+        feature its splits are randomised, so that the two differ."""
         shape = kind.shape | {"extra_trees": bool(twin) and kind.shape["feature_fraction"] == 1}
         rounds = math.ceil(_LONGER * kind.rounds)
         params = self._params(shape, self.loss)

@@ -33,7 +33,7 @@ from fastagg._utils.validation import as_generator, require_finite
 _N_FOLDS, _FEWEST_BAGS = 4, 8
 _MANY_LEVELS = 255
 _FOR_MANY_LEVELS = {"max_cat_threshold": 4, "cat_l2": 100.0}
-"""Among so many, some levels always fit the noise. So a split takes few, and moves them little."""
+"""Among many levels some fit the noise by chance, so a split takes few and shrinks them more."""
 
 
 class TreeInputs(NamedTuple):

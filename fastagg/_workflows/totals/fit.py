@@ -71,7 +71,7 @@ def fit_totals(executor: Executor, is_release: bool, spec: FitSpec, is_only_file
 def _roles(
     executor: Executor, asked: Columns, on: list[str], keys: list[Key], exposure: str | None
 ) -> Roles:
-    """A key that all but names the group would explain every total and nothing about rows."""
+    """Leave out keys that nearly identify a group: they fit its total but say nothing of rows."""
     head = executor.head()
     columns = zip(on, zip(*keys, strict=True), strict=True)
     ids = [name for name, values in columns if len(set(values)) > len(keys) / 2]
