@@ -13,7 +13,7 @@ with needs_extra("plot", "plotting"):
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
-    from matplotlib.ticker import NullLocator
+    from matplotlib.ticker import NullFormatter, NullLocator
 
 _LOOKS = {
     "whitened": ("#0072b2", "o"),
@@ -32,7 +32,7 @@ _LOOKS = {
 """A built-in strategy has the same colour and marker in every plot."""
 _OTHER_LOOKS = [("#e7298a", "d"), ("#663300", "H"), ("#66a61e", "8"), ("#7570b3", "x")]
 _LINES = ["-", "--", ":", "-."]
-_LOG_RANGE = 20
+_LOG_RANGE = 50
 """An axis is logarithmic if its values span more than this factor."""
 
 
@@ -100,22 +100,23 @@ class Plot:
         return figure
 
     def _panel(self, axes: Axes, rows: Rows, x: Axis, y: Axis) -> None:
-        is_sweep = x.figure in Cell._fields
-        for series in _series(rows):
-            points = sorted(
-                (row[x.figure], row[y.figure], row[f"{y.figure}_stderr"] or 0)
-                for row in rows
-                if (row["strategy"], row["learner"]) == series
-            )
-            style = self._style(*series)
+        is_sweep, ticks, series = x.figure in Cell._fields, _distinct(rows, x.figure), _series(rows)
+        is_single = is_sweep and len(ticks) == 1  # Then the series stand side by side.
+        for place, each in enumerate(series):
+            own = [row for row in rows if (row["strategy"], row["learner"]) == each]
+            own.sort(key=lambda row: row[x.figure])
+            xs = [place if is_single else row[x.figure] for row in own]
+            errors = [row[f"{y.figure}_stderr"] or 0 for row in own]
+            style = self._style(*each)
             style["linestyle"] = style["linestyle"] if is_sweep else "none"
-            xs, ys, errors = zip(*points, strict=True)
-            axes.errorbar(xs, ys, errors, elinewidth=0.8, **style)
-        for row in rows:
-            if self.chosen and all(row[name] == self.chosen[name] for name in Cell._fields):
-                axes.plot(row[x.figure], row[y.figure], "ko", markersize=13, fillstyle="none")
-        if is_sweep:
-            ticks = _distinct(rows, x.figure)
+            axes.errorbar(xs, [row[y.figure] for row in own], errors, elinewidth=0.8, **style)
+            for across, row in zip(xs, own, strict=True):
+                if self.chosen and all(row[name] == self.chosen[name] for name in Cell._fields):
+                    axes.plot(across, row[y.figure], "ko", markersize=13, fillstyle="none")
+        if is_single:
+            axes.set_xlim(-0.5, len(series) - 0.5)
+            axes.set_xticks([(len(series) - 1) / 2], [f"{ticks[0]:g}"])
+        elif is_sweep:
             axes.set_xscale("log")
             axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
             axes.xaxis.set_minor_locator(NullLocator())
@@ -162,6 +163,8 @@ def _scale_errors(axes: Axes, errors: Sequence[float]) -> None:
     elif low <= 0 < _LOG_RANGE * typical < high:
         axes.set_yscale("symlog", linthresh=10 ** round(math.log10(typical)), linscale=0.5)
         axes.set_ylim(1.5 * low - typical / 4, high * 1.5)
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
 
 
 def _series(rows: Rows) -> list[tuple[str, str]]:
