@@ -120,9 +120,10 @@ class Adviser:
         return bool(gaps.mean() <= max(_NEGLIGIBLE * unit, min(_chance(gaps), _CLEAR * unit)))
 
     def _beats_a_constant(self, cell: Cell) -> bool:
+        """By two standard errors, or by one if the gain is large."""
         gains = self._all(cell, "gain")
-        most = _CLEAR if self.trial.grid.metric.function is None else math.inf
-        return bool(gains.mean() > min(_chance(gains), most))
+        is_large = self.trial.grid.metric.function is None and gains.mean() > _CLEAR
+        return bool(gains.mean() > _chance(gains) / (2 if is_large else 1))
 
     def _checked_with_trees(self, chosen: Cell, candidates: list[Cell]) -> tuple[Cell, str]:
         """The choice, or a setting that is clearly better for trees, and a sentence about it."""

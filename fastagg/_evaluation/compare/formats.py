@@ -87,6 +87,7 @@ def _csv_cell(value: Any) -> str:
 def as_markdown(page: Page) -> str:
     def escaped(text: str) -> str:
         text = re.sub(r"[\\`*_\[\]|~$#!@]|:(?=//)|(?<=www)\.|^[-+]", r"\\\g<0>", text)
+        text = re.sub(r"^(\d+)([.)] )", r"\1\\\2", text)  # It would start a list.
         return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
     rule = [":--" if is_words else "--:" for is_words in page.holds_words]
