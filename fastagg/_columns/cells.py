@@ -24,7 +24,7 @@ from fastagg._columns.numerals import (
 )
 from fastagg._columns.sizes import abridged
 from fastagg._utils.errors import InputError, quoted, warn
-from fastagg._utils.types import FloatArray, IndexArray
+from fastagg._utils.types import ByteArray, FloatArray, IndexArray
 
 MARK = b"fastagg.holds"
 INTEGERS, NUMBERS, MOSTLY_NUMBERS = b"integers", b"numbers", b"mostly numbers"
@@ -80,13 +80,19 @@ def flags(mask: Any) -> np.typing.NDArray[np.bool_]:
     return pc.fill_null(mask, False).to_numpy(zero_copy_only=False)
 
 
+def layout(cells: pa.Array) -> tuple[IndexArray, ByteArray]:
+    """Of text: cell i is `text[edges[i] : edges[i + 1]]`."""
+    _, offsets, data = (wide := cells.cast(pa.large_string())).buffers()
+    if not len(wide):
+        return np.zeros(1, np.int64), np.zeros(0, np.uint8)
+    edges = np.frombuffer(offsets, np.int64)[wide.offset : wide.offset + len(wide) + 1]
+    return edges, np.frombuffer(data or b"", np.uint8)
+
+
 def joined_bytes(cells: pa.Array) -> bytes:
     """The bytes of all the cells, one after another."""
-    _, offsets, data = (wide := cells.cast(pa.large_string())).buffers()
-    if not len(wide) or data is None:
-        return b""
-    start, end = np.frombuffer(offsets, np.int64)[[wide.offset, wide.offset + len(wide)]]
-    return data[start:end].to_pybytes()
+    edges, text = layout(cells)
+    return text[edges[0] : edges[-1]].tobytes()
 
 
 def with_points(words: list[str]) -> tuple[str, ...]:
@@ -201,7 +207,7 @@ def _amounts(values: pa.Array) -> pa.Array:
 def spellings(table: pa.Table, name: str) -> pa.DictionaryArray:
     """`texts`, encoded, with one spelling of true, false, each accent and each space.
 
-    The dictionary may repeat a value.
+    The dictionary may repeat a value, or have one that does not occur.
     """
     is_repetitive = len(table) > 4096 or pa.types.is_dictionary(table.field(name).type)
     if is_text(value_type(table.field(name))) and is_repetitive:  # Tidy each value just once.
@@ -221,12 +227,20 @@ def spellings(table: pa.Table, name: str) -> pa.DictionaryArray:
 
 
 def _distinct(column: pa.ChunkedArray) -> pa.DictionaryArray:
-    """With just the values that occur, null among them, in the order that they first do."""
+    """With any null as a value. A small dictionary may have values that do not occur."""
     if not pa.types.is_dictionary(column.type):
         return column.dictionary_encode(null_encoding="encode").combine_chunks()
     if any(each.dictionary.null_count for each in column.chunks):  # Arrow cannot join those.
         return _distinct(spelt(column))
-    whole = column.cast(pa.dictionary(pa.int32(), column.type.value_type)).combine_chunks()
+    column = column.cast(pa.dictionary(pa.int32(), column.type.value_type))
+    whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    if not whole.null_count and 8 * len(whole.dictionary) < len(whole):
+        return whole
+    return used_only(whole)
+
+
+def used_only(whole: pa.DictionaryArray) -> pa.DictionaryArray:
+    """With just the values that occur, null among them."""
     used = whole.indices.dictionary_encode(null_encoding="encode")
     values = whole.dictionary.take(used.dictionary)
     return pa.DictionaryArray.from_arrays(used.indices, values, safe=False)

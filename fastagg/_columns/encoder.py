@@ -165,10 +165,13 @@ class Category:
         encoded, places = cells.places_among(self._level_array, table, name)
         if places.null_count and self.spelling is None:
             places = pc.coalesce(places, self._places_as_numbers(encoded.dictionary))
-        new = encoded.dictionary.filter(places.is_null())[:3].to_pylist()
-        if unseen is not None and (new or encoded.dictionary[:2].to_pylist() != [""]):
-            unseen.setdefault(self.column, set()).update(new)
-        return places.fill_null(-1).to_numpy()[encoded.indices.to_numpy()]
+        if unseen is not None:
+            used = pc.unique(encoded.indices)
+            values = encoded.dictionary.take(used)
+            new = values.filter(places.take(used).is_null())[:3].to_pylist()
+            if new or values[:2].to_pylist() != [""]:
+                unseen.setdefault(self.column, set()).update(new)
+        return np.asarray(places.fill_null(-1).take(encoded.indices))
 
 
 Column: TypeAlias = Quantity | Category | Vector

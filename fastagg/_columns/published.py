@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
+from fastagg._columns.coding import decoded
 from fastagg._columns.frames import appended, take, to_arrow, with_children, with_distinct_names
 from fastagg._utils.errors import listed, quoted, warn
 from fastagg._utils.types import IndexArray
@@ -40,7 +41,7 @@ def rebuilt(
 
 def published(table: pa.Table) -> pa.Table:
     """With metadata that only gives types, and with dictionaries made from the cells alone."""
-    fields, columns = [], []
+    table, fields, columns = decoded(table), [], []
     for field, column in zip(table.schema, table.columns, strict=True):
         metadata = {k: v for k, v in (field.metadata or {}).items() if k.startswith(_TYPE_KEYS)}
         if not pa.types.is_dictionary(field.type):

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from fastagg._columns import cells
 from fastagg._columns.codes import Extremes
+from fastagg._columns.coding import text_field
 from fastagg._columns.dates import DATE, spelt_days, typed_days
 from fastagg._columns.encoder import Category, Column, Encoder, Quantity
 from fastagg._columns.frames import Batch
@@ -220,12 +221,13 @@ class Tally:
 
     def _count_text(self, batch: Batch, name: str, kind: str | None) -> None:
         encoded = cells.categories(batch.table, name)
+        if not (counts := self._count_levels(encoded)).all():
+            counts = self._count_levels(encoded := cells.used_only(encoded))
         values, codes = encoded.dictionary, encoded.indices.to_numpy()
-        counts = self._count_levels(encoded)
         filled = cells.flags(cells.without_missing(values).is_valid())
         self.n_filled = int(counts[filled].sum())
         self.distinct = Sketch(text_hashes(values)[filled])
-        if kind is None and cells.is_text(batch.table.field(name).type):
+        if kind is None and cells.is_text(text_field(batch.table.field(name)).type):
             distinct, times = values.filter(filled), counts[filled]
             self.numerals = Numerals.of_values(distinct[:50], times[:50])
             if self.numerals.n_alike and len(distinct) > 50:  # Else it is plainly text.

@@ -63,18 +63,17 @@ class Numerals:
         column = column.drop_null()
         try:
             column[:20].cast(pa.float64())
-            column.cast(pa.float64())
+            if np.isnan(column.cast(pa.float64()).to_numpy()).any():  # That is a word for a gap.
+                return None
         except pa.ArrowInvalid:
             return None
-        text = cells.joined_bytes(column)
-        n_points = text.count(b".")
-        if b"a" in text or b"A" in text:  # NaN is a word for a gap.
-            return None
+        edges, text = cells.layout(column)
+        n_points = int(np.count_nonzero(text[edges[0] : edges[-1]] == ord(".")))
         if n_points and pc.all(Notation(",").fits(column[:200])).as_py():
             return None
         example = column[0].as_py() if len(column) else None
         found = cls(len(column), len(column), example, {".": 0, ",": n_points})
-        return found._with_integers(column)
+        return replace(found, is_whole=False) if n_points else found._with_integers(column)
 
     @classmethod
     def of(
@@ -84,17 +83,19 @@ class Numerals:
         thousands: str | None = None,
         with_units: bool = True,
     ) -> Self:
-        """Of trimmed cells. Unless `with_units`, a cell such as $5 or 12% is no number."""
-        filled = cells.without_missing(column).drop_null()
-        counted = filled.value_counts()
+        """Of trimmed cells, coded or not. Unless `with_units`, $5 or 12% is no number."""
+        encoded = column.dictionary_encode()
+        values, codes = encoded.dictionary, encoded.indices
+        counts = np.bincount(codes.drop_null().to_numpy(), minlength=len(values))
+        is_filled = cells.flags(cells.without_missing(values).is_valid()) & (counts > 0)
         found = cls.of_values(
-            counted.field("values"),
-            counted.field("counts").to_numpy(),
+            values.filter(is_filled),
+            counts[is_filled],
             thousands,
             with_units,
-            lambda cell: first_row + pc.index(column, cell).as_py(),
+            lambda cell: first_row + pc.index(codes, pc.index(values, cell).as_py()).as_py(),
         )
-        return replace(found, has_words_for_gaps=len(filled) < len(column) - column.null_count)
+        return replace(found, has_words_for_gaps=bool(counts[~is_filled].any()))
 
     @classmethod
     def of_values(

@@ -12,10 +12,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from fastagg._columns.coding import can_code, coded_field
 from fastagg._columns.frames import with_children
 from fastagg._columns.sizes import pruned
 from fastagg._io.gauge import Gauge
 from fastagg._io.spill import may_have_dictionary, spilling
+from fastagg._utils.names import columns_among
 from fastagg._utils.stores import Place, Remote
 from fastagg._utils.threads import chunks
 from fastagg._utils.thresholds import thresholds
@@ -25,14 +27,20 @@ _CAN_BUFFER = int(pa.__version__.split(".")[0]) >= 22
 """An older buffered reader can fail on sound files. Unbuffered, it holds whole column chunks."""
 _THREADED_BYTES = 2**20  # Fewer are read before Arrow's threads have woken.
 _SAMPLE_ROWS = 20_000
+_DICTIONARY_BYTES = 2**14
 
 
 def parquet_file(
-    path: Place, room: float, chosen: Sequence[int] | None = None
+    path: Place,
+    room: float,
+    chosen: Sequence[int] | None = None,
+    uncoded: Sequence[str] | None = None,
 ) -> Iterator[pa.Table]:
-    """The `chosen` row groups, or all. One too wide for twice `room` goes through the disk."""
-    with _opened(path, room) as (file, gauge):
-        schema = _schema(file)
+    """The `chosen` row groups, or all. One too wide for twice `room` goes through the disk.
+
+    For `uncoded`, see `ReadPlan`.
+    """
+    with _opened(path, room, uncoded) as (file, gauge, schema):
         yield schema.empty_table()
         groups = [file.metadata.row_group(group) for group in range(file.num_row_groups)]
         sizes = [group.total_byte_size / group.num_rows for group in groups if group.num_rows]
@@ -57,7 +65,7 @@ def parquet_file(
 
 def row_group_runs(path: Place, size: float) -> list[tuple[int, ...]]:
     """The file's row groups, in runs that take about `size` bytes once read."""
-    with _opened(path, 0) as (file, gauge):
+    with _opened(path, 0) as (file, gauge, _):
         sizes = list(map(gauge.most_bytes, range(file.num_row_groups)))
     runs: dict[int, list[int]] = {}
     for group, end in enumerate(accumulate(sizes)):
@@ -66,7 +74,9 @@ def row_group_runs(path: Place, size: float) -> list[tuple[int, ...]]:
 
 
 @contextmanager
-def _opened(path: Place, room: float) -> Iterator[tuple[pq.ParquetFile, Gauge]]:
+def _opened(
+    path: Place, room: float, uncoded: Sequence[str] | None = None
+) -> Iterator[tuple[pq.ParquetFile, Gauge, pa.Schema]]:
     is_remote = isinstance(path, Remote)
     with path.open("rb") if is_remote else pa.OSFile(str(path)) as source:
         reader = partial(
@@ -77,8 +87,32 @@ def _opened(path: Place, room: float) -> Iterator[tuple[pq.ParquetFile, Gauge]]:
             coerce_int96_timestamp_unit="us",  # Nanoseconds would wrap round after the year 2262.
             page_checksum_verification=True,
         )
-        file = reader()
-        yield file, Gauge(file, reader, room)
+        schema = _schema(file := reader())
+        if uncoded is not None and (names := _few_valued(file, uncoded)):
+            file = reader(metadata=file.metadata, read_dictionary=names)
+            for place, read in enumerate(file.schema_arrow):
+                if read.name in names:
+                    schema = schema.set(place, coded_field(schema.field(place), read.type))
+        yield file, Gauge(file, reader, room), schema
+
+
+def _few_valued(file: pq.ParquetFile, uncoded: Sequence[str]) -> list[str]:
+    """The columns of text that the file holds as codes into small dictionaries."""
+    schema, footer = file.schema_arrow, file.metadata
+    texts = {each.name for each in schema if can_code(each)} - columns_among(uncoded, schema.names)
+    paths = [footer.schema.column(leaf).path for leaf in range(footer.num_columns)]
+
+    def is_small(chunk: pq.ColumnChunkMetaData) -> bool:
+        start, most = chunk.dictionary_page_offset, _DICTIONARY_BYTES
+        has_only_codes = chunk.total_uncompressed_size < most + 2 * chunk.num_values
+        return start is not None and chunk.data_page_offset - start < most and has_only_codes
+
+    groups = [footer.row_group(group) for group in range(footer.num_row_groups)]
+    return [
+        path
+        for leaf, path in enumerate(paths if len(set(paths)) == len(paths) else ())
+        if path in texts and all(is_small(group.column(leaf)) for group in groups)
+    ]
 
 
 def _schema(file: pq.ParquetFile) -> pa.Schema:

@@ -78,7 +78,9 @@ def _open(
         raise InputError(f"{name} is no part of its table. Name its folder instead.")
     if kind == "Parquet":
         require_plain(path, [] if is_pipe else [path])
-        source = columnar_source(name, room, lambda: parquet_file(file, room))
+        source = columnar_source(
+            name, room, lambda: parquet_file(file, room, None, options.uncoded)
+        )
         return replace(source, parts=(Part(resolved(file)),) if file is path else None)
     if kind == "Arrow":
         return columnar_source(name, room, lambda: arrow_file(file))

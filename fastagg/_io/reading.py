@@ -90,6 +90,8 @@ class ReadPlan(Reading):
     """Once kinds are settled, the columns of numbers and their spellings, if those were stored."""
     known_missing: tuple[str, ...] = ()
     """Words for a gap that a manifest records."""
+    uncoded: tuple[str, ...] | None = None
+    """If given, text that repeats may come `coded` in all but these columns."""
     is_own: bool = False
     """Whether it is a release that fastagg wrote, in which nothing is guessed."""
     index: str = "ignored"

@@ -7,7 +7,9 @@ from functools import reduce
 from typing import Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from fastagg._columns.coding import is_coded, on_values
 from fastagg._columns.frames import Batch, value_bytes
 from fastagg._columns.persons import Repeats
 from fastagg._columns.published import telltale_index_columns
@@ -88,6 +90,13 @@ def report_ids(names: Sequence[str]) -> None:
         )
 
 
+def _text_bytes(table: pa.Table, name: str) -> int:
+    """A coded column counts as its text, since the reader's choice must not sway the partitions."""
+    if not is_coded(table.field(name)):
+        return value_bytes(table[name])
+    return 8 * len(table) + (pc.sum(on_values(table[name], pc.binary_length)).as_py() or 0)
+
+
 @dataclass
 class Census:
     """Censuses of batches add up."""
@@ -115,7 +124,7 @@ class Census:
         counts = [count_keys(each.filter(~gaps) if labels.drops else each) for each in keys]
         return cls(
             len(table),
-            Counter({name: value_bytes(table[name]) for name in roles.carried}),
+            Counter({name: _text_bytes(table, name) for name in roles.carried}),
             Survey.of(batch, roles.candidates),
             Survey.of_unused(
                 batch, [name for name in roles.unnamed if name not in roles.candidates]

@@ -48,10 +48,13 @@ class Goal(NamedTuple):
     """Of the eigenvalues."""
     slopes: Callable[[FloatArray, float], FloatArray]
     """The value's gradient in the log eigenvalues, smoothed by a number in (0, 1)."""
-    steer: Callable[[FloatArray | None, Spectrum, FloatArray], FloatArray]
-    """The next logarithm of the metric, from the last, the spectrum that it gave, and X's."""
+    steer: Callable[[FloatArray | None, Spectrum, FloatArray, int], FloatArray]
+    """The next logarithm of the metric, from the last, the spectrum that it gave, X's spreads, and
+    how many rounds there are in all."""
     guards_least: bool
     """Whether the least eigenvalue may not fall below the start's."""
+    gains_by_trades: bool
+    """Whether time is better spent on trades than on more rounds."""
 
     def prefers(self, new: Spectrum, old: Spectrum, start: Spectrum) -> bool:
         if self.guards_least and new.values[-1] < start.values[-1] * (1 + _MARGIN):
@@ -67,28 +70,38 @@ def _condition_slopes(values: FloatArray, smoothing: float) -> FloatArray:
     return top / top.sum() - bottom / bottom.sum()
 
 
-def _steer_condition(last: FloatArray | None, spectrum: Spectrum, _: FloatArray) -> FloatArray:
+def _steer_condition(
+    last: FloatArray | None, spectrum: Spectrum, _: FloatArray, rounds: int
+) -> FloatArray:
     """Weigh strong directions less, so that bags blur them, and weak ones more."""
-    step = -0.25 * spectrum.apply(np.log)
+    step = -np.clip(1.5 / rounds, 0.25, 0.9) * spectrum.apply(np.log)
     return step if last is None else last + step
 
 
-def _steer_variance(last: FloatArray | None, spectrum: Spectrum, spreads: FloatArray) -> FloatArray:
+def _steer_variance(
+    last: FloatArray | None, spectrum: Spectrum, spreads: FloatArray, rounds: int
+) -> FloatArray:
     """Move towards the gradient of the trace of C⁻¹, which in whitened terms is G^½ C⁻² G^½."""
     if last is None:
-        return np.diag(-np.log(spreads))
+        return np.diag(-np.log(spreads) * min(1 + 1.3 / rounds, 1.4))
     vectors, roots, _ = np.linalg.svd(spreads[:, None] * spectrum.apply(np.reciprocal))
     gradient = (vectors * 2 * np.log(np.maximum(roots, 1e-100))) @ vectors.T
     return 0.75 * last + 0.25 * gradient
 
 
 CONDITION = Goal(
-    "condition", lambda values: values[0] / values[-1], _condition_slopes, _steer_condition, True
+    "condition",
+    lambda values: values[0] / values[-1],
+    _condition_slopes,
+    _steer_condition,
+    True,
+    True,
 )
 VARIANCE = Goal(
     "variance",
     lambda values: float(np.sum(1 / values)),
     lambda values, _: -values[-1] / values,
     _steer_variance,
+    False,
     False,
 )

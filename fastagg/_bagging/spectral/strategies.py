@@ -14,21 +14,25 @@ from fastagg._bagging.spectral.swaps import Trades
 from fastagg._design.whitening import Space
 from fastagg._utils.errors import counted, warn
 from fastagg._utils.threads import parallel_map, parallel_sum, row_chunks
+from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray
 
 
 class _Budget(NamedTuple):
     fewest_rounds: int
     most_rounds: int
+    patience: int
+    """How many rounds may bring no gain."""
     trades_a_row: float
     trade_steps: int
 
 
 _BUDGETS = {
-    "fast": _Budget(2, 4, 0.05, 20),
-    "normal": _Budget(7, 24, 0.2, 200),
-    "thorough": _Budget(40, 80, 4.0, 2000),
+    "fast": _Budget(1, 4, 2, 0.05, 20),
+    "normal": _Budget(2, 24, 7, 0.35, 200),
+    "thorough": _Budget(40, 80, 40, 4.0, 2000),
 }
+_FEW_ROUNDS = 12
 _METRIC_RANGE = np.log(1e4)  # Wider metrics gain nothing, and would cost float32 its digits.
 
 
@@ -66,22 +70,28 @@ def _minimise(goal: Goal, request: Request) -> IndexArray:
     metric = _Metric(clustering, np.maximum(space.spreads / space.spreads[0], 1e-30))
     start = best = current = metric.spectrum()
     kept, logarithm, idle = clustering.snapshot(), None, 0
-    rounds = int(np.clip(1_000_000 // request.n_rows, budget.fewest_rounds, budget.most_rounds))
+    fewest = budget.fewest_rounds * (1 if goal.gains_by_trades else 2)
+    rounds = min(max(1_000_000 // request.n_rows, fewest), budget.most_rounds)
+    # With few rounds, new bags in the first metric are a better start, and small gains can wait.
+    is_short = rounds < _FEW_ROUNDS and request.n_rows >= thresholds().fewest_rows_to_fan
     for done in range(rounds):
         request.progress(0.3 + 0.5 * done / rounds)
-        logarithm = _clamped(goal.steer(logarithm, current, metric.spreads))
+        logarithm = _clamped(goal.steer(logarithm, current, metric.spreads, rounds))
         metric.set(logarithm)
-        clustering.lloyd_round(boldness=0.75)
+        if is_short and not done:
+            clustering = metric.clustering = Clustering(points, request)
+        clustering.lloyd_round(boldness=0.75, slack=is_short * space.rank**-0.5)
         current, idle = metric.spectrum(), idle + 1
         if goal.prefers(current, best, start):
             best, kept, idle = current, clustering.snapshot(), 0
-        if idle > budget.fewest_rounds:
+        if idle > budget.patience:
             break
 
     request.progress(0.8)
     clustering.restore(kept)
     trades = Trades(clustering, metric.to_whitened, metric.spreads)
-    trades.search(goal, best, start, int(budget.trades_a_row * request.n_rows), budget.trade_steps)
+    n_trades = budget.trades_a_row * request.n_rows * (1 if goal.gains_by_trades else 0.1)
+    trades.search(goal, best, start, int(n_trades), budget.trade_steps)
     return trades.ids()
 
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
+from fastagg._columns.coding import coded_field, on_values
 from fastagg._columns.numerals import OTHER_MARK, Notation, Spelling, undecorated
 from fastagg._columns.survey import is_id_name
 from fastagg._columns.textual import Numerals
@@ -51,10 +53,15 @@ class NumberReader:
 
     def see(self, table: pa.Table, first: int) -> None:
         def see_column(name: str) -> None:
-            column = self._without_own_missing(table[name].combine_chunks(), name)
+            whole = self._without_own_missing(table[name], name)
+            column = whole.chunk(0) if whole.num_chunks == 1 else whole.combine_chunks()
             stored = self.known.get(name) or Spelling()
             has_doubts = stored.decimal == "," or (name in self.private and self.delimiter == ";")
-            found = None if has_doubts else Numerals.of_plain(column)
+            found = (
+                None
+                if has_doubts or pa.types.is_dictionary(column.type)
+                else Numerals.of_plain(column)
+            )
             if found is None or (self.given == "," and found.misses[","]):
                 with_units = name in self.known or name not in self.unused
                 found = Numerals.of(column, first, self.thousands, with_units)
@@ -62,9 +69,11 @@ class NumberReader:
 
         map_columns(see_column, list(self.evidence), len(table))
 
-    def _without_own_missing(self, column: pa.Array, name: str) -> pa.Array:
+    def _without_own_missing(self, column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
         words = self.own_missing + (self.known.get(name) or Spelling()).missing
-        return cells.without_missing(column, cells.with_points(words)) if words else column
+        return (
+            on_values(column, cells.without_missing, cells.with_points(words)) if words else column
+        )
 
     def settle(self, locate: Callable[[int], str]) -> None:
         """Choose each numeric column's mark: by its own cells, or else by the other columns'."""
@@ -156,18 +165,20 @@ class NumberReader:
             column, evidence = self._without_own_missing(column, name), self.evidence[name]
             holds, mark = self.choices.get(name, (None, "."))
             if name in self.label_marks:
-                column = self._cell_by_cell(column, name)
+                column = on_values(column, self._cell_by_cell, name)
             elif holds and not evidence.is_plain:
-                column = cells.without_missing(column)
-                column = self.notations[mark].plain(
-                    undecorated(column)[0] if evidence.units else column
-                )
+                column = on_values(column, self._plain, mark, bool(evidence.units))
             columns.append(column)
             metadata = self.spellings[name].metadata | ({cells.MARK: holds} if holds else {})
-            fields.append(pa.field(name, column.type, metadata=metadata or None))
+            text = pa.field(name, pa.large_string(), metadata=metadata or None)
+            fields.append(text if column.type == text.type else coded_field(text, column.type))
         return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
-    def _cell_by_cell(self, column: pa.ChunkedArray, name: str) -> pa.ChunkedArray:
+    def _plain(self, written: Any, mark: str, has_units: bool) -> Any:
+        filled = cells.without_missing(written)
+        return self.notations[mark].plain(undecorated(filled)[0] if has_units else filled)
+
+    def _cell_by_cell(self, column: Any, name: str) -> Any:
         """Each cell written plainly by the first of the label's marks that reads it."""
         result, bare = column, undecorated(column)[0]
         for mark in reversed(self.label_marks[name]):

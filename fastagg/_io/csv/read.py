@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import islice
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
 from fastagg._columns import cells
+from fastagg._columns.coding import LONGEST_LEVEL, coded, decoded
+from fastagg._columns.textual import Numerals
 from fastagg._io.csv.dialect import Dialect
 from fastagg._io.csv.notation import NumberReader
 from fastagg._io.csv.notes import last_bytes
@@ -23,7 +27,11 @@ from fastagg._io.reading import ReadPlan
 from fastagg._io.table import Replay, Table
 from fastagg._utils.errors import InputError, counted, printable, warn
 from fastagg._utils.names import columns_among
-from fastagg._utils.threads import map_columns
+from fastagg._utils.threads import read_ahead
+
+_HEAD_ROWS = 2000
+_IS_ORDINARY = np.isin(np.arange(256), [*range(33, 128)]) & (np.arange(256) != ord("'"))
+"""Whether a cell that begins and ends in such bytes needs no tidying."""
 
 
 class _Survey:
@@ -36,17 +44,39 @@ class _Survey:
         options: ReadPlan,
         room: float,
     ) -> None:
-        self.raw = Replay(read, room)
+        self.read, self.raw = read, Replay(lambda: _with_codes(read(), options.uncoded), room)
         self.reader = NumberReader(dialect.columns, dialect.delimiter, options)
         self.sums = SumFinder(_hidden(dialect.columns, options))
         self.n_rows, self.has_breaks, self.ends_in_total = 0, False, False
-        for table in filter(len, self.raw):
+        last = None
+        for table in filter(len, read_ahead(self.raw)):
             self.reader.see(table, self.n_rows)
             if options.unused is not None:  # Else each row is wanted, as it is by `predict`.
                 self.sums.see(table)
             self.n_rows += len(table)
-            self.has_breaks = self.has_breaks or any(map(_has_line_break, table.columns))
-            self.ends_in_total = is_named_total(table.column(0)[-1:], alone=True)[0]
+            texts = (table[name] for name, its in self.reader.evidence.items() if not its.is_plain)
+            self.has_breaks = self.has_breaks or any(map(_has_line_break, texts))
+            last = table[-1:]
+        self.schema = None if last is None else last.schema
+        if last is not None:
+            self.ends_in_total = is_named_total(decoded(last).column(0), alone=True)[0]
+
+
+def _with_codes(tables: Iterable[pa.Table], uncoded: tuple[str, ...] | None) -> Iterator[pa.Table]:
+    """With the columns coded whose first cells repeat, unless those are plain numbers."""
+    names = None
+    for table in filter(len, tables):
+        if names is None:
+            barred = columns_among(uncoded or (), table.column_names)
+            heads = ((name, table[name][:_HEAD_ROWS]) for name in table.column_names)
+            names = [name for name, head in heads if name not in barred and _repeats(head)]
+        yield coded(table, names)
+
+
+def _repeats(head: pa.ChunkedArray) -> bool:
+    values = pc.unique(head)
+    is_short = (pc.max(pc.binary_length(values)).as_py() or 0) <= LONGEST_LEVEL
+    return 4 * len(values) <= len(head) and is_short and Numerals.of_plain(values) is None
 
 
 def _hidden(columns: list[str], options: ReadPlan) -> set[str]:
@@ -64,7 +94,7 @@ def _surveyed(
     """The survey of the rows that are no totals, and the line that each of those is on."""
 
     def survey(parsed: Dialect) -> _Survey:
-        return _Survey(partial(_text_tables, parsed, options.escape), dialect, options, room)
+        return _Survey(partial(_text_tables, parsed, options.escape, room), dialect, options, room)
 
     found = None
     if not (dialect.padded_quotes or dialect.backslashed):
@@ -88,7 +118,7 @@ def _surveyed(
         f"left out {counted(len(sums), 'row')} of {dialect.name} whose numbers are the sums of "
         f"other rows{', the first' * (len(sums) > 1)} {dialect.locate(sums[0])}.",
     )
-    read, kept_above = found.raw.read, [row - place for place, row in enumerate(sums)]
+    read, kept_above = found.read, [row - place for place, row in enumerate(sums)]
     del found  # Its rows may fill the room.
     found = _Survey(lambda: without_rows(read(), sums), dialect, options, room)
     return found, lambda row: dialect.locate(row + bisect_right(kept_above, row))
@@ -114,6 +144,7 @@ def text_source(
 
     def rewritten(table: pa.Table) -> pa.Table:
         table = reader.rewrite(table.select(columns))
+        table = decoded(table) if options.uncoded is None else table
         if not dialect.has_index:
             return table
         index = table.field(0)
@@ -124,7 +155,9 @@ def text_source(
         yield from map(rewritten, raw)
         raw.kept, raw.room = None, 0  # From now on it is these that are kept.
 
-    empty = pa.schema([(name, pa.large_string()) for name in columns]).empty_table()
+    empty = (
+        survey.schema or pa.schema([(name, pa.large_string()) for name in columns])
+    ).empty_table()
     return Table(rewritten(empty).schema, Replay(tables, room), locate)
 
 
@@ -132,7 +165,7 @@ class _Unparsed(InputError):
     pass
 
 
-def _text_tables(dialect: Dialect, unescape: bool) -> Iterator[pa.Table]:
+def _text_tables(dialect: Dialect, unescape: bool, room: float) -> Iterator[pa.Table]:
     """Trimmed text with null for empty cells, and without blank rows.
 
     Arrow gets no Python handler for bad rows: its threads may let go of one while Python is
@@ -140,8 +173,9 @@ def _text_tables(dialect: Dialect, unescape: bool) -> Iterator[pa.Table]:
     """
     if next(dialect.rows(), None) is None:
         return
+    n_blocks = int(np.clip(room / (8 * LONGEST_LINE), 1, 4))  # Each batch costs some time.
     try:
-        for batch in pyarrow.csv.open_csv(
+        batches = pyarrow.csv.open_csv(
             dialect.stream(),
             pyarrow.csv.ReadOptions(
                 column_names=dialect.columns,
@@ -153,11 +187,14 @@ def _text_tables(dialect: Dialect, unescape: bool) -> Iterator[pa.Table]:
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(dialect.columns, pa.large_string())
             ),
-        ):
-            columns = map_columns(partial(_tidied, unescape), batch.columns, len(batch))
+        )
+        while some := list(islice(batches, n_blocks)):
+            table = pa.Table.from_batches(some).combine_chunks()
+            columns = [_tidied(unescape, column.chunk(0)) for column in table.columns]
             table = pa.table(columns, dialect.columns)
-            blank = reduce(pc.and_, map(pc.is_null, columns))
-            yield table.filter(pc.invert(blank)) if blank.true_count else table
+            if all(column.null_count for column in columns):
+                table = table.filter(pc.invert(reduce(pc.and_, map(pc.is_null, columns))))
+            yield table
     except pa.ArrowInvalid as error:
         raise _Unparsed(
             f"cannot read {dialect.name} as a table ({printable(str(error))[:200]}). "
@@ -166,6 +203,10 @@ def _text_tables(dialect: Dialect, unescape: bool) -> Iterator[pa.Table]:
 
 
 def _tidied(unescape: bool, column: pa.Array) -> pa.Array:
+    edges, text = cells.layout(column)
+    is_filled = (edges[1:] > edges[:-1]).all()
+    if is_filled and all(_IS_ORDINARY[text[ends]].all() for ends in (edges[:-1], edges[1:] - 1)):
+        return column
     column = pc.utf8_trim_whitespace(column)
     empty = pc.equal(pc.binary_length(column), 0)
     column = pc.if_else(empty, None, column) if empty.true_count else column
@@ -182,7 +223,5 @@ def _requoted(dialect: Dialect, copy: Path) -> Dialect:
 
 
 def _has_line_break(column: pa.ChunkedArray) -> bool:
-    buffers = (chunk.buffers()[2] for chunk in column.chunks)
-    return any(
-        b"\n" in text or b"\r" in text for text in (each.to_pybytes() for each in buffers if each)
-    )
+    texts = (cells.joined_bytes(getattr(each, "dictionary", each)) for each in column.chunks)
+    return any(b"\n" in text or b"\r" in text for text in texts)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fastagg._columns import cells
+from fastagg._columns.coding import decoded
 from fastagg._columns.numerals import OTHER_MARK, Notation, undecorated
 from fastagg._io.csv.arithmetic import BLANK, MANY, UNNAMED, Sums, are_sums
 from fastagg._io.csv.records import NUMERAL
@@ -46,26 +47,34 @@ class SumFinder:
         self.blank: list[int] = []
         self.numeric: list[str] = []
         self.texts: list[str] = []
+        self.ordinary = pa.array([], pa.large_string())
 
     def see(self, table: pa.Table) -> None:
         if not len(table):
             return
         if not self.n_rows:
-            self._see_head(table)
+            self._see_head(decoded(table[: 2**14]))
         self.tail = table[-_SAMPLE:].select(self.numeric)
         for name in self.texts if len(self.named) < _MOST_SUSPECTS else ():
-            column = table[name]
-            is_repetitive = pc.count_distinct(column[:100]).as_py() < 50
-            if is_repetitive and not is_named_total(pc.unique(column)).any():
-                continue
-            rows = np.flatnonzero(is_named_total(column))
-            self.named.update(dict.fromkeys((self.n_rows + rows).tolist(), name))
-            plain = rows[is_named_total(table[name].take(rows), alone=True)]
-            self.plainly_named.update((self.n_rows + plain).tolist())
+            if len(rows := np.flatnonzero(self._is_named(table[name]))):
+                self.named.update(dict.fromkeys((self.n_rows + rows).tolist(), name))
+                names = table[name].take(rows).cast(pa.large_string())
+                plain = rows[is_named_total(names, alone=True)]
+                self.plainly_named.update((self.n_rows + plain).tolist())
         if self.texts and len(self.blank) < _MOST_SUSPECTS:
             rows = np.flatnonzero(cells.flags(table[self.texts[0]].is_null()))
             self.blank += (self.n_rows + rows).tolist()
         self.n_rows += len(table)
+
+    def _is_named(self, column: pa.ChunkedArray) -> BoolArray:
+        """The pattern is slow to compile, so a coded column's ordinary values are remembered."""
+        if not pa.types.is_dictionary(column.type):
+            return is_named_total(column)
+        values = pa.concat_arrays([each.dictionary for each in column.chunks])
+        if pc.all(pc.is_in(values, self.ordinary)).as_py() or not is_named_total(values).any():
+            self.ordinary = pc.unique(pa.concat_arrays([values, self.ordinary]))[:_MOST_SUSPECTS]
+            return np.zeros(len(column), np.bool_)
+        return is_named_total(column.cast(values.type))
 
     def _see_head(self, table: pa.Table) -> None:
         names = [name for name in table.column_names if name not in self.hidden]
@@ -127,7 +136,7 @@ class SumFinder:
 
 def _numbers(table: pa.Table, names: list[str]) -> FloatArray:
     """(rows, decimal marks, columns), with NaN for whatever is no number."""
-    found = np.zeros((len(table), len(OTHER_MARK), len(names)))
+    table, found = decoded(table.select(names)), np.zeros((len(table), len(OTHER_MARK), len(names)))
     for place, name in enumerate(names):
         if not pc.any(pc.match_substring_regex(table[name], r"\.\d{3}$")).as_py():
             with suppress(pa.ArrowInvalid):  # The quick way, where the mark makes no difference.

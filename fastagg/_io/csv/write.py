@@ -6,6 +6,7 @@ Text that a spreadsheet would run as a formula gets an apostrophe in front, reve
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -17,6 +18,8 @@ from fastagg._utils.threads import chunks, map_columns
 # Text that merely looks escaped is escaped too, so that reading can always drop one apostrophe.
 _FORMULA = r"'*\s*[=+\-@]|'*[\t\r]"
 _SPECIAL = '[",;|\t\r\n]'
+_MAY_BE_FORMULA = np.isin(np.arange(256), [*range(33), *b"'=+-@"])
+"""By a cell's first byte."""
 
 
 def escaped(cells: Any) -> Any:
@@ -59,24 +62,34 @@ def lines(text: pa.Table, delimiter: str) -> pa.Buffer:
 
 
 def _spelt(table: pa.Table, escape: bool) -> pa.Table:
-    def spell(field: pa.Field) -> pa.ChunkedArray:
+    def spell(field: pa.Field) -> Any:
         if not cells.is_readable(field):
             raise InputError(
                 f"column {quoted(field.name)} holds {field.type}, which CSV cannot. "
                 "Write Parquet, or leave the column out."
             )
         kind = cells.value_type(field)
-        text = cells.spelt(table[field.name])
+        text = _spelt_once(table[field.name])
         if not cells.is_text(kind) or cells.mark(field) in (cells.INTEGERS, cells.NUMBERS):
             return text
-        values = pc.unique(text)
-        text = escaped(text) if escape and not escaped(values).equals(values) else text
-        if not pc.any(pc.match_substring_regex(values, _SPECIAL)).as_py():
+        text = text.chunk(0) if text.num_chunks == 1 else text.combine_chunks()
+        edges, data = cells.layout(text)
+        if escape and _MAY_BE_FORMULA[data[edges[:-1][edges[1:] > edges[:-1]]]].any():
+            text = escaped(text)
+        if not any(map(cells.joined_bytes(text).__contains__, _SPECIAL[1:-1].encode())):
             return text
         special = pc.match_substring_regex(text, _SPECIAL)
         return pc.if_else(special, _joined('"', pc.replace_substring(text, '"', '""'), '"'), text)
 
     return pa.table(map_columns(spell, table.schema, len(table)), table.column_names)
+
+
+def _spelt_once(column: pa.ChunkedArray) -> Any:
+    """Floats are slow to spell, and a bag's rows all have the same label."""
+    if column.type != pa.float64() or 4 * len(pc.unique(column[:400])) > 400:
+        return cells.spelt(column)
+    encoded = column.combine_chunks().dictionary_encode()
+    return pa.chunked_array([cells.spelt(encoded.dictionary).take(encoded.indices)])
 
 
 def _joined(*parts: Any, between: str = "") -> Any:

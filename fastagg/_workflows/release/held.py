@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pyarrow as pa
 
 from fastagg._columns import cells
+from fastagg._columns.coding import decoded
 from fastagg._io.parts import conformed, unified
-from fastagg._io.table import Table
+from fastagg._io.table import Replay, Table
 from fastagg._io.write import typed
 from fastagg._utils.errors import InputError, counted, listed, steered_by_labels
 from fastagg._utils.names import columns_among
@@ -23,6 +24,8 @@ def with_held(source: Table, held: pa.Table, carried: list[str], is_listed: bool
 
     `carried` are those that go out, and `is_listed` says whether the owner named them.
     """
+    schema, text = decoded(source.schema.empty_table()).schema, source.tables
+    source = replace(source, schema=schema, tables=Replay(lambda: map(decoded, text), 0))
     ours = {name: columns_among([name], held.column_names) for name in source.columns}
     theirs = {name: min(found) for name, found in ours.items() if found}
     lost = [name for name in held.column_names if name not in theirs.values()]

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from fastagg._columns.coding import decoded
 from fastagg._columns.frames import appended
 from fastagg._columns.identities import Distinct
 from fastagg._columns.published import published
@@ -294,7 +295,7 @@ class Night:
         }
         source = only(selection.executor.table, self.to_hold)
         rows = source.whole([name for name in source.columns if name in needed]).table
-        return rows.replace_schema_metadata(None)
+        return decoded(rows).replace_schema_metadata(None)
 
     def _fingerprint(self, told: str, keys: WordArray) -> str:
         """The same for the same keys under the same options, whatever their order and labels."""

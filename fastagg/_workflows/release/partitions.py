@@ -6,7 +6,7 @@ from functools import partial
 
 import pyarrow as pa
 
-from fastagg._columns.coding import coded
+from fastagg._columns.coding import LONGEST_LEVEL, MOST_LEVELS, can_code, coded
 from fastagg._columns.frames import Batch
 from fastagg._utils.errors import warn
 from fastagg._utils.thresholds import thresholds
@@ -47,6 +47,18 @@ def quickest_capacity(job: Job, capacity: int) -> int:
 def leaves_room_to_wait(job: Job, executor: Executor, capacity: int, rows: int) -> bool:
     """Whether partitions of `rows` need only half the memory, so that rows can wait in the rest."""
     return executor.memory.spare > 0 and 0 < 6 * rows <= capacity < job.n_rows
+
+
+def worth_coding(job: Job, schema: pa.Schema) -> list[str]:
+    """The categories that would move faster as codes, if the reader has left them as text."""
+    return [
+        each.column
+        for each in job.encoder.categories
+        if each.column in job.moved
+        and can_code(schema.field(each.column))
+        and len(each.levels) <= MOST_LEVELS
+        and max(map(len, each.levels)) <= LONGEST_LEVEL
+    ]
 
 
 @contextmanager

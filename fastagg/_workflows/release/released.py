@@ -17,7 +17,6 @@ import pyarrow as pa
 
 from fastagg._bagging.guided.stager import Guided
 from fastagg._bags.orders import bounds_of, inverse
-from fastagg._columns.coding import decoded, worth_coding
 from fastagg._columns.frames import appended, take, take_in_pieces
 from fastagg._evaluation.disclosure import Audit
 from fastagg._io.manifest import Manifest, Person
@@ -39,6 +38,7 @@ from fastagg._workflows.release.partitions import (
     leaves_room_to_wait,
     partitioned,
     quickest_capacity,
+    worth_coding,
 )
 from fastagg._workflows.release.randomness import GROUP, KEY, OUTPUT, ROUTE, ROW, RowDraws
 from fastagg._workflows.release.selection import Selection
@@ -167,12 +167,10 @@ class Released:
             bagged = its_job.bag(table, index, progress if at_once < 2 else None)
             if self.n_partitions > 1 and not (job.spec.keep_order or job.traits.sees_labels):
                 bagged = bagged.by_bag(job.randomness.generator(OUTPUT, index))
-            taken = take_in_pieces(table, bagged.rows)
-            pieces = ((decoded(piece, codes), some) for piece, some in taken)
+            pieces = take_in_pieces(table, bagged.rows)
             return bagged, pieces if at_once < 2 else list(pieces)
 
-        codes = worth_coding(job.encoder, self.executor.head().schema)
-        codes = [name for name in codes if name in job.moved]
+        codes = worth_coding(job, self.executor.head().schema)
         cutting = self.capacity, quickest_capacity(job, self.capacity), codes
         free = self.capacity // (1 + leaves_room_to_wait(job, self.executor, *cutting[:2]))
         with partitioned(job, self.executor, job.moved, *cutting) as (job, parts):

@@ -229,6 +229,7 @@ class ReleaseSpec:
             two_valued=labels.having("positive"),
             published=None if publish is None else tuple(map(str, (*publish, *labels.label))),
             no_features=None if columns.features or publish else others,
+            uncoded=tuple(map(str, (*owners, *labels.label))),
             index="kept" if self.keep_order else "cut",
         )
 
