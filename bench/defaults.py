@@ -1,4 +1,4 @@
-"""`python -m bench.defaults [tables|embeddings|classes|intervals]...`: fits with no options set."""
+"""`python -m bench defaults [tables|embeddings|classes|intervals]...`: fits with no options set."""
 
 import sys
 import time
@@ -105,7 +105,7 @@ def on_table(data: Data) -> list[object]:
     return [data.name, *(f"{x:.3f}" for x in figures), *(f"{n} of {len(models)}" for n in counts)]
 
 
-def by_turns(*fits: Callable[[], fa.Model]) -> list[float]:
+def by_turns(*fits: Callable[[], object]) -> list[float]:
     """The median seconds of each."""
 
     def seconds(fit: Callable[[], fa.Model]) -> float:

@@ -1,9 +1,10 @@
-"""`python -m bench.jobs [scale]`: whole commands against the SQL that makes random bags.
+"""`python -m bench jobs [scale]`: whole commands against the SQL that makes random bags.
 
 Every entrant is a process of its own, with warm caches. `scale` shrinks the tables, for a trial.
 """
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from bench.scale import write_rows
 write_rows({numbers})
 mixed = mixed_table({mixed}).rename(columns={{"label": "y"}})
 mixed.to_parquet("mixed.parquet")
+mixed.assign(id=range(len(mixed))).to_parquet("keyed.parquet")
 import pyarrow as pa, pyarrow.csv
 pa.csv.write_csv(pa.table(mixed), "mixed.csv")
 """
@@ -44,6 +46,7 @@ class Job(NamedTuple):
     title: str
     command: str
     sql: str
+    has_ledger: bool = False
 
 
 def jobs() -> list[Job]:
@@ -70,13 +73,20 @@ def jobs() -> list[Job]:
             "release mixed.csv --label y -k 10 -o mixed_out.csv",
             random_bags("mixed.csv"),
         ),
+        Job(
+            "`release`, 3M mixed rows, Parquet, with ε = 1 and a ledger",
+            "release keyed.parquet --label y -k 10 --epsilon 1 --bounds -20 20 --ledger ledger "
+            "--key id -o night.parquet",
+            random_bags("keyed.parquet"),
+            has_ledger=True,
+        ),
     ]
 
 
 def python(*arguments: str) -> tuple[float, float]:
     """A process's seconds, and its peak of resident memory in GB."""
     start, quiet = time.perf_counter(), subprocess.DEVNULL
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONDONTWRITEBYTECODE": ""}
     process = subprocess.Popen(
         [sys.executable, *arguments], stdout=quiet, stderr=quiet, env=environment
     )
@@ -86,10 +96,18 @@ def python(*arguments: str) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
+def command(job: Job) -> tuple[float, float]:
+    if job.has_ledger:  # Each round is a first night.
+        shutil.rmtree("ledger", ignore_errors=True)
+        Path("night.parquet").unlink(missing_ok=True)
+        python("-m", "fastagg", "ledger", "ledger", "--create")
+    return python("-m", "fastagg", *job.command.split())
+
+
 def race(job: Job) -> list[str]:
     """The two by turns: their median seconds, and their greatest peaks."""
     peer = "-c", f"import duckdb; duckdb.sql({job.sql!r})"
-    rounds = [(python("-m", "fastagg", *job.command.split()), python(*peer)) for _ in range(ROUNDS)]
+    rounds = [(command(job), python(*peer)) for _ in range(ROUNDS)]
     ours, theirs = (statistics.median(each[side][0] for each in rounds) for side in (0, 1))
     peaks = (f"{max(each[side][1] for each in rounds):.2f}" for side in (0, 1))
     return [job.title, f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}", *peaks]

@@ -1,6 +1,6 @@
 """Letter recognition from bags' shares of its 26 classes.
 
-Run as `python -m bench.labels_classes`. A quarter of the rows is held out.
+Run as `python -m bench labels_classes`. A quarter of the rows is held out.
 """
 
 import os

@@ -1,4 +1,4 @@
-"""`python -m bench.labels_totals [equal|voters|adult|claims]...`: exposure, and others' totals."""
+"""`python -m bench labels_totals [equal|voters|adult|claims]...`: exposure, and others' totals."""
 
 import sys
 import warnings

@@ -1,4 +1,4 @@
-"""`python -m bench.ledger [KEYS]` times a night with that many keys in a ledger, and without."""
+"""`python -m bench ledger [KEYS]` times a night with that many keys in a ledger, and without."""
 
 import os
 import shutil

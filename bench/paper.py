@@ -1,4 +1,4 @@
-"""`python -m bench.paper` reruns Tables 1 to 3 of Agarwal et al. (2025) in its text's setting."""
+"""`python -m bench paper` reruns Tables 1 to 3 of Agarwal et al. (2025) in its text's setting."""
 
 import warnings
 from collections import defaultdict

@@ -1,5 +1,7 @@
 """The rivals, each as the call that a user would make."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -57,3 +59,19 @@ def opendp_noise(kind: str, scale: float, count: int) -> list[int]:
     metric = (dp.l1_distance if kind == "laplace" else dp.l2_distance)(T="i64")
     make = getattr(dp.m, f"make_{kind}")
     return make(dp.vector_domain(dp.atom_domain(T="i64")), metric, scale=scale)([0] * count)
+
+
+def superkmeans_training(X: FloatArray, min_size: int) -> FloatArray:
+    """The centres alone. It assigns no row, and promises no size."""
+    from superkmeans import SuperKMeans
+
+    return SuperKMeans(len(X) // min_size, X.shape[1], hierarchical=True).train(X)
+
+
+def polars_ds_logistic(frame: Any) -> FloatArray:
+    """Of a Polars frame whose last column is the label."""
+    import polars_ds
+
+    *names, target = frame.columns
+    fitted = frame.select(polars_ds.logistic_reg(*names, target=target, tol=1e-8))
+    return fitted.item().to_numpy()[:-1]

@@ -1,4 +1,4 @@
-"""`python -m bench.quality [NAME ...]` measures how good the bags are, and prints the tables."""
+"""`python -m bench quality [NAME ...]` measures how good the bags are, and prints the tables."""
 
 import sys
 import time

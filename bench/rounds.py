@@ -1,4 +1,4 @@
-"""`python -m bench.rounds`: a boosting round under `BagLoss` and under LightGBM's own loss.
+"""`python -m bench rounds`: a boosting round under `BagLoss` and under LightGBM's own loss.
 
 The two boosters grow a tree each by turns, so that the host disturbs both alike. LightGBM builds
 its histograms by row or by column, and left alone chooses by a timed trial, so both are measured.

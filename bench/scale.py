@@ -1,4 +1,4 @@
-"""`python -m bench.scale` releases and fits files above the memory limit, on 25 GB of disk."""
+"""`python -m bench scale` releases and fits files above the memory limit, on 25 GB of disk."""
 
 import os
 import subprocess

@@ -28,6 +28,15 @@ def test_against_peers(race, n_columns, entrant):
     race(f"`kmeans`, 5,000 × {n_columns}, k = 10", entrant, call, rounds, cost(X))
 
 
+@pytest.mark.parametrize("entrant", ["fastagg", "SuperKMeans, training alone"])
+def test_many_rows_against_a_peer(race, entrant):
+    X, title = gaussian(10**6, 32).astype(np.float32), "`kmeans`, 1M × 32, k = 10"
+    if entrant == "fastagg":
+        race(title, entrant, ours(X, strategy="kmeans"), 5, cost(X))
+    else:
+        race(title, entrant, lambda: peers.superkmeans_training(X, 10))
+
+
 @pytest.mark.parametrize("n_rows", [10**5, 10**6, 10**7])
 def test_growth(race, n_rows):
     X, rounds = gaussian(n_rows, 32), {10**5: 5, 10**6: 3}.get(n_rows, 1)

@@ -1,6 +1,7 @@
 from functools import cache
 
 import numpy as np
+import polars as pl
 import pytest
 
 import fastagg as fa
@@ -56,11 +57,13 @@ def test_instance_loss(race, entrant):
     race("instance loss, 2M × 32, k = 10", entrant, call, 5)
 
 
-@pytest.mark.parametrize("entrant", ["fastagg", "glum", "statsmodels"])
+@pytest.mark.parametrize("entrant", ["fastagg", "polars-ds", "glum", "statsmodels"])
 def test_logistic(race, entrant):
     X, released, exact = logistic()
+    frame = pl.DataFrame(np.column_stack([X, released.labels]))
     call = {
         "fastagg": ours(X, released, family="binomial"),
+        "polars-ds": lambda: peers.polars_ds_logistic(frame),
         "glum": lambda: peers.glum_logistic(X, released.labels),
         "statsmodels": lambda: peers.statsmodels_logistic(X, released.labels),
     }[entrant]

@@ -1,4 +1,4 @@
-"""`python -m bench.threads` times one and two threads by turns, so that a drifting host cancels."""
+"""`python -m bench threads` times one and two threads by turns, so that a drifting host cancels."""
 
 from concurrent.futures import ThreadPoolExecutor
 from timeit import timeit

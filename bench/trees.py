@@ -1,4 +1,4 @@
-"""`python -m bench.trees [trees|noise|alpha]...`: the learners on real tables, on held-out rows."""
+"""`python -m bench trees [trees|noise|alpha]...`: the learners on real tables, on held-out rows."""
 
 import sys
 import warnings

@@ -42,7 +42,7 @@ from ._workflows.ledger import Ledger as Ledger
 from ._workflows.ledger import create_ledger as create_ledger
 from ._workflows.model import Model as Model
 from ._workflows.release.api import release_table as release_table
-from ._workflows.release.night import NightReport as NightReport
+from ._workflows.release.result import NightReport as NightReport
 from ._workflows.release.result import TableRelease as TableRelease
 from ._workflows.sample import sample_table as sample_table
 from ._workflows.warm_up import compile_kernels as compile_kernels

@@ -16,10 +16,10 @@ _FAR = 100
 
 def _is_run(value: float) -> bool:
     """Whether it repeats one digit, as -999, 66666 and 999.9 do."""
-    if abs(value) >= 2**24 and np.float32(value) == value:  # Single precision rounds a long run.
+    if 2**24 <= abs(value) < 1e19 and np.float32(value) == value:  # A long run has been rounded.
         length = len(f"{abs(value):.0f}")
         runs = [digit * (10**n // 9) for digit in range(1, 10) for n in (length - 1, length)]
-        return length < 20 and bool(abs(value) in np.array(runs, np.float32))
+        return bool(abs(value) in np.array(runs, np.float32))
     return abs(value) > 10 and bool(_RUN.fullmatch(f"{abs(value):.15g}".replace(".", "")))
 
 

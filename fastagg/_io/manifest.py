@@ -93,7 +93,7 @@ class Person(NamedTuple):
 
 
 class Manifest(Record, tag="fastagg release", kw_only=True):
-    """The fields are described in docs/files.md."""
+    """The fields are described in docs/reference/formats.md."""
 
     NEWEST = 4
     REMEDY = "Copy it again from its owner."

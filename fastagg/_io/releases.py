@@ -186,8 +186,8 @@ def _places(path: PathLike) -> tuple[Any, Any, Any]:
 
 
 def _sha256(path: PathLike) -> str:
-    with place(path).open("rb") as file:
-        return hashlib.file_digest(io.BufferedReader(file), "sha256").hexdigest()
+    with place(path).open("rb") as file, io.BufferedReader(file) as reader:
+        return hashlib.file_digest(reader, "sha256").hexdigest()
 
 
 def _fits(manifest: Place, path: PathLike) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import MISSING, dataclass
 from typing import Any
 
-from fastagg._evaluation.compare.spec import Comparing
+from fastagg._evaluation.compare.spec import Comparing, SavingComparison
 from fastagg._io.reading import READING, Reading, ReadPlan
 from fastagg._utils.choices import (
     DATE_ORDERS,
@@ -329,7 +329,7 @@ class TableCompareSpec:
     labels: Labels = group()
     comparing: Comparing = group(without=["classes"])
     columns: Columns = group()
-    saving: Saving = group()
+    saving: SavingComparison = group()
     running: Running = group(without=["memory_limit"])
     reading: Reading = group()
 

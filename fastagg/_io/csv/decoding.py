@@ -18,6 +18,11 @@ _ENCODINGS = ["utf_32", "utf_16", "utf_8", "cp1252", "utf_16_le", "utf_16_be"]
 """In the order in which they are believed. The first two need a byte-order mark."""
 _REMEDY = "It may be damaged, or no text but, say, an Excel workbook. Save it as CSV or Parquet."
 _MARKUP = re.compile(rb'\{["\n]|\[[{\n]|<(\?xml|!DOCTYPE|html)')
+_OWN_JSON = re.compile(rb'\s*\{\s*"format":\s*"fastagg (model|release)"')
+_NOT_A_TABLE = {
+    b"model": "a model, not a table. Give a table here, and check the order of the arguments.",
+    b"release": "a release's manifest, not a table. Give the release that is beside it.",
+}
 _COLUMNAR = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
 _FILLED = re.compile(rb'[^\s,;|"\0]')
 _MOST_BLANK_LINES, _MOST_BLANK_BYTES = 1_100_000, 2**28  # Excel may save all its 1,048,576 rows.
@@ -96,6 +101,8 @@ def _only_member(file: IO[bytes], name: str) -> IO[bytes]:
 
 def as_utf8(path: Path, name: str, encoding: str | None, scratch: Callable[[], Path]) -> Path:
     """`path`, or if it is in another encoding a scratch file of its text."""
+    if own := _OWN_JSON.match(head_of(path)):
+        raise InputError(f"{name} is {_NOT_A_TABLE[own[1]]}")
     if _MARKUP.match(head_of(path)):
         raise unsupported(name, "JSON, XML or a web page")
     if not encoding:

@@ -13,7 +13,14 @@ from fastagg._columns.numerals import NUMBER
 from fastagg._columns.vectors import Vector
 from fastagg._models.predictor import Predictor
 from fastagg._utils.errors import InputError, printable, warn
-from fastagg._workflows.export.levels import ABRIDGED, DAY, gap_words, other_texts, typed_values
+from fastagg._workflows.export.levels import (
+    ABRIDGED,
+    DAY,
+    gap_words,
+    other_texts,
+    spaced_texts,
+    typed_values,
+)
 from fastagg._workflows.export.trees import Feature, Tree
 
 BOOSTER_START = rb"tree\nversion=\w+\nexported_by=fastagg\n"
@@ -130,7 +137,7 @@ def _values(category: Category, feature: Feature) -> list[Any]:
 
     LightGBM gives a frame's value the code of its place in this list, and matches it by type too.
     """
-    others = typed_values(category) | other_texts(category)
+    others = typed_values(category) | other_texts(category) | spaced_texts(category)
     for alias, code in enumerate(others.values(), len(category.levels)):
         feature.aliases.setdefault(code, []).append(alias)
     return [*category.levels, *others]

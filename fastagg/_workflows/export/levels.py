@@ -15,6 +15,7 @@ ABRIDGED = re.compile(r".{24}\.\.\.[0-9a-f]{20}", re.DOTALL)
 """A level that stands for a long text; see `abridged`."""
 DAY = re.compile(r"\d{4}-\d\d-\d\d")
 _WHOLE, _FRACTION = re.compile(r"-?\d{1,19}", re.ASCII), re.compile(r"-?\d*\.\d+|-?\d\.?\d*e.\d+")
+_MOST_SPACED = 1000
 _TRUTHS = ["true", "True", "TRUE", "false", "False", "FALSE"]
 
 
@@ -26,6 +27,12 @@ def gap_words(column: Column) -> tuple[str, ...]:
 def other_texts(category: Category) -> dict[str, int]:
     """Other spellings that people use, each with its level's code."""
     return _codes(category, _TRUTHS + [normalize("NFD", level) for level in category.levels])
+
+
+def spaced_texts(category: Category) -> dict[str, int]:
+    """A file with a space after each comma gives pandas values such as " Private"."""
+    common = category.levels[:_MOST_SPACED]
+    return _codes(category, [form for level in common for form in (f" {level}", f"{level} ")])
 
 
 def engine_texts(category: Category) -> dict[str, int]:

@@ -3,13 +3,12 @@
 from collections import deque
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from fastagg._columns.published import published, rebuilt
 from fastagg._io.inputs import opened, paths_among
-from fastagg._io.ledger.store import LedgerFolder
 from fastagg._io.releases import manifest_path, require_replaceable_release, save_release
 from fastagg._io.table import Table
 from fastagg._io.write import kind_of, require_separate
@@ -18,11 +17,13 @@ from fastagg._utils.options import takes
 from fastagg._utils.stores import resolved
 from fastagg._workflows.executors.local import LocalExecutor
 from fastagg._workflows.executors.memory import Memory
-from fastagg._workflows.release.night import Night
 from fastagg._workflows.release.released import Released
 from fastagg._workflows.release.result import OnDisk, TableRelease
 from fastagg._workflows.release.selection import Selection
 from fastagg._workflows.release.spec import ReleaseSpec
+
+if TYPE_CHECKING:
+    from fastagg._io.ledger.store import LedgerFolder
 
 
 @takes(ReleaseSpec)
@@ -47,7 +48,11 @@ def release_table(table: Any, spec: ReleaseSpec) -> TableRelease:
     output, folder = spec.saving.output, spec.recurring.ledger
     outputs = [] if output is None else [output, manifest_path(output)]
     with ExitStack() as stack:
-        ledger = folder and stack.enter_context(LedgerFolder.locked(folder, spec.dry_run))
+        ledger = None
+        if folder:  # Most jobs have none, and need not wait for its modules.
+            from fastagg._io.ledger.store import LedgerFolder
+
+            ledger = stack.enter_context(LedgerFolder.locked(folder, spec.dry_run))
         require_separate([*outputs, *filter(None, [folder])], inputs)
         if output is not None:
             kind_of(output)
@@ -57,7 +62,7 @@ def release_table(table: Any, spec: ReleaseSpec) -> TableRelease:
         with steered_by_labels():  # How a text file is read is guessed from all of its cells.
             rows = stack.enter_context(opened(table, spec.read_plan, memory.cache))
         executor = LocalExecutor.of(rows, memory)
-        result = _night(Night(ledger, executor, spec), rows) if ledger else _once(executor, spec)
+        result = _night(ledger, executor, spec) if ledger else _once(executor, spec)
     withheld = tuple(name for name in rows.columns if name not in result.manifest["columns"])
     return _completed(result, rows, withheld=withheld, _inputs=inputs)
 
@@ -92,9 +97,11 @@ def _once(executor: LocalExecutor, spec: ReleaseSpec) -> TableRelease:
     return result
 
 
-def _night(night: Night, table: Table) -> TableRelease:
+def _night(ledger: "LedgerFolder", executor: LocalExecutor, spec: ReleaseSpec) -> TableRelease:
     """The release is recorded before the caller sees any of it, and kept until it is saved."""
-    ledger, spec = night.ledger, night.spec
+    from fastagg._workflows.release.night import Night
+
+    night, table = Night(ledger, executor, spec), executor.table
     rows: Any = None
     if spec.dry_run:
         stored = night.rehearse() or night.nothing()[1]

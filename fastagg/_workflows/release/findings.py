@@ -18,6 +18,7 @@ from fastagg._evaluation.readable import Readable
 from fastagg._labels.label import BAG
 from fastagg._utils.choices import EXACT_LABELS
 from fastagg._utils.errors import InputError, listed, steered_by_labels, warn
+from fastagg._utils.threads import serial_blas
 from fastagg._workflows.audit.disclosure import adding_up, audited, disguises
 from fastagg._workflows.release.job import Job
 from fastagg._workflows.release.randomness import GROUP, truth_columns, truths_in
@@ -50,6 +51,7 @@ class Findings:
             self.readable + other.readable,
         )
 
+    @serial_blas()
     def checked(self, job: Job) -> Audit:
         """The audit of the whole release, unless that may not go out."""
         table = pa.concat_tables(self.samples, promote_options="permissive")

@@ -6,7 +6,6 @@ import math
 import os
 from collections import deque
 from collections.abc import Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import chain, product
 from pathlib import Path
@@ -37,32 +36,11 @@ from fastagg._workflows.executors.local import LocalExecutor
 from fastagg._workflows.release.columns import labels_in
 from fastagg._workflows.release.fingerprint import night_text
 from fastagg._workflows.release.released import Released, described
+from fastagg._workflows.release.result import NightReport
 from fastagg._workflows.release.selection import Selection, only
 from fastagg._workflows.release.spec import ReleaseSpec
 
 _CONTEXT_ROWS = 1000  # Of tonight's release, which show what kind each column is.
-
-
-@dataclass(frozen=True)
-class NightReport:
-    """What a night under a ledger did with its rows, beside releasing some.
-
-    Parameters
-    ----------
-    left_out : dict
-        How many rows the ledger kept back, for each reason.
-    rows_held : int
-        How many wait in the ledger.
-    finished : list of str
-        The outputs of interrupted nights that were written first.
-    earlier : str or None
-        If this very night ran before: where its release went, or that it waits.
-    """
-
-    left_out: dict[str, int]
-    rows_held: int
-    finished: list[str]
-    earlier: str | None
 
 
 class Night:

@@ -18,7 +18,6 @@ from fastagg._columns.frames import to_arrow
 from fastagg._columns.published import published
 from fastagg._evaluation.disclosure import Audit
 from fastagg._io.inputs import ReleaseInHand, opened_release, required_manifest, spool
-from fastagg._io.ledger.store import LedgerFolder
 from fastagg._io.manifest import Manifest
 from fastagg._io.releases import (
     MANIFEST_KEY,
@@ -35,7 +34,6 @@ from fastagg._utils.docstrings import documented
 from fastagg._utils.errors import InputError
 from fastagg._utils.html import Displayed
 from fastagg._utils.stores import PathLike
-from fastagg._workflows.release.night import NightReport
 
 if TYPE_CHECKING:
     from fastagg._workflows.release.arrays import Layout
@@ -84,6 +82,28 @@ class _Loading:
             raise AttributeError("table")  # So the field has no default.
         table = vars(release)["table"]
         return table.loaded if isinstance(table, OnDisk) else table
+
+
+@dataclass(frozen=True)
+class NightReport:
+    """What a night under a ledger did with its rows, beside releasing some.
+
+    Parameters
+    ----------
+    left_out : dict
+        How many rows the ledger kept back, for each reason.
+    rows_held : int
+        How many wait in the ledger.
+    finished : list of str
+        The outputs of interrupted nights that were written first.
+    earlier : str or None
+        If this very night ran before: where its release went, or that it waits.
+    """
+
+    left_out: dict[str, int]
+    rows_held: int
+    finished: list[str]
+    earlier: str | None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -140,6 +160,8 @@ class TableRelease(ReleaseInHand, Displayed):
                 require_replaceable_release(path, release_id)
             _write(rows, self.manifest, path, escape, overwrite)
         elif self.manifest["n_rows"]:
+            from fastagg._io.ledger.store import LedgerFolder
+
             with LedgerFolder.locked(self._ledger) as ledger:
                 ledger.require_vacant(path, release_id, overwrite)
                 _write(rows, self.manifest, path, escape, overwrite)

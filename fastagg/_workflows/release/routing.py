@@ -24,7 +24,7 @@ from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space, WholeTable
 from fastagg._kernels import routes
 from fastagg._utils.choices import GIVEN
-from fastagg._utils.threads import available_cores, parallel_map, row_chunks
+from fastagg._utils.threads import available_cores, parallel_map, row_chunks, serial_blas
 from fastagg._utils.types import FloatArray, IndexArray
 from fastagg._workflows.release.job import Job
 from fastagg._workflows.release.randomness import (
@@ -119,6 +119,7 @@ class Router:
         share = min(max(_SAMPLE_A_PARTITION * self.n_parts, 50_000), cells) / self.job.n_rows
         return take(table, np.flatnonzero(self.draws.draw(table, SAMPLE) < share))
 
+    @serial_blas()
     def learn(self, samples: Iterable[pa.Table]) -> None:
         job, sample = self.job, pa.concat_tables(samples, promote_options="permissive")
         sample = take(sample, np.argsort(self.draws.draw(sample, SAMPLE)))
