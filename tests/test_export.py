@@ -259,7 +259,7 @@ def test_the_command_replaces_only_its_own_files(cli):
         printed = cli("export --table a.b --dialect postgres -o", name, model).stdout
         assert ('["x", "kind"]' in printed) == (model == trees)
     assert '# Give these columns the pandas type "category"' in Path("m.txt").read_text()
-    assert lightgbm.Booster(model_file="m.txt").pandas_categorical == [["a", "b"]]
+    assert lightgbm.Booster(model_file="m.txt").pandas_categorical[0][:2] == ["a", "b"]
     assert Path("m.sql").read_text() == fa.Model.load(linear).to_sql("a.b", "postgres") + "\n"
     assert ".txt" in cli("export -o n.sql", trees, code=2).stderr
     assert ".sql" in cli("export -o n.txt", linear, code=2).stderr

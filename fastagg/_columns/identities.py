@@ -190,6 +190,13 @@ def digests_of(texts: pa.Array, key: bytes) -> WordArray:
     return digests
 
 
+def _order_of(words: WordArray) -> IndexArray:
+    """`argsort` of random words. Sorting them with their rows in the last bits is far quicker."""
+    last = np.uint64((1 << len(words).bit_length()) - 1)
+    nearly = (np.sort(words & ~last | np.arange(len(words), dtype=np.uint64)) & last).view(np.int64)
+    return nearly[np.argsort(words[nearly], kind="stable")]
+
+
 @dataclass(frozen=True)
 class Distinct:
     """The different digests among some rows', sorted (2, m), and each row's place among them."""
@@ -199,7 +206,7 @@ class Distinct:
 
     @classmethod
     def of(cls, digests: WordArray) -> "Distinct":
-        order = np.argsort(digests[0])
+        order = _order_of(digests[0])
         ordered = digests.take(order, axis=1)
         steps = ordered[:, 1:] != ordered[:, :-1]
         if (steps[1] & ~steps[0]).any():  # Two differ in their second halves alone.

@@ -19,7 +19,7 @@ from fastagg._io.gauge import Gauge
 from fastagg._io.spill import may_have_dictionary, spilling
 from fastagg._utils.names import columns_among
 from fastagg._utils.stores import Place, Remote
-from fastagg._utils.threads import chunks
+from fastagg._utils.threads import chunks, even_chunks
 from fastagg._utils.thresholds import thresholds
 
 _COLUMN_BYTES = 3e6  # Arrow's reader holds a packed page, a plain one and a dictionary for each.
@@ -52,7 +52,8 @@ def parquet_file(
 
         def steps() -> Iterator[pa.Table]:
             for group in range(len(groups)) if chosen is None else chosen:
-                step = min(rows, gauge.safe_rows(group))
+                even = even_chunks(max(1, groups[group].num_rows), rows)[0].stop
+                step = min(even, gauge.safe_rows(group))
                 if n_bands > 1:
                     yield from _by_bands(file, schema, group, step, n_bands)
                 else:

@@ -60,14 +60,20 @@ def save_release(
     with drafting(path) as draft:
         if place(path).is_dir():
             raise InputError(f"{shown(path)} is a folder. Name a file to write to.")
-        write_tables(tables, draft, path, escape, lambda: {MANIFEST_KEY: encoded(manifest())})
+        digest = write_tables(
+            tables, draft, path, escape, lambda: {MANIFEST_KEY: encoded(manifest())}
+        )
         stored, kind = manifest(), kind_of(path)
         if kind != "parquet":
             delimiter = kind if len(kind) == 1 else None
-            stored = stored | {"sha256": _sha256(draft), "delimiter": delimiter, "escaped": escape}
+            stored = stored | {
+                "sha256": digest or _sha256(draft),
+                "delimiter": delimiter,
+                "escaped": escape,
+            }
         with exclusively(path):
             if not overwrite:  # Another job may have written there since this one began.
-                require_replaceable_release(path, stored["release_id"])
+                _require_replaceable(path, stored["release_id"], False)
             _publish_with_manifest(lambda: publish(draft, path), stored, path)
     return stored
 
@@ -76,6 +82,17 @@ def require_replaceable_release(
     path: PathLike, release_id: str | None = None, is_a_night: bool = False
 ) -> None:
     """Refuse to replace anything but the same release, or one that can be made again."""
+    try:
+        _require_replaceable(path, release_id, is_a_night)
+    except InputError as refusal:  # Another job may have been half way through replacing it.
+        try:
+            with exclusively(path):
+                _require_replaceable(path, release_id, is_a_night)
+        except OSError:
+            raise refusal from None
+
+
+def _require_replaceable(path: PathLike, release_id: str | None, is_a_night: bool) -> None:
     if place(path).is_dir():
         return
     if is_vacant(path):

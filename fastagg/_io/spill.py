@@ -32,10 +32,10 @@ def split(table: pa.Table, parts: IndexArray) -> Iterator[tuple[int, pa.Table]]:
         yield part, pruned(table[ends[part] - counts[part] : ends[part]])
 
 
-def packed(table: pa.Table) -> bytes:
+def packed(table: pa.Table) -> pa.Buffer:
     with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as writer:
         writer.write_table(table)
-    return sink.getvalue().to_pybytes()
+    return sink.getvalue()
 
 
 def unpacked(buffer: bytes | pa.Buffer) -> pa.Table:

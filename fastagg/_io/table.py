@@ -15,7 +15,7 @@ from fastagg._columns.frames import Batch
 from fastagg._columns.sizes import light_tables
 from fastagg._io.manifest import Manifest
 from fastagg._io.parts import Part
-from fastagg._utils.threads import chunks, read_ahead
+from fastagg._utils.threads import even_chunks, read_ahead
 from fastagg._utils.thresholds import thresholds
 
 _BATCH_BYTES = 2**25
@@ -101,13 +101,13 @@ class Table:
         """All rows as they are read, or about `rows` at a time; fewer of long rows."""
         first, count, size, n_excess, waiting = 0, 0, 0, 0, []
         for table in read_ahead(self.tables):
-            for some in chunks(len(table), rows if rows > 1 else len(table) + 1):
+            for some in even_chunks(len(table), rows if rows > 1 else len(table) + 1):
                 is_whole = rows == 1 and self.frame is not None
                 for piece, more in [(table, 0)] if is_whole else light_tables(table[some]):
                     waiting.append(piece)
                     count, size, n_excess = count + len(piece), size + piece.nbytes, n_excess + more
                     is_heavy = size >= _BATCH_BYTES or n_excess >= 0.75 * thresholds().excess_bytes
-                    if count >= 0.75 * rows or is_heavy:
+                    if count >= 0.66 * rows or is_heavy:
                         yield Batch(pa.concat_tables(waiting), first, self.locate)
                         first, count, size, n_excess, waiting = first + count, 0, 0, 0, []
         if waiting:

@@ -1,6 +1,7 @@
 """Writing tables as CSV, TSV, Parquet or Arrow, chosen by the file's name."""
 
 import csv
+import hashlib
 import io
 import os
 import sys
@@ -110,17 +111,26 @@ def write_tables(
     name: PathLike,
     escape: bool = True,
     footer: Callable[[], dict[bytes, bytes]] = dict,
-) -> None:
-    """Write at least one table to `draft`, as `name` says. Parquet ends with `footer()`."""
+) -> str | None:
+    """Write at least one table to `draft`, as `name` says. Parquet ends with `footer()`.
+
+    Returns the file's SHA-256, if that was found on the way.
+    """
     kind = kind_of(name)
     if len(kind) == 1:
         from xopen import xopen
 
         suffix = Path(name).suffix.lower()
         level = _COMPRESSION_LEVELS.get(suffix)
+        digest = hashlib.sha256()
+
+        def write(text: pa.Table) -> None:
+            file.write(written := lines(text, kind))
+            digest.update(b"" if level else written)
+
         with xopen(draft, "wb", level, threads=0, format=suffix[1:] if level else None) as file:
-            _drain(as_text(tables, escape), lambda text: file.write(lines(text, kind)), draft)
-        return
+            _drain(as_text(tables, escape), write, draft)
+        return None if level else digest.hexdigest()
     typed_tables: Iterator[pa.Table] = map(typed, tables)
     if kind == "arrow":
         typed_tables = with_one_dictionary(typed_tables)
@@ -134,6 +144,7 @@ def write_tables(
         _drain(chain([first], typed_tables), writer.write_table, draft)
         if kind == "parquet":
             writer.add_key_value_metadata(footer())
+    return None
 
 
 def _require_parquet_types(table: pa.Table) -> None:

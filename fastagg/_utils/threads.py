@@ -46,6 +46,11 @@ def chunks(length: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]
 
 
+def even_chunks(length: int, size: int) -> list[slice]:
+    """`chunks` of up to one and a half times `size`, with no short last one."""
+    return chunks(length, max(1, -(-length // max(1, round(length / size)))))
+
+
 def row_chunks(n_rows: int, n_columns: int) -> list[slice]:
     """Slices of rows that fit in a core's own cache as float64."""
     return chunks(n_rows, max(256, 2**16 // max(n_columns, 1)))

@@ -15,7 +15,7 @@ from fastagg._design.whitening import Space
 from fastagg._utils.threads import parallel_map, row_chunks
 from fastagg._utils.types import CodeArray, FloatArray, IndexArray, SingleArray
 
-_SAMPLE_ROWS = 2**16
+_SAMPLE_ROWS, _ROWS_A_LEVEL = 2**16, 200
 _SWEEPS = 4
 _LEAST_VARIANCE = 1e-3  # A residual below this share may only be what the sweeps left undone.
 
@@ -55,10 +55,12 @@ class Numbers:
         values, n_rows = columns.numbers, request.n_rows
         if not values.size or not (space := Space.of(values, request.threads)).rank:
             return cls(values[:, :0], np.empty(0), np.empty((0, 0)), [], [])
-        rows = np.sort(request.rng.choice(n_rows, min(n_rows, _SAMPLE_ROWS), replace=False))
+        n_levels = [int(levels.max()) + 1 for levels in columns.codes]
+        wanted = int(np.clip(_ROWS_A_LEVEL * sum(n_levels), _SAMPLE_ROWS // 4, _SAMPLE_ROWS))
+        rows = np.sort(request.rng.choice(n_rows, min(n_rows, wanted), replace=False))
         sample = (values[rows] - space.origin) @ space.whitener
         residuals = np.array((sample - sample.mean(axis=0)).T, order="C")
-        effects = [np.zeros((levels.max() + 1, space.rank)) for levels in columns.codes]
+        effects = [np.zeros((count, space.rank)) for count in n_levels]
         # A sample can miss a column's few large values, so what it lacks counts as unexplained.
         variances, axes = np.linalg.eigh(residuals @ residuals.T / len(rows))
         missed = (axes * (variances < 0.5) * (1 - variances)) @ axes.T

@@ -51,11 +51,11 @@ class _Survey:
         last = None
         for table in filter(len, read_ahead(self.raw)):
             self.reader.see(table, self.n_rows)
+            texts = {name for name, its in self.reader.evidence.items() if not its.is_plain}
             if options.unused is not None:  # Else each row is wanted, as it is by `predict`.
-                self.sums.see(table)
+                self.sums.see(table, texts)
             self.n_rows += len(table)
-            texts = (table[name] for name, its in self.reader.evidence.items() if not its.is_plain)
-            self.has_breaks = self.has_breaks or any(map(_has_line_break, texts))
+            self.has_breaks = self.has_breaks or any(_has_line_break(table[n]) for n in texts)
             last = table[-1:]
         self.schema = None if last is None else last.schema
         if last is not None:

@@ -49,14 +49,15 @@ class SumFinder:
         self.texts: list[str] = []
         self.ordinary = pa.array([], pa.large_string())
 
-    def see(self, table: pa.Table) -> None:
+    def see(self, table: pa.Table, texts: set[str]) -> None:
+        """`texts` are the columns that hold more than plain numbers."""
         if not len(table):
             return
         if not self.n_rows:
             self._see_head(decoded(table[: 2**14]))
         self.tail = table[-_SAMPLE:].select(self.numeric)
         for name in self.texts if len(self.named) < _MOST_SUSPECTS else ():
-            if len(rows := np.flatnonzero(self._is_named(table[name]))):
+            if name in texts and len(rows := np.flatnonzero(self._is_named(table[name]))):
                 self.named.update(dict.fromkeys((self.n_rows + rows).tolist(), name))
                 names = table[name].take(rows).cast(pa.large_string())
                 plain = rows[is_named_total(names, alone=True)]

@@ -36,12 +36,18 @@ def seal(tables: Iterable[pa.Table], path: Path, secret: bytes) -> None:
 
         def write(table: pa.Table) -> None:
             for some in chunks(len(table), 1 + len(table) * _PIECE_BYTES // (1 + table.nbytes)):
-                writer.write_table(pa.table([[packed(table[some])]], _SCHEMA))
+                writer.write_table(_as_cell(packed(table[some])))
             sync(path)  # Now, while the next table is made, and not all at the end.
 
         with in_background(write) as start_write:
             for table in tables:
                 start_write(table)
+
+
+def _as_cell(stream: pa.Buffer) -> pa.Table:
+    """Without a copy."""
+    edges = pa.array([0, stream.size], pa.int64()).buffers()[1]
+    return pa.table([pa.Array.from_buffers(pa.large_binary(), 1, [None, edges, stream])], _SCHEMA)
 
 
 def unsealed(path: Path, secret: bytes) -> Iterator[pa.Table]:

@@ -79,7 +79,10 @@ def homes_of(routing: Routing, counted: Iterable[IndexArray]) -> tuple[IndexArra
 def pieces_of(routing: Routing, homes: IndexArray, batch: Batch) -> Iterator[tuple[int, bytes]]:
     """Rows travel as packed Arrow tables, one from each batch to each partition."""
     table = routing.rows(batch)
-    return ((home, packed(rows)) for home, rows in split(table, homes[routing.parts(table)]))
+    return (
+        (home, packed(rows).to_pybytes())
+        for home, rows in split(table, homes[routing.parts(table)])
+    )
 
 
 def joined(pieces: Iterable[bytes | pa.Buffer]) -> pa.Table:

@@ -87,7 +87,7 @@ class SparkPartitions:
                 outcome = outcome._replace(result=(result, digest_of(table)))
                 step = 1 + len(table) * _PIECE_BYTES // (1 + table.nbytes)
                 for start in range(0, len(table), step):
-                    yield _cargo(number, packed(table.slice(start, step)))
+                    yield _cargo(number, packed(table.slice(start, step)).to_pybytes())
             yield _cargo(number, outcome=outcome)
 
         frame = _persisted(self.transformed(run, _CARGO))
