@@ -13,6 +13,8 @@ from bench.common import data_file, markdown, within_share
 from bench.defaults import by_turns
 from bench.trees import Data
 
+N_SPLITS = 10
+
 
 def packages() -> str:
     frame = pd.read_parquet(data_file("package_embeddings.parquet"))
@@ -20,11 +22,16 @@ def packages() -> str:
     rows = []
     for strategy, k in ("whitened", 50), ("random", 50), ("random", 1):
         scores = []
-        for seed, training, held in Data("", frame, (0, 1)).splits():
+        for seed, training, held in Data("", frame, (0, 1)).splits(N_SPLITS):
             options = {"strategy": strategy, "allow": "exact-labels", "seed": seed}
             released = fa.release_table(training, label="y", min_size=k, **options)
             scores.append(roc_auc_score(held.y, fa.fit_table(released).predict(held)))
-        rows.append([f"`{strategy}`, k = {k}" if k > 1 else "All labels", f"{np.mean(scores):.3f}"])
+        rows.append(
+            [
+                f"`{strategy}`, k = {k}" if k > 1 else "All labels",
+                f"{np.mean(scores):.3f} ({min(scores):.3f} to {max(scores):.3f})",
+            ]
+        )
     return markdown(["Package embeddings", "AUC"], rows)
 
 

@@ -23,8 +23,8 @@ class Data(NamedTuple):
     """With its label in "y"."""
     bounds: tuple[float, float]
 
-    def splits(self) -> Iterator[tuple[int, pd.DataFrame, pd.DataFrame]]:
-        for seed in range(N_SPLITS):
+    def splits(self, count: int = N_SPLITS) -> Iterator[tuple[int, pd.DataFrame, pd.DataFrame]]:
+        for seed in range(count):
             held = self.frame.sample(frac=0.25, random_state=seed)
             yield seed, self.frame.drop(held.index), held
 

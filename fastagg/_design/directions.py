@@ -10,8 +10,8 @@ from fastagg._utils.types import FloatArray, Matrix
 
 SAMPLE_ROWS = 4096
 _STEP = 16
-_LEFT_OUT = 0.05
-_TILE_CELLS = 2**19
+_LEFT_OUT = 0.2
+_TILE_CELLS = 2**16
 
 
 class Directions(NamedTuple):

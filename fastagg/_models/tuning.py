@@ -30,7 +30,8 @@ FEWEST_BAGS = 10
 _N_FOLDS, _N_TICKETS = 5, 2**20
 _FEW, _ENOUGH_HELD_OUT = 40, 10_000  # Bags.
 _SLACK = 0.05
-"""Noisy bags cannot show that a GLM is too sure of rows, so it forgoes this share of its gain."""
+"""Bags that are noisy, or fewer than the dense columns, cannot show that a GLM is too sure of
+single rows. So it forgoes this share of its gain."""
 _TOLERANCE = 0.03  # Of what one parameter explains of pure noise.
 
 _Losses = Callable[[float], FloatArray]
@@ -81,7 +82,9 @@ class Search:
 
         tried = {self.strongest: losses(self.strongest)}
         best, misses = self.strongest, 0
-        slack = _SLACK * (problem.mean_noise > 0 and not is_gaussian)
+        is_short = problem.counts is None and objective.n_parameters > problem.n_bags
+        is_blind = problem.mean_noise > 0 or is_short
+        slack = _SLACK * (is_blind and not is_gaussian)
         for alpha in (10**exponents).tolist():
             tried[alpha] = losses(alpha)
             found, least = tried[alpha], tried[best]

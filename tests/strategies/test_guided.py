@@ -91,7 +91,9 @@ def test_every_stage_has_the_noise_of_the_whole_guarantee():
 def test_tables_with_groups_and_many_levels(route, mode, set_thresholds, tmp_path):
     X, y = waves(12_000)
     rng = np.random.default_rng(2)
-    shops = np.char.add("shop ", rng.integers(0, 300, len(y)).astype(str))
+    shops = np.char.add(
+        "shop ", rng.integers(0, 12 if route == "large frame" else 300, len(y)).astype(str)
+    )
     given = table = as_table(X, y).assign(
         shop=shops, region=rng.choice(["a", "b"], len(y), p=[0.9, 0.1])
     )

@@ -1,13 +1,15 @@
 """The guide: whether a model of the released labels is worth following, and its distances."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from fastagg._bagging.guided.terms import MOST_BINS, Binning, Term, fitted_terms
+from fastagg._bagging.guided.terms import MOST_BINS, Binning, Bins, Term, fitted_terms
 from fastagg._bagging.kmeans.points import aligned
+from fastagg._bagging.kmeans.strategies import cluster
+from fastagg._bagging.mixed.whitened import mixed_bags
 from fastagg._bagging.request import Request
 from fastagg._bagging.stages import Stage
 from fastagg._bags import Bags
@@ -23,7 +25,9 @@ _TO_FOLLOW, _TO_TRY = (0.1, 0.3), (0.0, 0.2)
 """Two shares that a guide must reach: of a linear fit's error on held-out bags that it removes, and
 of its own variance that default bags hide. The short second stage is a trial, and needs less.
 """
-_MOST_DIRECTIONS, _WEAKEST = 64, 0.002
+_MOST_DIRECTIONS = 64
+_NEGLIGIBLE = 0.005
+"""A term or a direction with this share of the strongest one's variance is left out."""
 
 
 class _Columns(NamedTuple):
@@ -44,9 +48,10 @@ class _Columns(NamedTuple):
         numbers = [Binning.of(values, False, most) for values in self.numbers.T]
         return numbers + [Binning.of(codes, True, most) for codes in self.codes.T]
 
-    def bins(self, binnings: list[Binning]) -> list[IndexArray]:
-        pairs = zip(binnings, [*self.numbers.T, *self.codes.T], strict=True)
-        return [binning.edges.searchsorted(values) for binning, values in pairs]
+    def bins(self, binnings: list[Binning], wanted: Iterable[int] | None = None) -> Bins:
+        columns = [*self.numbers.T, *self.codes.T]
+        wanted = range(len(columns)) if wanted is None else wanted
+        return {column: binnings[column].edges.searchsorted(columns[column]) for column in wanted}
 
 
 @dataclass(frozen=True)
@@ -59,14 +64,22 @@ class Guide:
     linear: FloatArray
     favoured: dict[int, float]
     """Each column's share of the model's variance, by its place among the features."""
+    keeps_levels: bool
+    """Whether the categories are left to the default method, which keeps every level apart."""
 
     @classmethod
     def of(
-        cls, request: Request, stages: Sequence[Stage], rows: IndexArray, usual: IndexArray
+        cls,
+        request: Request,
+        stages: Sequence[Stage],
+        rows: IndexArray,
+        usual: IndexArray,
+        is_large: bool,
     ) -> "Guide | None":
         """From what has gone out, or None if default bags will do as well.
 
-        `usual` are the default bags of some `rows`.
+        `usual` are the default bags of some `rows`. A table that `is_large` has enough bags to keep
+        its levels apart as well.
         """
         X, labels = request.X, np.concatenate([stage.labels for stage in stages])
         labels, most = labels / (np.abs(labels).max() or 1.0), _ALL_BINS // max(n_columns(X), 1)
@@ -87,11 +100,20 @@ class Guide:
         # The priors' scales were fitted to the bags that are left out too, which flatters a little.
         if gain <= least_gain + len(labels) ** -0.5 or hidden < least_hidden:
             return None
-        return cls._following(terms, binnings, sample, request.n_embedded)
+        if is_large and not sample.numbers.size:
+            return None
+        return cls._following(
+            terms, binnings, sample, request.n_embedded, is_large and sample.codes.size > 0
+        )
 
     @classmethod
     def _following(
-        cls, fitted: list[Term], binnings: list[Binning], sample: _Columns, n_embedded: int
+        cls,
+        fitted: list[Term],
+        binnings: list[Binning],
+        sample: _Columns,
+        n_embedded: int,
+        keeps_levels: bool,
     ) -> "Guide":
         """Three blocks count alike: the terms, the ranks that matter, and all features whitened.
 
@@ -106,13 +128,22 @@ class Guide:
         whitened = (sample.numbers - space.origin) @ space.whitener
         plain = 1 / (whitened.var(axis=0).sum() + sample.codes.shape[1])
 
-        terms = [Term(each.columns, each.values / sum(variances) ** 0.5) for each in fitted]
+        terms = [
+            Term(term.columns, term.values / sum(variances) ** 0.5)
+            for term, variance in zip(fitted, variances, strict=True)
+            if variance > _NEGLIGIBLE * max(variances)
+        ]
         for column, binning in enumerate(binnings):
-            weight = shares[column] + plain * (column >= n_numbers)
-            terms.append(Term((column,), binning.ranks * weight**0.5))
+            if (weight := shares[column] + plain * (column >= n_numbers)) > _NEGLIGIBLE * max(
+                shares
+            ):
+                terms.append(Term((column,), binning.ranks * weight**0.5))
+        terms = [term for term in terms if min(term.columns) < n_numbers or not keeps_levels]
         blocks = [whitened * plain**0.5, *(term.at(bins) for term in terms)]
         found = Directions.of(np.hstack(blocks))
-        count = min(_MOST_DIRECTIONS, int(np.sum(found.variances > _WEAKEST * found.variances[0])))
+        count = min(
+            _MOST_DIRECTIONS, int(np.sum(found.variances > _NEGLIGIBLE * found.variances[0]))
+        )
         first, *axes = np.split(found.axes[:, :count], np.cumsum([b.shape[1] for b in blocks])[:-1])
         tables: dict[tuple[int, ...], Matrix] = {}
         for term, its in zip(terms, axes, strict=True):
@@ -123,15 +154,23 @@ class Guide:
             space.origin,
             space.whitener * plain**0.5 @ first,
             dict(zip(sample.places, shares.tolist(), strict=True)),
+            keeps_levels,
         )
 
-    def points(self, X: Features, threads: int) -> SingleArray:
+    def bags(self, request: Request) -> IndexArray:
+        points, X = self._points(request.X, request.threads), request.X
+        if not (self.keeps_levels and isinstance(X, Blocks)):
+            return cluster(points, request, request.progress).ids()
+        X = replace(X, numbers=points)  # type: ignore[arg-type]
+        return mixed_bags(replace(request, X=X, n_embedded=points.shape[1]))
+
+    def _points(self, X: Features, threads: int) -> SingleArray:
         points = aligned(len(X), width := self.linear.shape[1])
 
         def fill(rows: slice) -> None:
             columns = _Columns.of(X[rows])
             tile = ((columns.numbers - self.origin) @ self.linear).astype(np.float32)
-            bins = columns.bins(self.binnings)
+            bins = columns.bins(self.binnings, {j for term in self.terms for j in term.columns})
             for term in self.terms:
                 tile += term.at(bins)
             points[rows, :width] = tile

@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastagg._bagging.guided.guide import Guide
-from fastagg._bagging.kmeans.strategies import cluster
 from fastagg._bagging.make import built_in_bags
 from fastagg._bagging.request import Request
 from fastagg._bagging.sorted import random_bags
@@ -109,7 +108,7 @@ class Guided:
         is_large = _is_large(request)
         if earlier and request.min_size > 1:
             usual = (earlier[0].rows, earlier[0].bags.ids) if is_large else (rows, dealt)
-            self.guide = Guide.of(request, earlier, *usual)
+            self.guide = Guide.of(request, earlier, *usual, _is_large(request, request.scale))
         if self.is_settled or (self.guide is None and not is_large):
             return dealt
         return self._bags(request.of_rows(rows))
@@ -130,10 +129,9 @@ class Guided:
         return {name: round(share, 2) for name, share in ranked if share >= 0.01}
 
     def _bags(self, request: Request) -> IndexArray:
-        if self.guide is None:
-            return built_in_bags(request, "whitened")
-        points = self.guide.points(request.X, request.threads)
-        return cluster(points, request, request.progress).ids()
+        return (
+            built_in_bags(request, "whitened") if self.guide is None else self.guide.bags(request)
+        )
 
 
 def pilot_rows(min_size: int) -> float:
@@ -141,5 +139,5 @@ def pilot_rows(min_size: int) -> float:
     return min_size * thresholds().pilot_bags / _EARLY_SHARES[-1]
 
 
-def _is_large(request: Request) -> bool:
-    return request.n_rows > _PILOTS_IN_A_LARGE_TABLE * pilot_rows(request.min_size)
+def _is_large(request: Request, scale: float = 1.0) -> bool:
+    return request.n_rows * scale > _PILOTS_IN_A_LARGE_TABLE * pilot_rows(request.min_size)

@@ -4,7 +4,6 @@ Columns are cut into bins, and a term is a value for each bin. A bag's label is 
 over its rows, so the fit is least squares on the bags' shares of the bins.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +14,9 @@ MOST_BINS = 24
 _SMOOTHNESS = 0.4  # Two bins' values are alike over this share of the rows.
 _UPDATES = 12
 _MOST_PAIRS, _STRONG_SHAPES, _PARTNER_SHAPES = 15, 12, 3
+
+Bins = dict[int, IndexArray]
+"""For some columns, the bin of each row."""
 
 
 class Binning(NamedTuple):
@@ -62,22 +64,22 @@ class Term(NamedTuple):
     values: Matrix
     """An axis for the bins of each of its columns, and then one for its values there."""
 
-    def at(self, bins: Sequence[IndexArray]) -> Matrix:
+    def at(self, bins: Bins) -> Matrix:
         """Its values in rows that have these bins of each column."""
         return self.values.reshape(-1, self.values.shape[-1]).take(self._cells(bins), axis=0)
 
-    def bag_means(self, bins: Sequence[IndexArray], ids: IndexArray) -> FloatArray:
+    def bag_means(self, bins: Bins, ids: IndexArray) -> FloatArray:
         flat, sizes = self.values.reshape(-1, self.values.shape[-1]), np.bincount(ids)
         counts = np.bincount(ids * len(flat) + self._cells(bins), minlength=len(sizes) * len(flat))
         return counts.reshape(len(sizes), -1) @ flat / sizes[:, None]
 
-    def _cells(self, bins: Sequence[IndexArray]) -> IndexArray:
+    def _cells(self, bins: Bins) -> IndexArray:
         first, *second = (bins[column] for column in self.columns)
         return first * self.values.shape[1] + second[0] if second else first
 
 
 def fitted_terms(
-    binnings: list[Binning], bins: list[IndexArray], ids: IndexArray, y: FloatArray
+    binnings: list[Binning], bins: Bins, ids: IndexArray, y: FloatArray
 ) -> tuple[list[Term], float]:
     """The terms for standardised `y`, and the share of a linear fit's error that they remove.
 

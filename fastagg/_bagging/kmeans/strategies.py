@@ -36,7 +36,8 @@ _SCHEDULES = {
 }
 _PARTITION_LEAD = 3.5  # In rounds. A block finds its true neighbours sooner among fewer bags.
 _NARROW = 24  # Columns. A partition with more always gains enough from a second round.
-_WIDE, _WEAK = 64, 0.25
+_WIDE, _WEAK = 64, 1.5
+_MEDIAN_SQUARE = 0.455  # Of a standard normal. A median ignores bags that span two clumps.
 _ANNEALING_OFFERS = 50_000_000
 _TRIAL_HEATS = np.append(np.geomspace(0.25, 0.02, 55), np.zeros(5))
 
@@ -65,17 +66,18 @@ def _in_leading_directions(request: Request) -> IndexArray | None:
     if not np.isfinite(sample := sample_rows(X, SAMPLE_ROWS)).all():
         return None
     found = Directions.of(sample)
-    if 2 * (count := found.needed(len(X) // request.min_size)) > X.shape[1]:
+    if 3 * (count := found.needed(len(X) // request.min_size)) > X.shape[1]:
         return None
     points = aligned(len(X), count)
     found.project(X.__getitem__, points, threads)
-    if not np.abs(points).max() < 1e9:
+    if not -1e9 < points.min() <= points.max() < 1e9:
         return None
     clustering = cluster(points, request, request.progress, dissolve=True)
     # Rows in tight clumps are parted sooner than the sample suggests. Weak directions then count.
     order, starts, sizes, centroids = clustering.bags
-    gaps = points[order[starts[sizes > 0]]] - centroids[sizes > 0]
-    within = np.median(np.sum(gaps**2, axis=1)) ** 2 / count
+    some = np.flatnonzero(sizes)[:: len(sizes) // SAMPLE_ROWS + 1]
+    gaps = points[order[starts[some]]] - centroids[some]
+    within = np.sum((np.median(gaps**2, axis=0) / _MEDIAN_SQUARE) ** 2)
     return clustering.ids() if np.sum(found.variances[count:] ** 2) <= _WEAK * within else None
 
 
