@@ -4,177 +4,31 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgspec
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from fastagg._bags.orders import inverse
-from fastagg._columns import cells
-from fastagg._columns.codes import Extremes
-from fastagg._columns.dates import DATE_KINDS, spelt_days, typed_days
+from fastagg._columns.dates import DATE_KINDS
 from fastagg._columns.frames import Batch
-from fastagg._columns.numerals import NUMBER, Notation, Spelling, matches
+from fastagg._columns.kinds import Category, Column, Quantity, Unseen
+from fastagg._columns.numerals import Spelling
 from fastagg._columns.vectors import VECTOR, Vector
 from fastagg._design.blocks import Blocks, Features
 from fastagg._design.embedded import Embedded
-from fastagg._design.lists import list_lengths
-from fastagg._design.novelty import is_far, report_novelty
+from fastagg._design.novelty import report_novelty
 from fastagg._kernels.columns import scatter
 from fastagg._utils.errors import InputError, quoted
 from fastagg._utils.names import find_column
 from fastagg._utils.threads import available_cores, chunks, map_columns, parallel_map, row_chunks
 from fastagg._utils.thresholds import thresholds
-from fastagg._utils.types import CodeArray, FloatArray, IndexArray
+from fastagg._utils.types import FloatArray, IndexArray
 
 _MOST_SPARE_FLAGS = 8
 _BAND_COLUMNS = 24
 _MOST_THREADS = 4  # Each holds a task's cells, and they all share Python's lock.
-
-Unseen = dict[str, set[str]]
-"""For each column met that is not empty, some of its values that are unlike those in training."""
-
-
-@dataclass(frozen=True)
-class Quantity:
-    """A number, or a date in days. A gap takes the mean, and sets a flag if training had gaps.
-
-    A date beyond the range in training counts as the nearest in it.
-    """
-
-    column: str
-    kind: str
-    """Either "number", or one of `DATE_KINDS`."""
-    mean: float
-    scale: float
-    missing_share: float
-    low: float = 0.0
-    high: float = 0.0
-    """The range in training. One of no width is not checked."""
-    spelling: Spelling | None = None
-
-    @property
-    def names(self) -> list[str]:
-        name = self.column if self.kind == "number" else f"{self.column} (days)"
-        return [name] * (self.scale > 0) + [f"{self.column} is missing"] * (self.missing_share > 0)
-
-    @property
-    def width(self) -> int:
-        return len(self.units)
-
-    @property
-    def units(self) -> list[float]:
-        return [self.scale] * (self.scale > 0) + [1.0] * (self.missing_share > 0)
-
-    def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen | None) -> None:
-        batch = _with_gaps(batch, name, self.spelling)
-        if self.kind == "number":
-            values = cells.numbers(batch, name, spelling=self.spelling)
-        else:
-            values = self._days(batch, name)
-        gaps = np.isnan(values)
-        # A trend that was seen over some days says nothing of later ones.
-        is_held = self.kind != "number" and self.low < self.high
-        used = np.clip(values, self.low, self.high) if is_held else values
-        if self.scale > 0:
-            features[0] = np.where(gaps, self.mean, used) if gaps.any() else used
-        if self.missing_share > 0:
-            features[-1] = gaps
-        if unseen is not None and not gaps.all():
-            ends = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
-            far = ends[is_far(ends, self.low, self.high)]
-            if len(far) and self.kind == "number":
-                runs = Extremes.of(values).runs
-                Extremes(self.low, self.high, runs).require_no_code(name)
-            unseen.setdefault(self.column, set()).update(map(str, far))
-
-    def _days(self, batch: Batch, name: str) -> FloatArray:
-        if pa.types.is_temporal(batch.table.field(name).type):
-            return typed_days(batch.table[name])
-        text = cells.without_missing(cells.texts(batch.table, name))
-        encoded = text.dictionary_encode(null_encoding="encode")
-        days = spelt_days(encoded.dictionary)[self.kind][encoded.indices.to_numpy()]
-        stray = np.isnan(days) & cells.flags(text.is_valid())
-        if stray.any():
-            row = int(stray.argmax())
-            if matches(text[row], r"\d{4,5}([.,]\d+)?").as_py():
-                raise InputError(
-                    f"column {quoted(name)} holds dates, but {quoted(text[row].as_py())} "
-                    f"{batch.where(row)} is a number, perhaps a spreadsheet's serial date. Format "
-                    "the column as dates, YYYY-MM-DD, and save it again."
-                )
-            raise InputError(
-                f"column {quoted(name)} holds dates, but {quoted(text[row].as_py())} "
-                f"{batch.where(row)} is not one, or may have its day and month in another order. "
-                "Write it as YYYY-MM-DD, or set `dates=`."
-            )
-        return days
-
-
-@dataclass(frozen=True)
-class Category:
-    """A flag for each level but the first, the commonest. An unknown level takes their shares."""
-
-    column: str
-    levels: list[str]
-    shares: list[float]
-    kind: str = "category"
-    spelling: Spelling | None = None
-
-    @property
-    def names(self) -> list[str]:
-        return [
-            f"{self.column} = {level}" if level else f"{self.column} is missing"
-            for level in self.levels[1:]
-        ]
-
-    @property
-    def units(self) -> list[float]:
-        return [1.0] * self.width
-
-    @property
-    def width(self) -> int:
-        return len(self.levels) - 1
-
-    @cached_property
-    def _level_array(self) -> pa.Array:
-        return pa.array(self.levels, pa.large_string())
-
-    @property
-    def missing_share(self) -> float:
-        return self.shares[self.levels.index("")] if "" in self.levels else 0.0
-
-    def encode(self, batch: Batch, name: str, features: FloatArray, unseen: Unseen | None) -> None:
-        codes = self.codes(batch, name, unseen)
-        features[:] = codes == np.arange(1, len(self.levels), dtype=codes.dtype)[:, None]
-        features[:, codes < 0] = np.array(self.shares)[1:, None]
-
-    def _places_as_numbers(self, values: pa.Array) -> pa.Array:
-        """A model with no spelling learnt a CSV column of numbers plainly, with "" for NA."""
-        levels, values = self._level_array, cells.without_missing(values).fill_null("")
-        if not pc.all(matches(levels, NUMBER + "|")).as_py():
-            return pa.nulls(len(values), pa.int32())
-        return pc.coalesce(*(pc.index_in(Notation(mark).plain(values), levels) for mark in ".,"))
-
-    def codes(self, batch: Batch, name: str, unseen: Unseen | None) -> CodeArray:
-        """Each row's place among the levels, or -1."""
-        table = _with_gaps(batch, name, self.spelling).table
-        encoded, places = cells.places_among(self._level_array, table, name)
-        if places.null_count and self.spelling is None:
-            places = pc.coalesce(places, self._places_as_numbers(encoded.dictionary))
-        if unseen is not None:
-            used = pc.unique(encoded.indices)
-            values = encoded.dictionary.take(used)
-            new = values.filter(places.take(used).is_null())[:3].to_pylist()
-            if new or values[:2].to_pylist() != [""]:
-                unseen.setdefault(self.column, set()).update(new)
-        return np.asarray(places.fill_null(-1).take(encoded.indices))
-
-
-Column: TypeAlias = Quantity | Category | Vector
 
 
 @dataclass(frozen=True)
@@ -388,23 +242,6 @@ class Encoder:
         return cls(tuple(map(_column_from_json, msgspec.convert(columns, list[dict[str, Any]]))))
 
 
-def _with_gaps(batch: Batch, name: str, spelling: Spelling | None) -> Batch:
-    """With the owner's own words for a gap made null, unless a CSV reader has seen to that."""
-    field = batch.table.field(name)
-    if spelling is None or spelling.missing in ([], Spelling.of(field).missing):
-        return batch
-    text = cells.without_missing(
-        cells.texts(batch.table, name), cells.with_points(spelling.missing)
-    )
-    column = (
-        batch.table[name] if cells.is_numeric(field) or pa.types.is_temporal(field.type) else text
-    )
-    column = pc.if_else(text.is_null(), None, column)
-    return batch._replace(
-        table=pa.table([column], schema=pa.schema([field.with_type(column.type)]))
-    )
-
-
 def _rounded(column: Column) -> Column:
     """Without the last digits of its moments, in which the order of the rows shows."""
     if isinstance(column, Category) or not 1e-290 < column.scale < 1e290:
@@ -426,37 +263,3 @@ def _column_from_json(fields: dict[str, Any]) -> Column:
     if category.kind != "category" or len(category.levels) != len(category.shares):
         raise ValueError(f"column {quoted(category.column)} is badly described")
     return category
-
-
-def raw_matrix(encoder: Encoder, batch: Batch, unseen: Unseen) -> FloatArray:
-    """An unknown level is a gap. A gap in a number that had none in training takes the mean."""
-    X, edges = np.empty((len(batch.table), len(encoder.raw_names))), _raw_edges(encoder)
-
-    def fill(number: int) -> None:
-        column, place = encoder.columns[number], edges[number]
-        name = find_column(column.column, batch.table.column_names, "the model")
-        if isinstance(column, Category):
-            codes = column.codes(batch, name, unseen)
-            X[:, place] = np.where(codes < 0, np.nan, codes)
-        elif isinstance(column, Vector):
-            block = X[:, place : edges[number + 1]].T
-            replace(column, missing_share=0.0).encode(batch, name, block, unseen)
-            if column.missing_share > 0:
-                block[:, list_lengths(column.lists(batch, name).column) == 0] = np.nan
-        else:
-            column.encode(batch, name, features := np.empty((column.width, len(X))), unseen)
-            has_flag = column.width == 2
-            X[:, place] = np.where(features[1], np.nan, features[0]) if has_flag else features[0]
-
-    map_columns(fill, range(len(encoder.columns)), len(X))
-    return X
-
-
-def category_places(encoder: Encoder) -> list[int]:
-    places = zip(_raw_edges(encoder), encoder.columns, strict=False)
-    return [place for place, each in places if isinstance(each, Category)]
-
-
-def _raw_edges(encoder: Encoder) -> list[int]:
-    widths = (len(each.means) if isinstance(each, Vector) else 1 for each in encoder.columns)
-    return [0, *accumulate(widths)]

@@ -7,8 +7,10 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
-from fastagg._columns.encoder import Encoder, Quantity, raw_matrix
+from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch
+from fastagg._columns.kinds import Quantity
+from fastagg._columns.raw import raw_matrix
 from fastagg._design.dense import float_rows
 from fastagg._design.novelty import report_novelty
 from fastagg._io.inputs import opened

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 import fastagg as fa
-from fastagg._columns.survey import Moments
+from fastagg._columns.counts import Moments
 
 
 @pytest.mark.parametrize("n_rows", [1, 7, 8, 9, 1003])

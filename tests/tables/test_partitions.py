@@ -458,7 +458,7 @@ def test_an_input_that_changes_between_passes_is_refused(cli, frame, monkeypatch
         frame.to_parquet("in/first.parquet")
     else:
         frame.to_csv("in", index=False)
-    monkeypatch.setattr("fastagg._workflows.release.job._advise", lambda *_: alter())
+    monkeypatch.setattr("fastagg._workflows.release.job.advise", lambda *_: alter())
     result = cli(f"release in --label y -k 10 -o r.csv {SMALL} --strategy {strategy}", code=2)
     assert "changed while it was being read" in result.stderr
     assert os.listdir() == ["in"]

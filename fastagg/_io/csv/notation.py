@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from fastagg._columns import cells
 from fastagg._columns.coding import coded_field, on_values
 from fastagg._columns.numerals import OTHER_MARK, Notation, Spelling, undecorated
-from fastagg._columns.survey import is_id_name
+from fastagg._columns.tally import is_id_name
 from fastagg._columns.textual import Numerals
 from fastagg._io.reading import ReadPlan
 from fastagg._utils.errors import InputError, quoted

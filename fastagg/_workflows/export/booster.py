@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from fastagg._columns.encoder import Category, Column, Encoder, Quantity, category_places
+from fastagg._columns.encoder import Encoder
+from fastagg._columns.kinds import Category, Column, Quantity
 from fastagg._columns.numerals import NUMBER
+from fastagg._columns.raw import category_places
 from fastagg._columns.vectors import Vector
 from fastagg._models.predictor import Predictor
 from fastagg._utils.errors import InputError, printable, warn

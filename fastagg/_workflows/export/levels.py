@@ -8,8 +8,8 @@ from unicodedata import normalize
 import pyarrow as pa
 
 from fastagg._columns.cells import with_points
-from fastagg._columns.encoder import Category, Column
 from fastagg._columns.frames import Batch
+from fastagg._columns.kinds import Category, Column
 
 ABRIDGED = re.compile(r".{24}\.\.\.[0-9a-f]{20}", re.DOTALL)
 """A level that stands for a long text; see `abridged`."""

@@ -12,7 +12,8 @@ from itertools import accumulate
 import numpy as np
 
 from fastagg._columns.cells import MISSING
-from fastagg._columns.encoder import Category, Encoder, Quantity
+from fastagg._columns.encoder import Encoder
+from fastagg._columns.kinds import Category, Quantity
 from fastagg._columns.vectors import Vector
 from fastagg._models.predictor import Predictor
 from fastagg._utils.choices import DATE_ORDERS

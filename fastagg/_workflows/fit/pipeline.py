@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from fastagg._bags.orders import inverse
-from fastagg._columns.encoder import Encoder, category_places, raw_matrix
+from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch, take
+from fastagg._columns.raw import category_places, raw_matrix
 from fastagg._labels.label import Label, is_bag_label
 from fastagg._models.block_passes import new_part
 from fastagg._models.centroids import condensed, needs_only_centroids

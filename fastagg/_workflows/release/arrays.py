@@ -5,8 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from fastagg._columns.encoder import Encoder, Unseen
+from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import Batch
+from fastagg._columns.kinds import Unseen
 from fastagg._columns.survey import Survey
 from fastagg._design.blocks import Blocks
 from fastagg._io.inputs import ReleaseInHand, opened, opened_release, required_manifest

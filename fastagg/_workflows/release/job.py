@@ -34,7 +34,7 @@ from fastagg._labels.mechanisms import noisy_rows
 from fastagg._labels.noise import Noise
 from fastagg._models.priorboost import PriorBoost
 from fastagg._utils.choices import EXACT_LABELS, GIVEN, GUIDED, PRIORBOOST, Strategy
-from fastagg._utils.errors import InputError, counted, quoted, steered_by_labels, warn
+from fastagg._utils.errors import InputError, steered_by_labels
 from fastagg._utils.names import require_free
 from fastagg._utils.threads import available_cores
 from fastagg._utils.types import FloatArray, IndexArray, Progress
@@ -42,6 +42,12 @@ from fastagg._workflows.census import Census, Roles, report_ids
 from fastagg._workflows.executors.local import Executor
 from fastagg._workflows.groups import DROPPED, Grouping, add_counts
 from fastagg._workflows.labels import LabelColumns
+from fastagg._workflows.release.advice import (
+    advise,
+    advise_on_classes,
+    require_rows_of_their_own,
+    too_few_rows,
+)
 from fastagg._workflows.release.columns import labels_in, roles_in
 from fastagg._workflows.release.randomness import (
     BAGS,
@@ -123,12 +129,12 @@ class Job:
         census, excesses = _counted(executor, partial(_count, roles, labels, spec.reading.missing))
         with steered_by_labels():
             labels = labels.settled(census.labels)
-        _require_rows_of_their_own(census)
+        require_rows_of_their_own(census)
         roles = roles.without_ids([*census.features.ids(roles.groups), *census.unused.ids()])
         report_ids(roles.ids)
         require_free(roles.carried, labels.added)
         if len(labels.each) == 1 and labels.each[0].classes:
-            _advise_on_classes(spec, labels.names[0])
+            advise_on_classes(spec, labels.names[0])
         k, grouping, left_out = spec.bagging.min_size, None, {"missing label": census.n_unlabelled}
         if roles.groups and census.n_rows >= k:
             grouping = Grouping.of(
@@ -139,7 +145,7 @@ class Job:
             raise too_few_rows(n_rows, n_rows < census.n_rows, spec)
         features = census.features.without(roles.ids)
         encoder = features.encoder(roles.chosen, spec.columns.dates, roles.groups)
-        _advise(spec, encoder)
+        advise(spec, encoder)
         return cls(
             spec,
             roles,
@@ -324,66 +330,3 @@ def _count(
 ) -> tuple[Census, Excesses]:
     batch = batch._replace(table=blanked(batch.table, gaps))  # A cluster's are still there.
     return Census.of(roles, labels, batch), Excesses.of(batch.table.select(roles.carried))
-
-
-def too_few_rows(n_rows: int, are_left: bool, spec: ReleaseSpec) -> InputError:
-    hold = ", or keep them for later with `small_groups=hold`" if spec.recurring.ledger else ""
-    return InputError(
-        f"{counted(n_rows, 'row')}{' left' * are_left} cannot fill a bag of "
-        f"{spec.bagging.min_size}. Lower the minimum size (`min_size`), or add rows{hold}."
-    )
-
-
-def _require_rows_of_their_own(census: Census) -> None:
-    for name in (name for name, repeats in census.persons.items() if repeats.are_persons):
-        raise InputError(
-            f"column {quoted(name)} names persons, some of whom have several rows. Those would "
-            "share bags, which undoes the noise. Nothing was written. Protect each person with "
-            "`person=` and `max_rows=`, or only each row with `allow=repeated-persons`."
-        )
-
-
-def _advise_on_classes(spec: ReleaseSpec, label: str) -> None:
-    name, strategy = spec.bagging.name, spec.traits
-    if spec.exposure is not None:
-        raise InputError(
-            f"an exposure is for counts, and {quoted(label)} holds classes. Leave `exposure=` out."
-        )
-    if (strategy.sees_labels or strategy.is_staged) and not strategy.sorts_labels:
-        raise InputError(
-            f'strategy "{name}" measures how far apart labels are, and the classes of '
-            f"{quoted(label)} have no distances. Choose a `strategy` that reads only features."
-        )
-    if strategy.sorts_labels and spec.protection.is_private:
-        raise InputError(
-            f'under privacy strategy "{name}" sorts noisy numbers, and {quoted(label)} holds '
-            "classes. Choose a `strategy` that reads only features."
-        )
-    if strategy.sorts_labels:
-        warn(
-            "classes-unordered",
-            f'classes have no order, so strategy "{name}" takes them as they are listed: a bag '
-            "holds one class, except where two meet.",
-        )
-
-
-def _advise(spec: ReleaseSpec, encoder: Encoder) -> None:
-    name, strategy = spec.bagging.name, spec.traits
-    if "X" in strategy.reads and not encoder.columns:
-        raise InputError(
-            f'strategy "{name}" needs features, and no column is usable as one. '
-            "Name some with `features=`, or use `strategy=random`."
-        )
-    if "y" in strategy.reads and not spec.protection.is_private:
-        how = "sorts on the labels" if strategy.sorts_labels else "puts like labels together"
-        warn(
-            "labels-in-bags",
-            f'strategy "{name}" {how}, so the release all but reveals them. '
-            "To protect them, add `epsilon=` or choose a strategy that reads only features.",
-        )
-    if spec.protection.is_private and spec.keep_order:
-        warn(
-            "order-published",
-            "`keep_order=True` publishes the rows' order, which the guarantee does not cover. "
-            "If the input is sorted by its label, that gives the labels away.",
-        )

@@ -17,8 +17,9 @@ import pyarrow as pa
 from fastagg._bagging.guided.stager import pilot_rows
 from fastagg._bagging.mixed.levels import heaviest_first
 from fastagg._bags.orders import bounds_of, inverse
-from fastagg._columns.encoder import Category, Column, Encoder, Quantity
+from fastagg._columns.encoder import Encoder
 from fastagg._columns.frames import take
+from fastagg._columns.kinds import Category, Column, Quantity
 from fastagg._design.blocks import Blocks, Features, require_narrow
 from fastagg._design.dense import float_rows
 from fastagg._design.whitening import Space, WholeTable

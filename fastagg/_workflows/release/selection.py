@@ -33,9 +33,9 @@ from fastagg._utils.options import as_names
 from fastagg._utils.types import BoolArray, FloatArray, IndexArray, WordArray
 from fastagg._workflows.executors.local import LocalExecutor
 from fastagg._workflows.groups import group_keys
+from fastagg._workflows.release.advice import too_few_rows
 from fastagg._workflows.release.columns import labels_in, roles_in
 from fastagg._workflows.release.held import with_held
-from fastagg._workflows.release.job import too_few_rows
 from fastagg._workflows.release.randomness import SAMPLE, Randomness
 from fastagg._workflows.release.spec import ReleaseSpec
 
