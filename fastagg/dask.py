@@ -66,7 +66,11 @@ def release(frame: Any, spec: DaskSpec) -> DaskRelease:
         released = Released(executor, spec)
         job = released.job
         added = {BAG: np.int64(0), **dict.fromkeys(job.labels.added, 0.0)}
-        meta = executor.meta[job.roles.carried].assign(**added)
+        meta = executor.meta[job.roles.carried]
+        if spec.reading.missing:  # NumPy's integers have no room for a gap.
+            whole = meta.select_dtypes("integer").convert_dtypes()
+            meta = meta.astype(whole.dtypes.to_dict())
+        meta = meta.assign(**added)
         capacity = spec.partition_rows or memory.rows(job.row_bytes, job.encoder.row_width)
         kept = released.on_cluster(capacity, partial(_in_types_of, meta))
         for stamp in stamps:
@@ -152,4 +156,6 @@ def _in_types_of(meta: Any, table: pa.Table) -> Any:
         for name in types
         if name != BAG and not is_bag_label(name)
     )
-    return (in_pandas(table) if is_arrow else table.to_pandas()).astype(types)
+    return (in_pandas(table) if is_arrow else table.to_pandas(integer_object_nulls=True)).astype(
+        types
+    )

@@ -15,6 +15,7 @@ from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import FloatArray, IndexArray, WordArray
 
 _SKETCH_SIZE = 2**12
+_FEWEST_TERMS, _CHANCE = 20, 1000
 
 
 @dataclass
@@ -39,6 +40,19 @@ class Moments:
             mean, square = powers(values, origin, 1 / unit)[3:]
         deviation = math.sqrt(max(square - mean * mean, 0.0))
         return cls(int(count), origin + unit * mean, unit * deviation, low, high)
+
+    @property
+    def total_among(self) -> float | None:
+        """The value that is exactly the sum of all the others, if those are many and small.
+
+        A small whole number could be that by chance.
+        """
+        top = max(self.high, self.low, key=abs)
+        if self.count < _FEWEST_TERMS or not top or (top.is_integer() and abs(top) < _CHANCE):
+            return None
+        mean, deviation = self.mean / top, self.deviation / top
+        others = self.count * (mean**2 + deviation**2) - 1
+        return top if abs(self.count * mean - 2) < 1e-9 and others < 0.2 else None
 
     def add(self, other: "Moments") -> None:
         if other.count:

@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import fastagg as fa
+import fastagg.dask
 from tests.notices import allowing
 
 USUAL = {"label": "y", "min_size": 10, "rng": 0}
@@ -130,3 +131,43 @@ def test_a_class_called_na():
         fa.release_table(table, **USUAL)
     released = fa.release_table(table, classes=["NA", "EU", "AS"], **USUAL)
     assert released.table.bag_label_NA.sum() == pytest.approx(30)
+
+
+@pytest.mark.parametrize("kind", ["parquet", "pandas"])
+@pytest.mark.parametrize("scale", [1, -0.01])
+def test_a_row_of_totals_in_a_typed_table_is_refused(kind, scale, tmp_path):
+    table = incomes() * scale
+    table = pd.concat([table, table.sum().to_frame().T], ignore_index=True)
+    with pytest.raises(fa.InputError, match="sum of all the others"):
+        fa.release_table(as_kind(table, kind, tmp_path), **USUAL)
+    table.loc[600, "income"] += 1
+    table["y"] = np.arange(601) % 23
+    assert (
+        len(fa.release_table(table, allow="exact-labels", publish="income", **USUAL).table) == 601
+    )
+
+
+def test_a_cluster_takes_words_for_gaps():
+    import dask.dataframe as dd
+
+    frame = dd.from_pandas(incomes(-999999).assign(x=np.arange(600) / 7 % 1), npartitions=3)
+    with pytest.raises(fa.InputError, match="-999999"):
+        fastagg.dask.release(frame, **USUAL)
+    released = fastagg.dask.release(frame, missing=-999999, **USUAL)
+    assert released.table.compute().income.isna().sum() == 12
+    assert released.table.dtypes.astype(str).tolist() == ["Int64", "float64", "int64", "float64"]
+
+
+def test_a_private_label_must_have_the_files_decimal_mark(tmp_path):
+    """Else 58,967 could be read in one way because of how another label is written."""
+    lines = [f'{n}.25,"58,967"' for n in range(30)] + ['0.5,"2,5"']
+    (path := tmp_path / "in.csv").write_text("\n".join(["x,y", *lines]))
+    with pytest.raises(fa.InputError, match="2,5"):
+        fa.release_table(path, epsilon=1, bounds=(0, 1e5), **USUAL)
+
+
+def test_an_id_has_no_say_in_the_decimal_mark(tmp_path):
+    lines = [f"1.000.{n:03};{n % 7 + 1},{n:03};{n}" for n in range(40)]
+    (path := tmp_path / "in.csv").write_text("\n".join(["order_id;x;y", *lines]))
+    with pytest.raises(fa.InputError, match="decimal or a thousands mark"):
+        fa.release_table(path, **USUAL)

@@ -67,3 +67,15 @@ def advise(spec: ReleaseSpec, encoder: Encoder) -> None:
             "`keep_order=True` publishes the rows' order, which the guarantee does not cover. "
             "If the input is sorted by its label, that gives the labels away.",
         )
+
+
+def require_no_total_row(census: Census, encoder: Encoder) -> None:
+    """A CSV reader leaves such rows out. In a typed table only the features can show one."""
+    for name in (name for name, kind in encoder.kinds.items() if kind == "number"):
+        moments = census.features.tallies[name].moments.get("number")
+        if moments is not None and (total := moments.total_among) is not None:
+            raise InputError(
+                f"one row has {total:.15g} in {quoted(name)}, which is the sum of all the others. "
+                "Delete that row of totals. If it is a row like any other, name the column in "
+                "`ignore=`."
+            )

@@ -45,6 +45,7 @@ from fastagg._workflows.labels import LabelColumns
 from fastagg._workflows.release.advice import (
     advise,
     advise_on_classes,
+    require_no_total_row,
     require_rows_of_their_own,
     too_few_rows,
 )
@@ -145,6 +146,7 @@ class Job:
             raise too_few_rows(n_rows, n_rows < census.n_rows, spec)
         features = census.features.without(roles.ids)
         encoder = features.encoder(roles.chosen, spec.columns.dates, roles.groups)
+        require_no_total_row(census, encoder)
         advise(spec, encoder)
         return cls(
             spec,
