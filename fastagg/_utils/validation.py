@@ -30,7 +30,7 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
         return array
     if array.dtype.kind in "OUS" and array.ndim:
         for place, cell in enumerate(array.flat):
-            if isinstance(cell, str | bytes) or not hasattr(cell, "__float__"):
+            if isinstance(cell, str | bytes | np.ndarray) or not hasattr(cell, "__float__"):
                 row = np.unravel_index(place, array.shape)[0]
                 raise InputError(
                     f"{name} must hold numbers, but row {row} holds {quoted(cell)}. Convert it, "

@@ -97,8 +97,9 @@ class Guide:
         bins = _Columns.of(X[rows]).bins(binnings)
         hidden = _hidden_share(np.ravel(sum(term.at(bins) for term in terms)), usual)
         least_gain, least_hidden = _TO_FOLLOW if stages[1:] else _TO_TRY
-        # The priors' scales were fitted to the bags that are left out too, which flatters a little.
-        if gain <= least_gain + len(labels) ** -0.5 or hidden < least_hidden:
+        # The priors' scales were fitted to the bags that are left out too, which flatters the gain.
+        luck = max(len(labels) ** -0.5, 0.5 * len(binnings) / len(labels))
+        if gain <= least_gain + luck or hidden < least_hidden:
             return None
         if is_large and not sample.numbers.size:
             return None
