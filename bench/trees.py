@@ -56,10 +56,11 @@ def learners(data: Data, epsilon: float | None) -> Iterator[list[object]]:
             trees = {"learner": "trees", "seed": seed}
             fits = {"alpha": "auto"}, trees | {"loss": "instance", "params": ONE_KIND}, trees
             models = [fa.fit_table(released, family=data.family, **options) for options in fits]
-            at_random = fa.release_table(
-                training, label="y", min_size=k, strategy="random", seed=seed, **noise
-            )
-            models.append(fa.fit_table(at_random, family=data.family, **trees))
+            if epsilon:  # Without noise, the guided benchmark has this figure.
+                at_random = fa.release_table(
+                    training, label="y", min_size=k, strategy="random", seed=seed, **noise
+                )
+                models.append(fa.fit_table(at_random, family=data.family, **trees))
             scores.append([data.score(model, held) for model in models])
         yield [data.name, k, *(f"{mean:.3f}" for mean in np.mean(scores, axis=0))]
 
@@ -90,13 +91,11 @@ def alphas(data: Data) -> list[object]:
 def main(parts: list[str]) -> None:
     warnings.simplefilter("ignore", fa.FastaggWarning)
     head = ["Data", "k", "Linear", "Trees on (row, bag label)", "Trees by the bag loss"]
-    head.append("The same, from random bags")
     if "trees" in parts:
-        pairs = [(list(learners(data, None)), on_all_labels(data)) for data in tables()]
-        rows = [[*row, full] for some, full in pairs for row in some]
-        print(markdown([*head, "Trees on all labels"], rows))
+        print(markdown(head, [row for data in tables() for row in learners(data, None)]))
     if "noise" in parts:
-        print(markdown(head, [row for data in tables() for row in learners(data, 1.0)]))
+        rows = [row for data in tables() for row in learners(data, 1.0)]
+        print(markdown([*head, "The same, from random bags"], rows))
     if "alpha" in parts:
         print(markdown(["Data", '`alpha="auto"`', "Best alpha"], map(alphas, tables())))
 

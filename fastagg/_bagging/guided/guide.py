@@ -21,7 +21,7 @@ from fastagg._utils.types import FloatArray, IndexArray, Matrix, SingleArray
 
 _ALL_BINS = 600  # The columns share these, which bounds the time of a fit.
 _FEWEST_BAGS, _FEWEST_BINS = 20, 3
-_TO_FOLLOW, _TO_TRY = (0.1, 0.3), (0.0, 0.2)
+_TO_FOLLOW, _TO_TRY = (0.2, 0.3), (0.0, 0.2)
 """Two shares that a guide must reach: of a linear fit's error on held-out bags that it removes, and
 of its own variance that default bags hide. The short second stage is a trial, and needs less.
 """
