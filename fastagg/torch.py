@@ -168,7 +168,7 @@ class BagLoss(torch.nn.Module):
         return rows, bags, places
 
     def _as_scores(self, scores: Tensor, n_rows: int) -> Tensor:
-        """With a column for each label, and in at least single precision."""
+        """The scores with a column for each label, and in at least single precision."""
         width = self.labels.shape[1]
         if scores.shape != (n_rows, width) and (scores.shape != (n_rows,) or width > 1):
             wanted = f"row and class, {(n_rows, width)}" if width > 1 else f"of the {n_rows:,} rows"

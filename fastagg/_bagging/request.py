@@ -43,7 +43,7 @@ class Groups:
         return order if self.ids is None else order[order_by(self.ids[order], self.bounds)]
 
     def bag_places(self, min_size: int) -> tuple[IndexArray, IndexArray, IndexArray]:
-        """With all the bags that fit: each group's first bag, each bag's group, its rank there."""
+        """Place all the bags that fit: each group's first bag, each bag's group and rank."""
         counts = np.diff(self.bounds) // min_size
         firsts, group = bounds_of(counts), np.repeat(np.arange(len(counts)), counts)
         return firsts, group, np.arange(len(group)) - firsts[group]
@@ -71,7 +71,7 @@ class Request:
     is_shuffled: bool = False
     """Whether the rows are in random order, so that a tie may be broken by place."""
     n_embedded: int = 0
-    """So many of the last numbers in X come from embeddings, and keep their own distances."""
+    """How many of the last numbers in X come from embeddings, which keep their own distances."""
 
     def of_rows(self, rows: IndexArray) -> "Request":
         """For some of the rows, which are given in random order."""

@@ -47,7 +47,7 @@ _STRATEGIES_OF = {
 
 
 class Helpful(click.Command):
-    """Its help opens with an example, and has its options under headings."""
+    """A command whose help opens with an example, and has its options under headings."""
 
     def get_short_help_str(self, limit: int = 45) -> str:
         """The whole first sentence, which Click would cut short."""

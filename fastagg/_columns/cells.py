@@ -81,7 +81,7 @@ def flags(mask: Any) -> np.typing.NDArray[np.bool_]:
 
 
 def layout(cells: pa.Array) -> tuple[IndexArray, ByteArray]:
-    """Of text: cell i is `text[edges[i] : edges[i + 1]]`."""
+    """The buffers of a text column: cell i is `text[edges[i] : edges[i + 1]]`."""
     _, offsets, data = (wide := cells.cast(pa.large_string())).buffers()
     if not len(wide):
         return np.zeros(1, np.int64), np.zeros(0, np.uint8)
@@ -198,7 +198,7 @@ def places_among(levels: pa.Array, table: pa.Table, name: str) -> tuple[pa.Dicti
 
 
 def _amounts(values: pa.Array) -> pa.Array:
-    """As float64 where that loses nothing, and else null."""
+    """The values as float64 where that loses nothing, and else null."""
     values = with_truth_as_digits(values)
     exact = matches(values, r"-?(0|[1-9]\d{0,14})(\.\d+)?(e[+-]?\d+)?")
     return pc.if_else(exact, values, None).cast(pa.float64())
@@ -227,7 +227,7 @@ def spellings(table: pa.Table, name: str) -> pa.DictionaryArray:
 
 
 def _distinct(column: pa.ChunkedArray) -> pa.DictionaryArray:
-    """With any null as a value. A small dictionary may have values that do not occur."""
+    """The distinct values, null among them. A small dictionary may add some that do not occur."""
     if not pa.types.is_dictionary(column.type):
         return column.dictionary_encode(null_encoding="encode").combine_chunks()
     if any(each.dictionary.null_count for each in column.chunks):  # Arrow cannot join those.
@@ -240,7 +240,7 @@ def _distinct(column: pa.ChunkedArray) -> pa.DictionaryArray:
 
 
 def used_only(whole: pa.DictionaryArray) -> pa.DictionaryArray:
-    """With just the values that occur, null among them."""
+    """The coded column with just the values that occur, null among them."""
     used = whole.indices.dictionary_encode(null_encoding="encode")
     values = whole.dictionary.take(used.dictionary)
     return pa.DictionaryArray.from_arrays(used.indices, values, safe=False)

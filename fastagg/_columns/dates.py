@@ -34,7 +34,7 @@ _SPANS = (
 
 
 def typed_days(column: Any) -> FloatArray:
-    """Of a column of dates, timestamps, times or durations. A gap is NaN."""
+    """A column of dates, timestamps, times or durations, in days. A gap is NaN."""
     if pa.types.is_date(column.type):
         column = column.cast(pa.timestamp("s"))
     ticks = column.cast(pa.int32() if column.type.bit_width == 32 else pa.int64())

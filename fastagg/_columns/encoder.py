@@ -79,7 +79,7 @@ class Encoder:
 
     @property
     def raw_names(self) -> list[str]:
-        """Those of the columns of `raw_matrix`."""
+        """The names of the columns of `raw_matrix`."""
         names = (
             each.raw_names if isinstance(each, Vector) else [each.column] for each in self.columns
         )

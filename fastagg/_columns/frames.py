@@ -69,7 +69,7 @@ def with_distinct_names(table: Any) -> Any:
 
 
 def _convertible(frame: Any) -> Any:
-    """With sparse columns dense, and bins and periods as their labels."""
+    """The frame with sparse columns made dense, and bins and periods as their labels."""
     frame = with_distinct_names(frame).rename(columns=str)
     for place, kind in enumerate(frame.dtypes):
         levels = getattr(kind, "categories", None)
@@ -158,7 +158,7 @@ def _taken(places: pa.Array, column: pa.Array) -> pa.Array:
 
 
 def unchunked(table: pa.Table) -> pa.Table:
-    """With each column of fixed width in one chunk, which NumPy then reads without a copy."""
+    """The table with each fixed-width column in one chunk, which NumPy reads without a copy."""
 
     def joined(column: pa.ChunkedArray) -> Any:
         return column.combine_chunks() if pa.types.is_primitive(column.type) else column

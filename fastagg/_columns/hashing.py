@@ -70,7 +70,7 @@ def cell_words(table: pa.Table, name: str, kind: str | None = None) -> WordArray
 
 
 def text_hashes(texts: pa.Array) -> WordArray:
-    """Of a `large_string` array with no nulls."""
+    """A hash for each cell of a `large_string` array that has no nulls."""
     hashes, (_, offsets, data) = np.empty(len(texts), np.uint64), texts.buffers()
     if len(texts):
         starts = np.frombuffer(offsets, np.int64)[texts.offset :]

@@ -80,7 +80,7 @@ def joined(parts: Sequence[pa.Array]) -> pa.Array:
 
 
 def parted(identity: str) -> str:
-    """One of `joined`, for a message."""
+    """Split an identity that `joined` made, for a message."""
     return identity.replace(_BETWEEN + "-", ", ")
 
 
@@ -133,7 +133,7 @@ def _in_one_spelling(texts: pa.Array) -> pa.Array:
 
 
 def _in_first_spelling(texts: pa.Array) -> pa.Array:
-    """As a ledger of version 1 spelt them. It must never change."""
+    """The texts as a ledger of version 1 spelt them. This spelling must never change."""
 
     def respell(some: pa.Array) -> pa.Array:
         plain = cells.keys(pa.table({"": some}), "")
@@ -155,7 +155,7 @@ def _lower_uuids(uuids: pa.Array) -> pa.Array:
 
 
 def _in_utc(instants: pa.Array) -> pa.Array:
-    """With no zone, no zeros at the end of the fraction, and midnight as its date."""
+    """Instants as UTC text: no zone, no trailing zeros, and midnight as its date."""
     found = pc.extract_regex(instants, _INSTANT + "$")
     parts = dict(zip(found.type.names, found.flatten(), strict=True))
 

@@ -162,7 +162,7 @@ Column: TypeAlias = Quantity | Category | Vector
 
 
 def _with_gaps(batch: Batch, name: str, spelling: Spelling | None) -> Batch:
-    """With the owner's own words for a gap made null, unless a CSV reader has seen to that."""
+    """Make the owner's own words for a gap null, unless a CSV reader has seen to that."""
     field = batch.table.field(name)
     if spelling is None or spelling.missing in ([], Spelling.of(field).missing):
         return batch

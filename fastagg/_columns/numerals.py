@@ -114,7 +114,7 @@ class Spelling:
 
     decimal: str | None = None
     delimiter: str | None = None
-    """Of the file that had that decimal mark. One with another may come from another locale."""
+    """The delimiter of the file with that decimal mark. Another one may mean another locale."""
     percent: bool = False
     last_minus: bool = False
     """Whether a minus after a number, as in 35-, was its sign."""
@@ -131,7 +131,7 @@ class Spelling:
             raise ValueError("a decimal mark is badly described")
 
     def joined(self, other: "Spelling") -> "Spelling":
-        """That of two batches of one column."""
+        """The spelling of two batches of one column together."""
         percent, last_minus = self.percent or other.percent, self.last_minus or other.last_minus
         return replace(self, percent=percent, last_minus=last_minus)
 

@@ -40,7 +40,7 @@ def rebuilt(
 
 
 def published(table: pa.Table) -> pa.Table:
-    """With metadata that only gives types, and with dictionaries made from the cells alone."""
+    """The table with metadata that only gives types, and dictionaries made from its cells alone."""
     table, fields, columns = decoded(table), [], []
     for field, column in zip(table.schema, table.columns, strict=True):
         metadata = {k: v for k, v in (field.metadata or {}).items() if k.startswith(_TYPE_KEYS)}

@@ -27,7 +27,7 @@ _VIEWS = {pa.string_view().id, pa.binary_view().id}
 
 @dataclass
 class Excesses:
-    """Of the columns that have long cells. Those of batches add up."""
+    """The excess bytes of the columns that have long cells. They add up over batches."""
 
     total: Counter[str] = field(default_factory=Counter)
     longest: Counter[str] = field(default_factory=Counter)
@@ -46,7 +46,7 @@ class Excesses:
 
 
 def excess(column: pa.ChunkedArray) -> IndexArray | None:
-    """That of each cell, or None if all are short."""
+    """The excess bytes of each cell, or None if all are short."""
     if pa.types.is_primitive(column.type):
         return None
     if all(_longest(chunk) <= SHORT_BYTES for chunk in column.chunks):
@@ -56,7 +56,7 @@ def excess(column: pa.ChunkedArray) -> IndexArray | None:
 
 
 def row_excess(table: pa.Table) -> IndexArray | None:
-    """That of each row, or None if all its cells are short."""
+    """The excess bytes of each row, or None if all cells are short."""
     total = None
     for sizes in map(excess, table.columns):
         if sizes is not None:
@@ -128,7 +128,7 @@ def _longest(cells: pa.Array) -> int:
 
 
 def _cell_bytes(cells: pa.Array) -> Any:
-    """Those of each cell, or one number for all."""
+    """The bytes of each cell, or one number for all."""
     kind, rows = cells.type, slice(cells.offset, cells.offset + len(cells))
     if not len(cells) or pa.types.is_null(kind):
         return 0

@@ -54,7 +54,7 @@ class Tally:
     extremes: Extremes = field(default_factory=Extremes)
     levels: LevelCounts | None = None
     distinct: Sketch | None = None
-    """Of the filled cells, while all have been integers or text."""
+    """A sketch of the distinct filled cells, while all have been integers or text."""
     ambiguity: str | None = None
     """A date that reads differently in each order, and where it is."""
     strays: dict[str, str] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class Tally:
     numerals: Numerals | None = None
     """For text whose kind is not settled."""
     as_numbers: "Tally | None" = None
-    """Of the same text, while it can be read as numbers."""
+    """The tally of the same text as numbers, while it can be read so."""
 
     @classmethod
     def of(cls, batch: Batch, name: str, kind: str | None, is_index: bool = False) -> "Tally":
@@ -183,7 +183,7 @@ class Tally:
             self.as_numbers = None
 
     def settled(self, name: str) -> "Tally":
-        """That of its numbers if it is text that holds them, and else itself, with the reason."""
+        """The tally of the numbers if the text holds them, and else this one, with the reason."""
         found = self.numerals
         if found is None or found.example is None or 2 * found.n_alike <= self.n_filled:
             return self
@@ -289,7 +289,7 @@ class Tally:
 
 
 def _is_bytes(column: pa.Field) -> bool:
-    """As a UUID is to a reader that does not know the type."""
+    """Whether the cells are bytes, as a UUID is to a reader that does not know the type."""
     return column.type in (pa.binary(16), pa.binary(), pa.large_binary(), pa.binary_view())
 
 

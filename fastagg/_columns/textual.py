@@ -83,7 +83,7 @@ class Numerals:
         thousands: str | None = None,
         with_units: bool = True,
     ) -> Self:
-        """Of trimmed cells, coded or not. Unless `with_units`, $5 or 12% is no number."""
+        """Read trimmed cells, coded or not. Unless `with_units`, $5 or 12% is no number."""
         encoded = column.dictionary_encode()
         values, codes = encoded.dictionary, encoded.indices
         counts = np.bincount(codes.drop_null().to_numpy(), minlength=len(values))
@@ -106,7 +106,7 @@ class Numerals:
         with_units: bool = True,
         row_of: Callable[[pa.Scalar], int] = lambda _: 0,
     ) -> Self:
-        """Of distinct filled values, and how often each occurs."""
+        """Read distinct filled values, given how often each occurs."""
 
         def first(among: BoolArray) -> str | None:
             return written[among.argmax()].as_py() if among.any() else None
@@ -139,7 +139,7 @@ class Numerals:
         return found._with_integers(numerals)
 
     def _with_integers(self, numerals: pa.Array) -> Self:
-        """With `is_whole` and `code`. 12E3 counts as whole, since it may be a code."""
+        """Fill in `is_whole` and `code`. 12E3 counts as whole, since it may be a code."""
         text = cells.joined_bytes(numerals)
         if any(sign in text for sign in (b".", b",", b"e", b"i", b"I", b"E+", b"E-")):
             return replace(self, is_whole=False)
@@ -181,7 +181,7 @@ class Numerals:
         return min(self.last_minus) if is_alone else None
 
     def noted(self, spelling: Spelling) -> Spelling:
-        """With what a model must know to read later cells alike."""
+        """Add to `spelling` what a model must know to read later cells alike."""
         return replace(spelling, percent="%" in self.units, last_minus=bool(self.last_minus))
 
     def is_text(self, n_misses: int, forgiving: bool = True) -> bool:

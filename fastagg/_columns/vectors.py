@@ -116,7 +116,7 @@ class VectorTally:
             self.counts, self.means = counts, self.means + share * gaps
 
     def column(self, name: str, n_rows: int) -> Vector:
-        """It has no width if its lists differ in length, or are all the same."""
+        """Describe the column. It has no width if its lists differ in length, or are all equal."""
         scale = float(np.sqrt(self.squares.sum() / max(self.counts.sum(), 1)))
         if len(self.lengths) != 1 or scale <= 1e-12 * np.abs(self.means).max():
             return Vector(name, [], 0.0, 0.0)

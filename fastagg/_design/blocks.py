@@ -125,7 +125,7 @@ Features: TypeAlias = Matrix | Blocks
 
 
 def n_columns(X: Features) -> int:
-    """With each category counted once."""
+    """The number of columns, with each category counted once."""
     if isinstance(X, Blocks) and X.sparse is None:
         return len(X.places) + len(X.firsts)
     return int(X.shape[1])

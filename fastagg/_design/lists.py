@@ -24,7 +24,7 @@ def is_list_of_numbers(kind: pa.DataType) -> bool:
 
 
 def list_lengths(column: Any) -> IndexArray:
-    """With 0 for a gap."""
+    """The length of each list, with 0 for a gap."""
     return np.asarray(pc.list_value_length(column).fill_null(0))
 
 

@@ -34,7 +34,7 @@ class Design(Protocol):
 
     @property
     def X(self) -> Features:
-        """As it is stored."""
+        """The matrix as it is stored."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...

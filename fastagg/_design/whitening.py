@@ -34,7 +34,7 @@ class Space:
         return len(self.spreads)
 
     def beside(self, n_columns: int) -> "Space":
-        """With so many more columns, which stay as they are."""
+        """The same whitening for so many more columns, which stay as they are."""
         whitener = np.pad(self.whitener, (0, n_columns))
         whitener[len(self.origin) :, self.rank :] = np.eye(n_columns)
         spreads = np.append(self.spreads, np.ones(n_columns))

@@ -26,7 +26,7 @@ class Sums(NamedTuple):
     """What one release says: each of its bags' sums lies from `least` to `most`."""
 
     rows: IndexArray
-    """Its rows' numbers among those of all releases."""
+    """The numbers of this release's rows among those of all releases."""
     ids: IndexArray
     least: FloatArray
     most: FloatArray

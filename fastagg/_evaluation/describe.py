@@ -120,7 +120,7 @@ def _without_spectrum(bags: Bags, X: Blocks) -> BagReport:
     origin[X.places] = X.numbers.mean(axis=0)
 
     def sum_of_squares(bounds: IndexArray) -> float:
-        """Of the rows, each moved to the mean of its run."""
+        """The rows' sum of squares, once each is moved to the mean of its run."""
         squares = Squares(X.centred(origin), diagonal=True)
         squares.add(bounds, ones, 1 / np.diff(bounds))
         return float(squares.total[0, : X.width].sum())

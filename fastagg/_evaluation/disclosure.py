@@ -240,7 +240,7 @@ def targets(y: FloatArray, classes: Sequence[Any] | None) -> FloatArray:
 
 
 def most_revealing(labels: Sequence[str], audits: Sequence[Audit]) -> Audit:
-    """Of the audits of a release's labels."""
+    """The most revealing of the audits of a release's labels."""
     if len(audits) == 1:
         return audits[0]
     named = (replace(each, label=name) for name, each in zip(labels, audits, strict=True))

@@ -29,7 +29,7 @@ def sample_step(n_rows: int, n_columns: int) -> int:
 
 
 def revealing_columns(columns: Iterable[tuple[str, FloatArray]], y: FloatArray) -> tuple[str, ...]:
-    """Those from which `y` can be read, or which cut it into four or more ranges."""
+    """The columns from which `y` can be read, or which cut it into four or more ranges."""
     if len(y) < _FEWEST_ALONE:
         return ()
     columns = list(columns)

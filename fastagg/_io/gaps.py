@@ -34,7 +34,7 @@ class _Blanked:
 
 
 def blanked(table: pa.Table, words: Sequence[str]) -> pa.Table:
-    """With null for each of `words`. The fields note the words, so that a model learns them."""
+    """Make each of `words` null. The fields note the words, so that a model learns them."""
     words = [word.strip().lower() for word in words]
     for place, field in enumerate(table.schema if words else ()):
         is_added = field.name == BAG or field.name.startswith(BAG_LABEL)

@@ -36,7 +36,7 @@ class ReleaseInHand(ABC):
 
     @abstractmethod
     def _rows(self) -> Any:
-        """Its table, or the path of a file in which that waits."""
+        """The table, or the path of a file in which it waits."""
 
 
 @contextmanager
@@ -117,7 +117,7 @@ def required_manifest(table: Table, given: Any) -> Manifest:
 
 
 def paths_among(*given: Any) -> tuple[PathLike, ...]:
-    """Those that are paths, from the root, so that a later output can be kept off them."""
+    """The inputs that are paths, made absolute, so that a later output can be kept off them."""
     given = (*given, *(path for each in given for path in _scanned(each)))
     paths = (place(each) for each in given if _is_path(each) and each != "-")
     return tuple(each.absolute() if isinstance(each, Path) else each for each in paths)

@@ -38,7 +38,7 @@ _LOGS = {
 class Listed(NamedTuple):
     file: Place
     keys: dict[str, str | None]
-    """Its partition values, from folders named `key=value`."""
+    """The file's partition values, from folders named `key=value`."""
 
 
 def is_many(path: Place) -> bool:

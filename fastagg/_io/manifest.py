@@ -74,7 +74,7 @@ class PrivacyRecord(Struct, omit_defaults=True):
 
     @classmethod
     def of(cls, noise: Noise | None, min_size: int, mode: str) -> "PrivacyRecord | None":
-        """With the label's share of ε and δ."""
+        """Record a label's noise, with its share of ε and δ."""
         if noise is None:
             return None
         privacy, n = noise.privacy, noise.n_labels
@@ -202,7 +202,7 @@ class Manifest(Record, tag="fastagg release", kw_only=True):
 
     @property
     def guarantee(self) -> Privacy | None:
-        """That of each row, which the noise follows."""
+        """The guarantee for each row, which the noise follows."""
         stated, max_rows = self.stated, self.privacy and self.privacy.max_rows
         return for_each_row(stated, max_rows) if stated and max_rows else stated
 
@@ -251,5 +251,5 @@ def check_kinds(features: list[str], kinds: dict[str, str]) -> None:
 
 
 def unusual(spellings: Mapping[str, Spelling | None]) -> dict[str, Spelling]:
-    """Those that are worth storing."""
+    """The spellings that are worth storing."""
     return {name: each for name, each in spellings.items() if each and each != Spelling()}

@@ -117,7 +117,7 @@ def _few_valued(file: pq.ParquetFile, uncoded: Sequence[str]) -> list[str]:
 
 
 def _schema(file: pq.ParquetFile) -> pa.Schema:
-    """With all the file's metadata. Spark's INT96 is an instant in UTC, though it has no zone."""
+    """The schema with all the file's metadata. Spark's INT96 has no zone, but means UTC."""
     metadata = {**(file.metadata.metadata or {}), **(file.schema_arrow.metadata or {})}
     if not any(key.startswith(b"org.apache.spark.") for key in metadata):
         return file.schema_arrow.with_metadata(metadata)

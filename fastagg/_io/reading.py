@@ -59,7 +59,7 @@ class Reading:
     )
 
     def require_none(self) -> None:
-        """For a table that is no file."""
+        """Refuse options for reading, since the table is no file."""
         for each in fields(Reading):
             if each.name not in ("escape", "missing") and getattr(self, each.name) != each.default:
                 raise InputError(
@@ -102,7 +102,7 @@ class ReadPlan(Reading):
         return cls(**{name: getattr(reading, name) for name in READING}, **known)
 
     def obeying(self, kinds: Mapping[str, str], spellings: Mapping[str, Any]) -> Self:
-        """For a later read, of columns whose kinds a release or a fit has settled."""
+        """The plan for a later read, of columns whose kinds a release or a fit has settled."""
         numbers = {name: spellings.get(name) for name in kinds if kinds[name] == "number"}
         text = (*self.text, *(name for name in kinds if name not in numbers))
         return replace(self, text=text, numbers=numbers, unused=None, no_features=None)

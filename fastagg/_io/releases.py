@@ -117,7 +117,7 @@ def require_repeatable(
 
 
 def stored_manifest(path: PathLike) -> Stored | None:
-    """That of the file at `path`, if that is a whole release."""
+    """The manifest of the file at `path`, if that is a whole release."""
     with suppress(OSError, ValueError):
         beside = manifest_beside(path) if place(path).is_file() else None
         if beside is not None and beside.get("sha256"):

@@ -51,7 +51,7 @@ class _Piece(NamedTuple):
     start: int
     size: int
     schema: pa.Schema | None
-    """That of a bare batch, which is far quicker than a stream when pieces are small."""
+    """The schema of a bare batch, which is far quicker than a stream when pieces are small."""
     levels: dict[int, tuple[pa.Field, pa.Array]]
     """For each column that was written as codes alone, its field and its dictionary."""
 

@@ -81,7 +81,7 @@ def require_predictions(path: PathLike, column: str) -> None:
 
 
 def _written_columns(path: PathLike) -> list[str]:
-    """Those of a table that `save_tables` wrote, and none of any other file."""
+    """The columns of a table that `save_tables` wrote, and none for any other file."""
     from xopen import xopen
 
     kind = kind_of(path)
@@ -172,13 +172,13 @@ def _drain(tables: Iterable[pa.Table], write: Callable[[pa.Table], object], draf
 
 
 def with_metadata(table: pa.Table, ours: dict[bytes, bytes]) -> pa.Table:
-    """With `ours` in place of what its schema said, but for pandas' account of its columns."""
+    """Put `ours` in place of the table's metadata, but keep pandas' account of its columns."""
     described = (table.schema.metadata or {}).get(b"pandas")
     return table.replace_schema_metadata(ours | {b"pandas": described} if described else ours)
 
 
 def typed(table: pa.Table) -> pa.Table:
-    """With a text file's numbers as numbers, and no metadata about columns that have gone."""
+    """Make a text file's numbers numbers, and drop metadata about columns that have gone."""
     for number, field in enumerate(table.schema):
         if holds := cells.mark(field):
             column = table[number]

@@ -29,9 +29,9 @@ class Label:
     positive: tuple[str, ...] = ()
     """The values that count as 1, where all others count as 0."""
     missing: str | float = "error"
-    """For a row with no label: "error", "drop", or the number to give it."""
+    """What to do with a row that has no label: "error", "drop", or the number to give it."""
     values: tuple[float, ...] = ()
-    """Its two values as released, if it is known to have just two."""
+    """The label's two values as released, if it is known to have just two."""
     classes: Classes = ()
     """If it has any, a row's label is its place among them, and a bag's is its share of each."""
     stem: str = BAG_LABEL
@@ -44,13 +44,13 @@ class Label:
 
     @property
     def folded_positive(self) -> list[str]:
-        """The same for two labels that count the same cells as 1."""
+        """A form of `positive` that is equal for two labels that count the same cells as 1."""
         found = {each.lower().removesuffix(".").rstrip() for each in self.positive or ["1"]}
         return sorted({"1" if each == "true" else each for each in found})
 
     @property
     def ends(self) -> tuple[float, ...]:
-        """Its least and its greatest value, if a receiver is told them."""
+        """The label's least and greatest value, if a receiver is told them."""
         filled = [] if self.missing in ("error", "drop") or not self.values else [self.missing]
         values = [*self.values, *map(float, filled)]
         return (min(values), max(values)) if values else ()
@@ -72,7 +72,7 @@ class Label:
         )
 
     def knowing(self, y: FloatArray) -> "Label":
-        """With its two values, if `y` is all 0 and 1 and no privacy forbids a look."""
+        """Note the two values, if `y` is all 0 and 1 and no privacy forbids a look."""
         is_plain = self.noise is None and not self.classes
         return replace(self, values=(0.0, 1.0)) if is_plain and are_flags(y) else self
 

@@ -28,7 +28,7 @@ class Noise:
     """Whether each row's label got it before the bags were made, so that bags need no more."""
 
     def name(self, size: int, mode: str) -> str:
-        """That of the mechanism for a bag of this size."""
+        """The name of the mechanism for a bag of this size."""
         size = 1 if self.is_on_rows else size
         if self.n_labels > 1 and mode == "mir":
             return self._alone(size).name(1, "llp")
@@ -64,7 +64,7 @@ class Noise:
         return noisy
 
     def _alone(self, hidden_among: int = 1) -> "Noise":
-        """With this label's own share of the guarantee."""
+        """The noise for this label's own share of the guarantee."""
         if self.n_labels == 1:
             return self
         return Noise(share_of(self.privacy, self.n_labels, hidden_among), self.n_classes)

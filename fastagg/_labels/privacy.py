@@ -74,7 +74,7 @@ class Privacy(Displayed):
 
 
 def for_type_of(y: object, privacy: Privacy) -> Privacy:
-    """With the promise of 0 and 1 if the type of `y` makes it. Its values have no say."""
+    """Promise labels of 0 and 1 if the type of `y` does. Its values have no say."""
     kind = str(getattr(y, "dtype", getattr(y, "type", None)))
     is_boolean = kind.lower() in ("bool", "boolean", "bool[pyarrow]")
     is_binary = as_privacy(privacy).bounds == (0, 1) and is_boolean

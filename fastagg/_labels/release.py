@@ -122,7 +122,7 @@ class Release(Displayed):
 
     @property
     def _usual_family(self) -> str:
-        """That of classes is settled later."""
+        """The family that suits the label. For classes it is settled later."""
         if self.privacy is not None:
             is_chance = Label("y", noise=Noise(self.privacy)).is_chance
         else:

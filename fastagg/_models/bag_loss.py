@@ -307,7 +307,7 @@ def as_weights(given: ArrayLike, n_rows: int) -> FloatArray:
 
 
 def _weights_of(dataset: Any) -> Any:
-    """Those of a data set of LightGBM's or XGBoost's, or None."""
+    """The weights of a data set of LightGBM's or XGBoost's, or None."""
     if getattr(dataset, "_handle", True) is None:  # LightGBM has not yet built it.
         return dataset.weight
     weights = dataset.get_weight() if hasattr(dataset, "get_weight") else None

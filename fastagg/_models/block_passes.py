@@ -34,7 +34,7 @@ class _Terms(NamedTuple):
     scores: FloatArray
     """Each row's for a loss that averages predictions, and otherwise each term's."""
     slopes: FloatArray
-    """Of its term's mean prediction, in each row's score."""
+    """The slope of each term's mean prediction in each row's score."""
     loss: MeanLoss
 
     def by_row(self, values: FloatArray) -> FloatArray:
@@ -43,7 +43,7 @@ class _Terms(NamedTuple):
 
 
 class BlockPart(Part):
-    """Its rows are kept in the order of their bags."""
+    """A part of the data whose rows are kept in the order of their bags."""
 
     design: BlockDesign
 

@@ -106,7 +106,7 @@ def _growths(
 
 
 def calibration_table(lines: list[dict[str, Any]]) -> list[str]:
-    """As paragraphs of text, one for each class."""
+    """The calibration as paragraphs of text, one for each class."""
     paragraphs = []
     for name, some in groupby(lines, lambda line: line["class"]):
         title = "Calibration" if name is None else f"Calibration of {printable(str(name))}"

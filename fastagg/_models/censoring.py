@@ -61,7 +61,7 @@ class Intervals(NamedTuple):
         return found
 
     def _balanced(self, totals: FloatArray) -> FloatArray:
-        """With a bag's open classes scaled, within their intervals, to fill its count."""
+        """Scale a bag's open classes, within their intervals, to fill its count."""
         if self.family != MULTINOMIAL or not self.is_open.any():
             return totals
         totals, under = np.maximum(totals, 1e-9), np.full((len(totals), 1), -40.0)

@@ -21,7 +21,7 @@ _OF_SIGNAL_IF_FEW = 0.01  # With under two bags a parameter, the error is itself
 
 
 class Evidence:
-    """Its figures are sums over the loss's terms, in units of their variance at the start."""
+    """Sums over the loss's terms, in units of their variance at the start."""
 
     @np.errstate(all="ignore")
     def __init__(self, fitter: Fitter, is_averaged: bool) -> None:
@@ -39,7 +39,7 @@ class Evidence:
         self.dispersion = left / max(self.spare, 1)
         """What one parameter of each class explains of pure noise."""
         self.variation = total - noise * (1 + 2 * (2 / problem.n_bags) ** 0.5)
-        """Of the labels, less what could be privacy's."""
+        """The labels' variation, less what could be due to privacy noise."""
         self.size, self.is_averaged = problem.n_rows / problem.n_terms, is_averaged
 
     @property

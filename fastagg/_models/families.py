@@ -38,7 +38,7 @@ class Family(NamedTuple):
     loss: Callable[[Any, Any, Any], Any]
     """ℓ(y, m, c): half the deviance less a constant, which noisy labels past `limits` have too."""
     deviance: Callable[[Any, Any], Any]
-    """Of each y at m, kept finite where m is at one of the `limits`."""
+    """The deviance of each y at m, kept finite where m is at one of the `limits`."""
     residual: Callable[[Any, Any, Any], Any] = lambda y, m, c: y - m
     complement: Callable[[Any], Any] = np.ones_like
     shift: Callable[[Any], Any] = np.zeros_like

@@ -53,9 +53,9 @@ class Fitter(ABC):
     start: FloatArray
     """The constant model."""
     problem: Problem
-    """It gives the features' geometry. For classes it is that of least squares."""
+    """The source of the features' geometry. For classes it is the least-squares problem."""
     curvatures: FloatArray
-    """Of the loss in each column of θ, as a multiple of that of `problem`."""
+    """The loss's curvature in each column of θ, as a multiple of that of `problem`."""
     units: FloatArray | None
 
     @abstractmethod

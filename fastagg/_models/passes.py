@@ -84,7 +84,7 @@ class Part:
         return [task(self)]
 
     def aimed_at(self, target: Target) -> Self:
-        """With another target for the same bags."""
+        """The same passes with another target for the same bags."""
         part = copy(self)
         part.target = target
         return part

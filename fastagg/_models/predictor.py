@@ -220,7 +220,7 @@ class Predictor:
 
     @property
     def _deviations(self) -> FloatArray | float:
-        """Those of the features, by which the summary finds the largest effects."""
+        """The features' deviations, by which the summary finds the largest effects."""
         return 1.0
 
 

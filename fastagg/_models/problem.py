@@ -68,7 +68,7 @@ class Settings:
 
     @property
     def linear(self) -> "Settings":
-        """For a linear fit of the same loss and family, which chooses its own penalty."""
+        """Settings for a linear fit of the same loss and family, which chooses its own penalty."""
         return Settings(self.loss, self.family, None, power=self.power)
 
 
@@ -84,7 +84,7 @@ class Provenance:
     """Whether the noise was added to each row's label, before the bags' labels were made."""
     classes: Classes | None = None
     pooled: tuple["Provenance", ...] = ()
-    """That of each release, if several are fitted together and their noise differs."""
+    """The provenance of each release, if several are fitted together and their noise differs."""
     n_labels: int = 1
     """How many labels share the ε and δ of `privacy`."""
 
@@ -134,7 +134,7 @@ class Provenance:
         return self.privacy.bounds if self.privacy is not None and is_clipped else None
 
     def settled(self, settings: Settings) -> Settings:
-        """With the loss that suits these bags in place of "auto", and the family of classes."""
+        """Replace "auto" by the loss that suits these bags, and give classes their family."""
         if self.classes is not None and settings.family in ("poisson", "tweedie"):
             raise InputError(
                 "these labels are classes, not counts or amounts. Leave out `family` and any "

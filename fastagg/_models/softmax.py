@@ -38,7 +38,7 @@ class ClassCensus(NamedTuple):
     """Least squares on the same bags."""
     present: IndexArray
     shares: FloatArray
-    """Of those that are present."""
+    """The shares of the classes that are present."""
     n_classes: int
     floor: float | None
     """The chance of a class that is not present, if it is to have one."""
@@ -73,12 +73,12 @@ class ClassCensus(NamedTuple):
         return cls(parts, problem, present, kept, len(shares), floor)
 
     def as_binomial(self) -> Parts:
-        """With two classes present, the share of the second. The noisier bags weigh less."""
+        """The share of the second of two classes, as a target. Noisier bags weigh less."""
         weigh = partial(_weighed, 1 / self.shares.prod(), 1.0)
         return retargeted(retargeted(self.parts, weigh), partial(_second_share, self.present))
 
     def for_all(self, estimate: Estimate) -> Estimate:
-        """With a column for every class, as a difference from the first that is present."""
+        """Give every class a column, as a difference from the first that is present."""
         theta, root = estimate.theta - estimate.theta[:, :1], estimate.root
         whole, last = (
             np.zeros((len(theta), self.n_classes)),
@@ -137,7 +137,7 @@ class SoftmaxFitter(Fitter):
         return np.asarray(sum(self._by_noise(partial(_scatter, self.passes, self.shares))))
 
     def first_step(self) -> Step:
-        """That of least squares on the shares."""
+        """The first step is that of least squares on the shares."""
         gradient = self.penalised(retargeted(self._by_noise, _noiseless), 0.0, self.start)[1]
         problem = replace(self.problem, parts=self.geometry(self._by_noise))
         if problem.is_wide:
@@ -170,7 +170,7 @@ class SoftmaxFitter(Fitter):
         return Estimate(theta, alpha, converged, None, solution)
 
     def _least_squares(self, alpha: float) -> tuple[Solver, Solution]:
-        """With the penalty as it weighs on a class of the mean share."""
+        """Least squares, with the penalty as it weighs on a class of the mean share."""
         solver = Solver(self.problem, self.problem.penalties(alpha * len(self.shares), self.units))
         return solver, solver.solve()
 
@@ -256,7 +256,7 @@ def _noiseless(target: Target) -> Target:
 
 
 def _second_share(present: IndexArray, target: Target) -> Target:
-    """With noise the two shares may not add up to 1, so their estimates are averaged."""
+    """The second class's share. Noisy shares may not add up to 1, so both are averaged."""
     first, second = target.labels[:, present].T
     return replace(target, labels=second + (1 - first - second) / 2)
 

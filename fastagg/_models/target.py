@@ -69,7 +69,7 @@ class Target:
         return Target(bags, self.labels[kept], self.mode, noise, exposure, trust)
 
     def only(self, is_counted: BoolArray) -> "Target":
-        """With no weight on the other bags."""
+        """The same target with no weight on the bags that are not counted."""
         return replace(self, trust=self.weights(False) * is_counted)
 
     def with_noise(self, variance: float) -> "Target":

@@ -25,7 +25,7 @@ from fastagg._utils.thresholds import thresholds
 from fastagg._utils.types import BoolArray, FloatArray
 
 FEWEST_BAGS = 10
-"""With fewer, none can be held out."""
+"""With fewer bags than this, none can be held out."""
 
 _N_FOLDS, _N_TICKETS = 5, 2**20
 _FEW, _ENOUGH_HELD_OUT = 40, 10_000  # Bags.

@@ -54,7 +54,7 @@ STRATEGIES = {
 GIVEN = "given"
 """The strategy of bags that were fixed elsewhere."""
 OWN = "own"
-"""That of bags from a user's function."""
+"""The strategy's name when bags come from a user's function."""
 GUIDED, PRIORBOOST = "guided", "priorboost"
 RELEASE_STRATEGIES = STRATEGIES | {
     GUIDED: Strategy("", "X", cut_by="whitened", is_staged=True, has_pilot=True),
@@ -78,7 +78,7 @@ GENERATORS = ("isotropic", "independent", "correlated")
 
 
 def traits(strategy: str | Callable[..., Any]) -> Strategy:
-    """Those of a user's function follow from what it takes. Bags made elsewhere have none."""
+    """A user's function has the traits of what it takes. Bags made elsewhere have none."""
     if not callable(strategy):
         return RELEASE_STRATEGIES.get(strategy, Strategy("", ""))
     reads = "".join(name for name in "Xy" if name in own_parameters(strategy))

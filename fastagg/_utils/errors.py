@@ -25,7 +25,7 @@ class Message(str):
 
     template: str
     code: str
-    """That of the notice which it is to be, if any."""
+    """The code of the notice that this message is to become, if any."""
 
     def __new__(cls, text: str, code: str = "") -> Self:
         template = getattr(text, "template", text)
@@ -34,7 +34,7 @@ class Message(str):
         return message
 
     def spelt(self, spell: Callable[[str, str | None], str]) -> str:
-        """With `spell(name, value)` for each option."""
+        """The message with `spell(name, value)` in place of each option."""
         return _OPTION.sub(lambda found: spell(*found.groups()), self.template)
 
 

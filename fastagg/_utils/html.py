@@ -16,6 +16,6 @@ def elements(tag: str, texts: Iterable[str]) -> str:
 
 
 def html_table(grid: Sequence[Sequence[str]]) -> str:
-    """Of a row of headings, and the rows below it."""
+    """An HTML table of a row of headings and the rows below it."""
     rows = (elements("td" if place else "th", row) for place, row in enumerate(grid))
     return "<table>" + "\n".join(f"<tr>{row}</tr>" for row in rows) + "</table>"

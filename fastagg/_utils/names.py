@@ -14,7 +14,7 @@ def require_distinct(names: Iterable[str]) -> None:
 
 
 def told_apart(names: list[str]) -> list[str]:
-    """With each of a repeated name numbered, so that the name alone stands for neither."""
+    """Number each use of a repeated name, so that the name alone stands for neither."""
     if not (repeated := [name for name, times in Counter(names).items() if times > 1]):
         return names
     taken, numbered = set(names), []
@@ -70,7 +70,7 @@ def find_columns(names: str | Iterable[str] | None, columns: Sequence[str], role
 
 
 def plain_name(column: str) -> str:
-    """As columns are found: without regard to case or outer spaces."""
+    """The form in which columns are looked up, without regard to case or outer spaces."""
     return column.strip().casefold()
 
 

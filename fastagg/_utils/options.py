@@ -28,7 +28,7 @@ class Kind(NamedTuple):
     """What sort of value an option takes."""
 
     described: str
-    """Its type, for a docstring."""
+    """The option's type, as a docstring gives it."""
     metavar: str | None = None
     """What stands for it in `--help`. With None it has no flag, and with "" its flag no value."""
     parse: Callable[[str], Any] = str

@@ -27,7 +27,7 @@ class Remote:
 
     store: str
     key: str
-    """It begins with the bucket."""
+    """The object's key, which begins with the bucket."""
     listed: Any = field(default=None, compare=False)
     """What the listing of its folder said of it, which saves asking again."""
 

@@ -13,10 +13,10 @@ class Thresholds:
     piece_bytes: int = 2**25
     """A piece of a partition, on its way out."""
     excess_bytes: int = 2**23
-    """Of the long cells in a batch or a piece, of which work on text makes several copies."""
+    """The most bytes of long cells in a batch or a piece. Work on text copies them often."""
     encoder_task_cells: int = 2**19
     vector_part_cells: int = 2**22
-    """Of a table with vectors, what a fit holds as float64 at once."""
+    """The most cells of a table with vectors that a fit holds as float64 at once."""
     most_levels: int = 1_000_000
     """In one column."""
     most_dense_features: int = 4000

@@ -31,7 +31,7 @@ class BagSource(Protocol):
         """All the columns that it reads."""
 
     def target(self, table: pa.Table) -> Target:
-        """Of rows that make whole bags."""
+        """The target of rows that make whole bags."""
 
 
 def bags_of(table: pa.Table, column: str) -> Bags:
@@ -76,7 +76,7 @@ def sorted_range(table: pa.Table, column: str) -> tuple[float, float] | None:
 def exposure_column(
     name: object, columns: Sequence[str], features: Any, withheld: Sequence[str]
 ) -> str | None:
-    """Its exact name, if there is one. It may be neither a chosen feature nor `withheld`."""
+    """The exposure's exact name, if any. It may be neither a chosen feature nor `withheld`."""
     if name is None:
         return None
     if not isinstance(name, str | int):

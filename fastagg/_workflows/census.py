@@ -30,15 +30,15 @@ class Roles:
 
     carried: list[str]
     candidates: dict[str, str | None]
-    """Those that may be features, each with its kind if that is settled."""
+    """The columns that may be features, each with its kind if that is settled."""
     chosen: list[str]
-    """Those that must be."""
+    """The columns that must be features."""
     groups: list[str]
     exposure: str | None = None
     unnamed: Sequence[str] = ()
-    """Those that are carried unasked, and so stay behind if they turn out to be ids."""
+    """The columns that are carried unasked, and so stay behind if they turn out to be ids."""
     ids: Sequence[str] = ()
-    """Those that stay behind for that reason."""
+    """The columns that stay behind because they are ids."""
     may_be_persons: Sequence[str] = ()
 
     @classmethod
@@ -51,7 +51,7 @@ class Roles:
         groups: Sequence[str] = (),
         shuffled: bool = True,
     ) -> "Roles":
-        """For a table that begins like `sample`. `unused` columns are carried, but no features."""
+        """Roles for a table that begins like `sample`. `unused` columns are only carried."""
         columns = sample.column_names
         chosen, ignored, dropped, categorical = (
             find_columns(getattr(asked, name), columns, f"`{name}`")
@@ -105,7 +105,7 @@ class Census:
     column_bytes: Counter[str]
     features: Survey
     unused: Survey
-    """Of the columns that may be ids, and are no candidates for features."""
+    """A survey of the columns that may be ids, and are no candidates for features."""
     persons: dict[str, Repeats]
     labels: list[LabelTally]
     n_unlabelled: int
@@ -136,7 +136,7 @@ class Census:
         )
 
     def row_bytes(self, columns: Iterable[str]) -> float:
-        """Of these columns and a number for the label, whose own size must have no say."""
+        """A row's bytes in these columns, plus a number: the label's own size must have no say."""
         return (8 * self.n_rows + sum(self.column_bytes[name] for name in columns)) / self.n_rows
 
     @classmethod

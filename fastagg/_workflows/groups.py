@@ -37,7 +37,7 @@ class Grouping:
     keys: pa.Array
     numbers: IndexArray
     sizes: IndexArray
-    """Of the numbered groups."""
+    """The sizes of the numbered groups."""
     n_dropped: int
     n_pooled: int
 

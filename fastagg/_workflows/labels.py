@@ -232,7 +232,7 @@ class LabelReader(Label):
         return np.clip(values, -_LARGEST, _LARGEST) if self.is_private else values
 
     def _column(self, batch: Batch) -> pa.Array:
-        """As float64 if it holds numbers or booleans, else as text. A gap is null."""
+        """The label as float64 if it holds numbers or booleans, else as text. A gap is null."""
         if self.classes:
             return class_places(batch, self.name, self.classes)
         if self.finds_classes:
@@ -299,7 +299,7 @@ class LabelColumns:
 
     @classmethod
     def named(cls, readers: Sequence[LabelReader]) -> "LabelColumns":
-        """With a name of its own for each released column, if there are several labels."""
+        """Give each released column a name of its own, if there are several labels."""
         if len(readers) > 1:
             readers = [replace(each, stem=f"{BAG_LABEL}_{each.name}") for each in readers]
         added = [column for each in readers for column in each.columns]

@@ -79,9 +79,9 @@ class ModelRecord(Record, tag="fastagg model", kw_only=True):
     spare_bags: int | None = None
     is_useless: bool = False
     lower_covariance: list[float | None] | None = None
-    """Its lower triangle, row after row."""
+    """The covariance's lower triangle, row after row."""
     power: float | None = None
-    """Of the Tweedie family, from version 4."""
+    """The power of the Tweedie family, stored from version 4."""
 
 
 def require_model(path: PathLike) -> None:
@@ -139,7 +139,7 @@ class Model(Predictor):
 
     @classmethod
     def _of(cls, fitted: Predictor, **more: Any) -> "Model":
-        """It gives the fit's cautions as notices."""
+        """Make the model of a fit, and give the fit's cautions as notices."""
         for caution in fitted.cautions:
             warn(Message(caution).code, caution)
         return cls(

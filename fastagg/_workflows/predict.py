@@ -33,7 +33,7 @@ class TablePredictor:
     """None if the model was fitted on an array."""
 
     def read_plan(self, reading: Reading) -> ReadPlan:
-        """For a text file, whose columns are read as they were for the fit."""
+        """The plan for a text file, whose columns are read as they were for the fit."""
         plan, encoder = ReadPlan.of(reading), self.own_encoder
         if encoder is None:
             return plan
@@ -110,7 +110,7 @@ class TablePredictor:
         return float(given)
 
     def encoder_for(self, columns: list[str], exposure: object = None) -> Encoder:
-        """Its own. A model of an array takes its named features, or else all columns in order."""
+        """The model's encoder. A model of an array takes its named features, or all in order."""
         if self.own_encoder is not None:
             return self.own_encoder
         columns = [name for name in columns if name != exposure]

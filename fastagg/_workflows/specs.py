@@ -75,7 +75,7 @@ class Columns:
         unused: tuple[str, ...] = (),
         withheld: tuple[str, ...] = (),
     ) -> ReadPlan:
-        """For a table's first read. More columns may be `codes`, `unused` or `withheld`."""
+        """Plan a table's first read. More columns may be `codes`, `unused` or `withheld`."""
         return ReadPlan.of(
             reading,
             text=tuple(map(str, (*self.categorical, *codes))),

@@ -25,7 +25,7 @@ def as_bags(ids: Any) -> Bags:
 
 
 def class_shares(y: Any, classes: NDArray[Any]) -> Any:
-    """Of the second class if there are two, and otherwise of each."""
+    """The share of the second class if there are two, and otherwise of each."""
     if set(getattr(y, "columns", ())) == set(classes.tolist()):
         y = y[classes.tolist()]
     if np.ndim(y) == 2 and np.shape(y)[1] > 1:

@@ -135,7 +135,7 @@ class Guided:
 
 
 def pilot_rows(min_size: int) -> float:
-    """So many rows fill the early stages. More would not improve the guide."""
+    """The number of rows that fill the early stages. More would not improve the guide."""
     return min_size * thresholds().pilot_bags / _EARLY_SHARES[-1]
 
 

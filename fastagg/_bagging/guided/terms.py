@@ -65,7 +65,7 @@ class Term(NamedTuple):
     """An axis for the bins of each of its columns, and then one for its values there."""
 
     def at(self, bins: Bins) -> Matrix:
-        """Its values in rows that have these bins of each column."""
+        """The term's values in rows that have these bins of each column."""
         return self.values.reshape(-1, self.values.shape[-1]).take(self._cells(bins), axis=0)
 
     def bag_means(self, bins: Bins, ids: IndexArray) -> FloatArray:

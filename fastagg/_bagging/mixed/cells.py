@@ -17,7 +17,7 @@ _FILLER_SHARE = 1 / 16
 class Cells(NamedTuple):
     order: IndexArray
     edges: IndexArray
-    """Of cells: rows with the same levels, or else too few to be worth sorting."""
+    """The cells' edges. A cell's rows have the same levels, or are too few to sort."""
     runs: IndexArray
     """Those `edges` at which the group or the heaviest level changes."""
     scarce: IndexArray

@@ -26,9 +26,9 @@ _MARGIN, _LEAST_GAIN = 3, 0.05
 class _Appraisal(NamedTuple):
     variance: float
     prices: FloatArray
-    """Of a square of each level."""
+    """The price of a square of each level."""
     worths: FloatArray
-    """Of the squares that each bag keeps."""
+    """The worth of the squares that each bag keeps."""
 
 
 def serve_neglected(
@@ -76,7 +76,7 @@ def serve_neglected(
 def _remade(
     X: Any, offers: FloatArray, bags: Snapshot, is_freed: BoolArray, request: Request
 ) -> Snapshot:
-    """With the freed bags' rows sorted by their dearest levels, and cut at their group's end."""
+    """New bags for the freed rows, sorted by their dearest levels and cut at a group's end."""
     (order, bounds), groups = bags, request.groups.bounds
     in_freed, ranking = np.repeat(is_freed, np.diff(bounds)), np.argsort(-offers, kind="stable")
     rows = order[in_freed]

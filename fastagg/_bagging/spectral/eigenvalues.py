@@ -14,7 +14,7 @@ _MARGIN = 1e-4
 
 @dataclass(frozen=True)
 class Spectrum:
-    """Of C, the size-weighted covariance of the centroids, in X's units on X's principal axes."""
+    """The spectrum of C, the centroids' size-weighted covariance, on X's principal axes."""
 
     whitened: FloatArray
     """C in whitened coordinates."""
@@ -45,7 +45,7 @@ class Goal(NamedTuple):
 
     name: str
     value: Callable[[FloatArray], float]
-    """Of the eigenvalues."""
+    """The goal as a function of the eigenvalues."""
     slopes: Callable[[FloatArray, float], FloatArray]
     """The value's gradient in the log eigenvalues, smoothed by a number in (0, 1)."""
     steer: Callable[[FloatArray | None, Spectrum, FloatArray, int], FloatArray]

@@ -200,7 +200,7 @@ class Trial:
         return Fitted(self.split.held_means(model._respond(self.split.held_X)), model)
 
     def _users_predictions(self, learner: Callable[..., Any], released: Release) -> FloatArray:
-        """With an exposure, the release carries it and the learner predicts rates."""
+        """Run a user's learner. An exposure goes with the release, and it predicts rates."""
         given, exposure = copy(released), self.split.exposure
         exposure = None if exposure is None else read_only(exposure.view())
         vars(given).update(classes=self.classes, exposure=exposure)

@@ -27,7 +27,7 @@ class Sums(NamedTuple):
     """Whether each suspect has a number at all."""
 
     def without(self, gone: BoolArray) -> "Sums":
-        """As if those suspects were no rows of the table."""
+        """The same figures as if the suspects in `gone` were no rows of the table."""
 
         def less(above: FloatArray, own: FloatArray) -> FloatArray:
             spent = np.insert(own * gone[:, None, None], 0, 0, axis=0).cumsum(axis=0)
@@ -45,7 +45,7 @@ class Sums(NamedTuple):
 
 
 def are_sums(sums: Sums, kinds: list[str]) -> BoolArray:
-    """It takes two rounds, since subtotals may head their rows while the total ends them."""
+    """Find the sums in two rounds: subtotals may head their rows while the total ends them."""
     found = np.zeros(len(kinds), bool)
     for _ in range(2):
         left = [kind for kind, is_found in zip(kinds, found, strict=True) if not is_found]

@@ -121,7 +121,7 @@ def _scan(path: Path, name: str) -> bool:
 
 
 def _delimited(path: Path, name: str, head: str, options: ReadPlan) -> Text:
-    """With the delimiter that cuts the rows most evenly. Notes below them have no say."""
+    """Choose the delimiter that cuts the rows most evenly. Notes below them have no say."""
     declared = re.match(r'"?sep=(.)"?[,;\t]*$', head.partition("\n")[0], re.IGNORECASE)
     skipped = int(declared is not None) if options.skip_lines is None else options.skip_lines
     given = _given_delimiter(options.delimiter) or (declared and declared[1])

@@ -63,7 +63,7 @@ class _Survey:
 
 
 def _with_codes(tables: Iterable[pa.Table], uncoded: tuple[str, ...] | None) -> Iterator[pa.Table]:
-    """With the columns coded whose first cells repeat, unless those are plain numbers."""
+    """Code the columns whose first cells repeat, unless those cells are plain numbers."""
     names = None
     for table in filter(len, tables):
         if names is None:

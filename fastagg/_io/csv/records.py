@@ -46,7 +46,7 @@ class Text:
         return pa.OSFile(str(self.path)).get_stream(0, self.size)
 
     def rows(self, strict: bool = False, trimmed: bool = True) -> Iterator[Record]:
-        """Those that are not blank. If `trimmed`, a cell loses the spaces at its start."""
+        """The rows that are not blank. If `trimmed`, a cell loses the spaces at its start."""
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         with io.TextIOWrapper(self.stream(), "utf-8-sig", newline="") as file:
             lines = self._below_skipped(iter(lambda: file.readline(LONGEST_LINE), ""))

@@ -24,7 +24,7 @@ class Entry(Struct, kw_only=True):
     person: str | None
     n_persons: int
     epsilon: float | None
-    """For a person if there is one, and else for a row. None is no noise."""
+    """The ε of a person if there is one, and else of a row. None means no noise."""
     delta: float
     max_rows: int | None
     most_for_a_row: float | None
@@ -33,9 +33,9 @@ class Entry(Struct, kw_only=True):
     output: str | None
     escape: bool
     waiting: dict[str, Any] | None
-    """Its manifest, until the release has been written out."""
+    """The release's manifest, until the release has been written out."""
     version: int = 1
-    """That of the ledger which recorded it, and so of the texts that its digests are of."""
+    """The version of the ledger that recorded it, which decides how its keys were spelt."""
     budget: float | None = None
     """The one that its night was given, or took over from the night before."""
     beside: list[str] = field(default_factory=list)
@@ -61,7 +61,7 @@ class Index(Record, tag="fastagg ledger", kw_only=True):
     REMEDY = RESTORE
 
     key: str | list[str]
-    """Its column, or several. There is none before the first night."""
+    """The key's column, or several. There is none before the first night."""
     secret_check: str
     releases: list[Entry]
     held: list[Held]
@@ -76,7 +76,7 @@ class Index(Record, tag="fastagg ledger", kw_only=True):
 
     @property
     def budget_in_force(self) -> float | None:
-        """For a night that names none."""
+        """The budget of a night that names none."""
         last = self.releases[-1].budget if self.releases else None
         return min(filter(None, [self.budget, last]), default=None)
 

@@ -35,7 +35,7 @@ class Finder:
         self.sieve[words[firsts]] = np.bitwise_or.reduceat(np.uint64(1) << places, firsts)
 
     def places(self, path: Path, n_stored: int) -> IndexArray:
-        """Those of the digests that this segment holds."""
+        """The places of the digests that this segment holds."""
         with pq.ParquetFile(path, pre_buffer=False, page_checksum_verification=True) as file:
             if file.metadata.num_rows != n_stored:
                 raise ValueError(f"it should hold {n_stored:,} digests")

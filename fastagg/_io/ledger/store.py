@@ -162,7 +162,7 @@ class LedgerFolder:
         return None
 
     def rows(self, entry: Entry) -> Iterator[pa.Table]:
-        """Those of a release that is waiting, with its manifest inside."""
+        """The rows of a release that is waiting, with its manifest inside."""
         inside = {MANIFEST_KEY: encoded(entry.waiting or {})}
         return (with_metadata(each, inside) for each in self._rows(entry.release_id, "release"))
 
@@ -218,7 +218,7 @@ class LedgerFolder:
         return any(each.release_id == found for each in self.index.releases)
 
     def require_vacant(self, output: PathLike, release_id: str, overwrite: bool) -> None:
-        """Its releases of version 1 do not say themselves that they cannot be made again."""
+        """Protect the output. A release of version 1 does not say that it cannot be made again."""
         require_separate([output, manifest_path(output)], [self.folder])
         if not overwrite:
             require_replaceable_release(output, release_id, self.has_written(output))
@@ -243,7 +243,7 @@ class LedgerFolder:
                 _sync_folder(self.folder)
 
     def _unnamed(self) -> set[str]:
-        """Its files that the index does not name."""
+        """The ledger's files that the index does not name."""
         named = {_name(each.name, "held") for each in self.index.held}
         for entry in self.index.releases:
             kinds = ["keys", "persons", *(["release"] if entry.waiting else [])]

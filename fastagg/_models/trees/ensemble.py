@@ -56,7 +56,7 @@ def checksum(texts: list[str]) -> str:
 class Ensemble:
     texts: list[str]
     sha256: str
-    """Of `texts`, to find damage that leaves them well formed."""
+    """The digest of `texts`, to find damage that leaves them well formed."""
     importances: list[float]
     """Each feature's share of the gain of all splits."""
     held_out_score: float | None
@@ -78,7 +78,7 @@ class Ensemble:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one row's raw score: (), or (n_classes,)."""
+        """The shape of one row's raw score: (), or (n_classes,)."""
         return (count,) if (count := self._checked[0].n_outputs) > 1 else ()
 
     def __getstate__(self) -> dict[str, Any]:

@@ -38,7 +38,7 @@ _FOR_MANY_LEVELS = {"max_cat_threshold": 4, "cat_l2": 100.0}
 
 class TreeInputs(NamedTuple):
     X: Features
-    """With NaN for a gap."""
+    """The features, with NaN for a gap."""
     names: Sequence[str] | None
     categories: Sequence[int]
     """The columns of `tree_matrix(X)` that hold level codes."""

@@ -68,7 +68,7 @@ def own_params(
     shape: tuple[int, int],
     categories: Sequence[int],
 ) -> dict[str, Any]:
-    """Those that LightGBM can be given for a matrix of this `shape`."""
+    """The user's parameters that LightGBM can be given for a matrix of this `shape`."""
     params = {
         name: _checked(name, value, shape[1])
         for name, value in by_main_names(given, names).items()
@@ -131,7 +131,7 @@ def _checked(name: str, value: Any, width: int) -> Any:
 
 
 def _plain(text: str) -> Any:
-    """As a number or a boolean if it is one, since LightGBM's Python code reads some values."""
+    """The text as a number or a boolean if it is one, since LightGBM's Python code reads some."""
     try:
         return json.loads(text.lower())
     except ValueError:

@@ -242,7 +242,7 @@ def _require_blind(table: pa.Table, details: dict[str, Any], label: str, y: Floa
 
 
 def _with_numbers(table: pa.Table, ids: str) -> pa.Table:
-    """With a text file's numbers as numbers, but for its ids, which must come back as they went."""
+    """Make a text file's numbers numbers, except its ids, which must come back as they went."""
     return typed(table.set_column(table.column_names.index(ids), ids, table[ids]))
 
 

@@ -16,7 +16,7 @@ class Facts:
     manifest: Manifest | None = None
     """None if it describes some other file."""
     columns: tuple[str, ...] = ()
-    """Those that the file really has."""
+    """The columns that the file really has."""
     worst_case: WorstCase | None = None
     n_unique: int = 0
     """The rows whose published cells no other row shares."""

@@ -120,7 +120,7 @@ def _decimal(small: float, digits: int = 6) -> str:
 
 
 def _percent(chance: float) -> str:
-    """It is rounded up, because it is an upper limit."""
+    """The chance in per cent, rounded up because it is an upper limit."""
     return f"{math.ceil(1000 * chance) / 10:g}%"
 
 

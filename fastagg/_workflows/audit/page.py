@@ -13,7 +13,7 @@ from fastagg._workflows.audit.facts import Facts
 from fastagg._workflows.audit.sections import Block, Section, sections, summary
 
 _START = '<!DOCTYPE html>\n<html lang="en" class="fastagg-audit">'
-"""It tells such a page from any other file."""
+"""This opening tells an audit's page from any other file."""
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1b1f24; background: #fff; max-width: 46rem;

@@ -40,7 +40,7 @@ def given_away(
     by: Mapping[str, NDArray[Any]],
     truths: Sequence[FloatArray] | None,
 ) -> WorstCase:
-    """Of the first of `releases`, whose rows have these subgroups and perhaps known labels.
+    """What the first of `releases` gives away. Its rows have these subgroups and known labels.
 
     Of several labels, a row counts if any is fixed.
     """
@@ -128,7 +128,7 @@ def _known(labels: list[Label], read: list[Release], truth: FloatArray | None) -
 
 
 def _hashes(releases: Sequence[Opened], key: Sequence[str]) -> list[WordArray]:
-    """Of each row's `key`, or else of the columns that all releases have."""
+    """A hash of each row's `key`, or else of the columns that all releases have."""
     columns = [
         name
         for name in releases[0].table.columns

@@ -76,7 +76,7 @@ class DaskPartitions:
 
 
 class DaskExecutor:
-    """Of a frame or of Parquet parts. If it `is_shuffled` already, partitions stay as they are."""
+    """Runs on a frame or on Parquet parts. If it `is_shuffled` already, partitions stay."""
 
     def __init__(
         self, frame: Any, memory: Memory, threads: int | None, is_shuffled: bool = False
@@ -126,7 +126,7 @@ class DaskExecutor:
 
 
 def in_pandas(table: pa.Table) -> Any:
-    """With Arrow's own types, which lose nothing, and with no column made an index."""
+    """A frame with Arrow's own types, which lose nothing, and with no column made an index."""
 
     def mapped(kind: pa.DataType) -> Any:
         return None if pa.types.is_dictionary(kind) else pd.ArrowDtype(kind)

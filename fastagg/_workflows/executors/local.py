@@ -120,7 +120,7 @@ def _in_pairs(task: Callable[[_Item], _Result], items: Iterable[_Item]) -> Itera
 @dataclass(frozen=True)
 class LocalPartitions:
     sizes: list[int]
-    """Those of runs are known once they have been read."""
+    """The partitions' sizes. Those of runs are known once they have been read."""
     tables: Iterator[pa.Table]
     """They can be taken once."""
     shelf: Spill | None = None

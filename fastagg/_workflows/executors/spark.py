@@ -61,7 +61,7 @@ class SparkPartitions:
     threads: int | None
     sizes: list[int]
     digests: dict[int, bytes] | None = None
-    """Of the tables as they first were, where that is known."""
+    """The digests of the tables as they first were, where those are known."""
 
     def map(self, task: Callable[[pa.Table, int], _Result]) -> list[_Result]:
         threads = self.threads

@@ -101,7 +101,7 @@ def _objective(model: Predictor) -> str:
 
 
 def _heading(text: str, objective: str, names: Sequence[str]) -> str:
-    """That of one of the model's own boosters, with an objective and the features' names."""
+    """The heading of one of the model's boosters, with an objective and the features' names."""
     first, version, *rest = text.partition("\n\n")[0].splitlines()
     named = f"objective={objective}\nfeature_names={' '.join(_storable(names))}"
     rest = [named if line.startswith("feature_names=") else line for line in rest]

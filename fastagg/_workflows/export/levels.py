@@ -60,7 +60,7 @@ def typed_values(category: Category) -> dict[Any, int]:
 
 
 def _codes(category: Category, values: Sequence[Any]) -> dict[Any, int]:
-    """Those of `values` that `predict` reads as a level, though they are not spelt as it is."""
+    """Codes for the `values` that `predict` reads as a level, though they are spelt otherwise."""
     levels = set(category.levels)
     if not (values := [each for each in values if each not in levels]):
         return {}

@@ -207,7 +207,7 @@ def _number(sql: Dialect, cell: str, words: Sequence[str], fill: float) -> str:
 
 
 def _is_gap(sql: Dialect, cell: str, words: Sequence[str]) -> str:
-    """As text, since engines differ in how they test for NaN, and a column may hold words."""
+    """Test for a gap as text: engines differ on NaN, and a column may hold words."""
     text = f"TRIM({sql('text', cell)})"
     return f"{cell} IS NULL OR {_is_among(sql, text, [*words, *_NANS])}"
 
@@ -219,7 +219,7 @@ def _is_among(sql: Dialect, text: str, words: Sequence[str]) -> str:
 
 
 def _real(value: float) -> str:
-    """With an exponent, without which engines take it for a decimal and round it."""
+    """A number with an exponent, without which engines take it for a decimal and round it."""
     text = repr(float(value))
     return "NULL" if text == "nan" else text if "e" in text else f"{text}e0"
 

@@ -40,7 +40,7 @@ class Tree:
                 self._put(name, (value * factor + added for value in self._reals(name)))
 
     def rigid_features(self) -> set[int]:
-        """Those that `absorb` cannot serve: inputs of linear leaves, and where 0 means a gap."""
+        """The features that `absorb` cannot serve: in linear leaves, or where 0 means a gap."""
         splits = zip(self._wholes("split_feature"), self._wholes("decision_type"), strict=True)
         return {place for place, kind in splits if kind & _ZERO_IS_GAP}.union(
             self._wholes("leaf_features")

@@ -221,7 +221,7 @@ def _require_known(stated: Stated | None, spec: FitSpec) -> None:
 def _roles(
     asked: Columns, head: pa.Table, columns: ReleasedColumns, stated: Stated | None
 ) -> Roles:
-    """With the features that the manifest records, unless the user has chosen others."""
+    """The features are those that the manifest records, unless the user has chosen others."""
     if stated is not None and not asked.features:
         find_columns(stated.kinds, head.column_names, "the manifest's features")
     others = filter(is_bag_label, head.column_names) if stated is None else stated.added

@@ -70,7 +70,7 @@ class Stated:
         return self.lead.added
 
     def provenance(self, label: Label) -> Provenance:
-        """That of one of its labels."""
+        """The provenance of one of the release's labels."""
 
         def of(manifest: Manifest) -> Provenance:
             noise = next(each.noise for each in manifest.described if each.name == label.name)
@@ -264,7 +264,7 @@ class _Conversion:
 
 @dataclass(frozen=True)
 class _ConvertedPart(Part):
-    """For a cluster: a file of one release, read in its own schema and then converted."""
+    """A file of one release, which a cluster reads in its own schema and then converts."""
 
     own: pa.Schema = field(kw_only=True)
     convert: _Conversion = field(kw_only=True)

@@ -124,7 +124,7 @@ def _night(ledger: "LedgerFolder", executor: LocalExecutor, spec: ReleaseSpec) -
 
 
 def _completed(result: TableRelease, table: Table, **known: Any) -> TableRelease:
-    """With what else is `known`, and with the levels of a pandas index that go out as one again."""
+    """Add what else is `known`, and make the levels of a pandas index an index again."""
     rows, manifest = vars(result)["table"], result.manifest
     unused = {*manifest["columns"]} - {*manifest["features"]}
     if rows is not None and (levels := [each for each in table.kind.index if str(each) in unused]):

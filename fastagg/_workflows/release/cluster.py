@@ -70,7 +70,7 @@ class ClusterRelease(Displayed):
 
 
 def prepared(spec: ClusterSpec, inputs: tuple[PathLike, ...] = ()) -> Memory:
-    """That of each task, once it is known that the output may be written."""
+    """The specification for each task, once it is known that the output may be written."""
     if (output := spec.saving.output) is not None:
         require_separate([output, manifest_path(output)], inputs)
         require_replaceable_folder(output, spec.saving.overwrite)

@@ -37,7 +37,7 @@ def labels_in(schema: pa.Schema, spec: ReleaseSpec) -> LabelColumns:
 
 
 def roles_in(sample: pa.Table, spec: ReleaseSpec, labels: list[str]) -> Roles:
-    """For a table that begins like `sample`, and has these columns of labels."""
+    """The roles in a table that begins like `sample`, and has these columns of labels."""
     columns, asked, bagging = sample.column_names, spec.columns, spec.bagging
     fixed, person = (
         [] if name is None else [find_column(name, columns, role)]

@@ -29,13 +29,13 @@ _SAMPLED_LETTERS = 32  # Of a text that is no feature, and may be long.
 
 @dataclass
 class Findings:
-    """Those of partitions add up."""
+    """What a release found in its rows. The findings of partitions add up."""
 
     samples: list[pa.Table] = field(default_factory=list)
     clipping: Any = 0.0
     """The `clipping_sums` of each label."""
     readable: list[list[Readable]] = field(default_factory=list)
-    """Of each partition."""
+    """The readable labels of each partition."""
 
     def see(self, job: Job, table: pa.Table) -> None:
         """Take in some released rows, with their true labels."""

@@ -74,7 +74,7 @@ def _type_for_both(source: Table, held: pa.Table, name: str) -> pa.DataType | No
 
 
 def _typed(table: pa.Table, kinds: dict[str, pa.DataType | None]) -> pa.Table:
-    """With these columns in their type, or else as numbers if they are a text file's numbers."""
+    """Give these columns their type, or make them numbers if they are a text file's numbers."""
     for name, kind in kinds.items():
         one = pa.table({name: table[name].cast(kind)}) if kind else typed(table.select([name]))
         table = table.set_column(table.column_names.index(name), one.field(0), one[0])

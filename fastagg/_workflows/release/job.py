@@ -86,14 +86,14 @@ class Bagged(NamedTuple):
         return {BAG: self.ids, **self.labels}
 
     def by_bag(self, rng: np.random.Generator) -> "Bagged":
-        """With the bags renumbered at random and in that order, so that a fit needs no shuffle."""
+        """Renumber the bags at random and sort by them, so that a fit needs no shuffle."""
         ids = rng.permutation(np.arange(self.n_bags, dtype=np.int64))[self.ids]
         order = order_by(ids, bounds_of(np.bincount(ids)))
         labels = {name: each[order] for name, each in self.labels.items()}
         return self._replace(rows=self.rows[order], ids=ids[order], labels=labels)
 
     def after(self, n_bags: int) -> "Bagged":
-        """With its bags numbered on from those of other partitions."""
+        """Number the bags on from those of other partitions."""
         return self._replace(ids=self.ids + n_bags)
 
 
@@ -108,7 +108,7 @@ class Job:
     n_rows: int
     row_bytes: float
     excess: dict[str, int]
-    """That of each carried column that has long cells."""
+    """The excess bytes of each carried column that has long cells."""
     longest_excess: int
     """A bound on that of one row."""
     n_values: list[int]
@@ -120,7 +120,7 @@ class Job:
     is_light: bool = False
     """Whether rows are bagged without their long cells."""
     pilot: Guided | None = None
-    """That of the first partition, once it has been bagged."""
+    """The guide from the first partition, once that has been bagged."""
 
     @classmethod
     def of(cls, executor: Executor, spec: ReleaseSpec, ids: Sequence[str] = ()) -> "Job":
@@ -194,7 +194,7 @@ class Job:
         return list(self.encoder.kinds) if "X" in self.traits.reads else []
 
     def shortened(self, table: pa.Table) -> pa.Table:
-        """With the long text of features as the levels that it counts as."""
+        """Replace the long text of features by the levels that it counts as."""
         for each in self.encoder.categories:
             if (name := each.column) in self.excess and name in table.column_names:
                 codes = each.codes(Batch(table), name, None)

@@ -276,7 +276,7 @@ class Night:
         return decoded(rows).replace_schema_metadata(None)
 
     def _fingerprint(self, told: str, keys: WordArray) -> str:
-        """The same for the same keys under the same options, whatever their order and labels."""
+        """A digest of the keys and the options, whatever the rows' order and labels."""
         digest = hmac.new(self.ledger.subkey("night"), told.encode(), hashlib.sha256)
         digest.update(keys.astype("<u8").tobytes())
         return digest.hexdigest()

@@ -60,7 +60,7 @@ class Released:
     def __init__(
         self, executor: Executor, spec: ReleaseSpec, selection: Selection | None = None
     ) -> None:
-        """With a `selection` of the executor's rows, only those go out."""
+        """If a `selection` of the executor's rows is given, only those go out."""
         self.executor = executor if selection is None else selection.chosen()
         self.job = Job.of(self.executor, spec, () if selection is None else selection.ids)
         self.selection, self.progress = selection, spec.running.progress or (lambda _: None)

@@ -225,7 +225,7 @@ class PilotRouter(Router):
 
 
 def _cutting_columns(job: Job, n_parts: int) -> Encoder:
-    """Those that are worth reading to route a row.
+    """The columns that are worth reading to route a row.
 
     Whitened, every direction has the same variance. So a few columns cut as well as all do, and
     best those with the shortest tails.

@@ -113,7 +113,7 @@ class Protection:
 
 @dataclass(frozen=True, kw_only=True)
 class Recurring:
-    """For a release that is made again and again."""
+    """The options of a release that is made again and again."""
 
     ledger: PathLike | None = option(
         PATH._replace(metavar="DIR"),

@@ -71,7 +71,7 @@ class _Meant(Lines):
         return kind_of_classes(self.names, self._figures, sums, self.counts[is_exact])
 
     def _intervals(self, kind: str) -> tuple[FloatArray, FloatArray]:
-        """Of sums. Where a table shows its zeros, "<5" is not one of them."""
+        """The intervals of the sums. Where a table shows its zeros, "<5" is not one of them."""
         low, high, figures = self.low, self.high, self._figures
         is_interval, is_whole = low < high, kind == "sum" and not (figures % 1).any()
         if figures.min() >= 0:

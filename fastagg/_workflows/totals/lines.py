@@ -89,7 +89,7 @@ class Lines:
             )
 
     def _are_sums_of_lines(self) -> Any:
-        """Those so named that have no rows, and one with no name that is as large as all others."""
+        """Lines named as totals that have no rows, and a nameless one as large as all others."""
         keys = [self.keys[line] for line in self.lines]
         parts = (pa.array(part, pa.large_string()) for part in zip(*keys, strict=True))
         is_named = np.any([*map(is_named_total, parts)], axis=0)

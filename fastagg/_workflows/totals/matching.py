@@ -94,7 +94,7 @@ def _loose_forms(wanted: set[str], column: set[str], dates: str | None) -> dict[
 
 
 def _loose(value: str) -> object:
-    """The same for 007, 7.00 and 7, for true and 1, for all gaps, and in any case of letters."""
+    """A loose key: equal for 007, 7.00 and 7, for true and 1, for all gaps, and in any case."""
     value = " ".join(value.casefold().split())
     value = "" if value in cells.MISSING else {"true": "1", "false": "0"}.get(value, value)
     if re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})+", value):
