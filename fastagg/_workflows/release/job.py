@@ -120,7 +120,7 @@ class Job:
     is_light: bool = False
     """Whether rows are bagged without their long cells."""
     pilot: Guided | None = None
-    """The guide from the first partition, once that has been bagged."""
+    """What the first partition's guide learnt, once that partition has been bagged."""
 
     @classmethod
     def of(cls, executor: Executor, spec: ReleaseSpec, ids: Sequence[str] = ()) -> "Job":
