@@ -107,7 +107,7 @@ class Table:
                     waiting.append(piece)
                     count, size, n_excess = count + len(piece), size + piece.nbytes, n_excess + more
                     is_heavy = size >= _BATCH_BYTES or n_excess >= 0.75 * thresholds().excess_bytes
-                    if count >= 0.5 * rows or is_heavy:
+                    if count >= 0.66 * rows or is_heavy:
                         yield Batch(pa.concat_tables(waiting), first, self.locate)
                         first, count, size, n_excess, waiting = first + count, 0, 0, 0, []
         if waiting:

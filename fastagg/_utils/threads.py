@@ -47,9 +47,8 @@ def chunks(length: int, size: int) -> list[slice]:
 
 
 def even_chunks(length: int, size: int) -> list[slice]:
-    """`chunks` of up to `size`, with no short last one. Several are each over half of `size`."""
-    n_chunks = max(1, -(-length // size))
-    return chunks(length, max(1, -(-length // n_chunks)))
+    """`chunks` of up to one and a half times `size`, with no short last one."""
+    return chunks(length, max(1, -(-length // max(1, round(length / size)))))
 
 
 def row_chunks(n_rows: int, n_columns: int) -> list[slice]:
