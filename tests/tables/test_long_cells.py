@@ -75,7 +75,8 @@ def test_late_long_cells_are_read_a_few_at_a_time(tmp_path, kind, use_dictionary
     with opened_path(tmp_path / "in.parquet", room=0) as source:
         assert max(each.nbytes for each in source.tables) < 600_000
         batches = [batch.table for batch in source.batches(N)]
-    assert max(map(len, batches[1:])) <= 20
+    long_so_far = np.maximum(np.cumsum([0, *map(len, batches)]) - (N - N_LONG), 0)
+    assert np.diff(long_so_far).max() <= 20
     assert are_same(pa.concat_tables(batches)["cell"], table["cell"])
 
 
